@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import gc
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -18,17 +17,12 @@ from ..bench.base import Bench, Words
 from ..cache import Entry
 from ..cores import threads
 from .bands import YIELD
+from .codegen import RECIPE, compile_module
 from .host import Host
 from .layout import PAGE
 from .step import BUFFERS, Step
 
 _WORTH_THREADS = 16  # Cycles in one go.
-_RECIPE = 1  # Raise this when `compile_module` changes, so that no cache holds its old code.
-# LLVM 22.1 turns some AVX-512 masks into a VMOVMSK and gets wrong bits (its bugs 191304 and 198197). No switch stops
-# that, but it is rare. So code that has this instruction, or bytes that look like it, is compiled again for AVX2.
-_VMOVMSK = re.compile(
-    rb"(\xc5|\xc4[\x01\x21\x41\x61\x81\xa1\xc1\xe1])[\x78\x79\x7c\x7d\xf8\xf9\xfc\xfd][\x50\xd7][\xc0-\xff]"
-)
 
 atexit.register(gc.freeze)  # Else Ctrl-C waits most of a second for Python to sort a large netlist's garbage.
 
@@ -42,7 +36,7 @@ class Program:
             self.step = Step(bench, host, probes)
             text = self.step.module()
         # The text is the whole netlist, as this version lowers it, so no change to either can find stale code.
-        entry = Entry("jit", f"{llvm.llvm_version_info} {host} {_RECIPE}\n{text}")
+        entry = Entry("jit", f"{llvm.llvm_version_info} {host} {RECIPE}\n{text}")
         if (code := entry.read()) is None:
             entry.write(code := _interruptibly(lambda: compile_module(text, host)))
         if sys.platform == "win32":
@@ -59,21 +53,6 @@ class Program:
     def _function(self, name: str, result: Any, pointers: int) -> Any:
         signature = ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * pointers, ctypes.c_int64)
         return signature(self._engine.get_function_address(name))
-
-
-def compile_module(text: str, host: Host) -> bytes:
-    """An object file."""
-    machine, module = host.machine(), llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
-    options.slp_vectorization = True
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    code = bytes(machine.emit_object(module))
-    if "+avx512" in host.features and _VMOVMSK.search(code):
-        return compile_module(text, host.without_avx512())
-    return code
 
 
 @contextmanager
