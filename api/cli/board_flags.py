@@ -15,7 +15,8 @@ from macgrid.spec.errors import MacgridError
 from .options import design_from_flags, flags_for
 
 BoardName = Annotated[str, Option("--board", metavar="|".join(BOARDS), help="It sets --top's and --array's defaults.")]
-Baud = Annotated[int, Option(metavar="N", help="The serial line's speed.")]
+_MOST_BAUD = ", ".join(f"{board.most_baud:,} on {name}" for name, board in BOARDS.items())
+Baud = Annotated[int, Option(metavar="N", help=f"The serial line's speed: at most {_MOST_BAUD}.")]
 
 
 @dataclass(frozen=True)

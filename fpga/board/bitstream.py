@@ -14,7 +14,7 @@ from amaranth.lib import cdc, io
 from macgrid.rtl.verilog.convert import convert
 from macgrid.sim.atomic import replacing
 from macgrid.spec.design import Design
-from macgrid.spec.errors import MacgridError, require_extra, whole_number
+from macgrid.spec.errors import MacgridError, require_extra
 
 from ..flow import Routed, check_before_synthesis, check_fit, run_nextpnr, run_yosys
 from ..tools import Report, find_tool, run_tool, work_folder
@@ -63,6 +63,7 @@ def build_bitstream(
 ) -> dict[str, Any]:
     """Write the bitstream to `out`, if the design fits and meets timing, and return its figures."""
     device, description, (clock, settings) = board.device, board.holding(design, clock_mhz), board.clock(clock_mhz)
+    board.check_baud(baud)
     divisor = _divisor(clock, baud)
     check_before_synthesis(design, device)
     assert device.family.nextpnr is not None
@@ -100,7 +101,7 @@ def _makes(clock_mhz: float, baud: int) -> bool:
 
 
 def _divisor(clock_mhz: float, baud: int) -> int:
-    divisor = _nearest_divisor(clock_mhz, whole_number("--baud", baud, 9600, 12_000_000))
+    divisor = _nearest_divisor(clock_mhz, baud)
     if not _makes(clock_mhz, baud):
         raise MacgridError(
             f"a clock of {clock_mhz:g} MHz cannot make {baud:,} baud, as the nearest is "

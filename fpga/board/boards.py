@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from macgrid.spec.design import Design
-from macgrid.spec.errors import MacgridError, one_of
+from macgrid.spec.errors import MacgridError, one_of, whole_number
 
 from ..devices import DEVICES, Device
 from .description import Description
 from .pll import ECP5_PLL, ICE40_PLL, Pll, Settings
+from .protocol import LEAST_BAUD
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Board:
     array: str
     memory: int
     vectors: int
+    serial_chip: str
+    most_baud: int
 
     @property
     def top(self) -> str:
@@ -38,6 +41,14 @@ class Board:
         if not least <= wanted <= most:
             raise MacgridError(f"the PLL of {self.name} makes {least:g} to {most:g} MHz, not {wanted:g}")
         return min(choices, key=lambda choice: abs(choice[0] - wanted))
+
+    def check_baud(self, baud: int) -> None:
+        if baud > self.most_baud:
+            raise MacgridError(
+                f"the serial chip of {self.name}, an {self.serial_chip}, stops at {self.most_baud:,} baud, and "
+                f"{baud:,} is more; build the bitstream for a lower --baud, and give that"
+            )
+        whole_number("--baud", baud, LEAST_BAUD, self.most_baud)
 
     def holding(self, design: Design, clock_mhz: float | None = None) -> Description:
         if design.top not in ("core", "accelerator"):
@@ -63,6 +74,8 @@ BOARDS = {
             array="4x4",
             memory=64 << 10,
             vectors=2048,
+            serial_chip="FT231X",
+            most_baud=3_000_000,
         ),
         Board(
             "icebreaker",
@@ -75,6 +88,8 @@ BOARDS = {
             array="2x2",
             memory=0,
             vectors=256,
+            serial_chip="FT2232H",
+            most_baud=12_000_000,
         ),
     )
 }

@@ -12,6 +12,7 @@ from macgrid.sim.driver import Progress
 from macgrid.sim.product import Run, check_job, run_from
 from macgrid.spec.errors import MacgridError
 
+from .boards import BOARDS
 from .description import PREAMBLE, Description
 from .drivers import AcceleratorDriver, CoreDriver
 from .link import Link
@@ -25,6 +26,8 @@ class Host:
         _, size = PREAMBLE.unpack(link.read(DESCRIPTION, 1))
         self.link, self.jobs = link, 0
         self.description = Description.from_rom(link.read(DESCRIPTION, 1 + -(-size // 4)))
+        if board := BOARDS.get(self.description.board):
+            board.check_baud(link.port.baudrate)
         self.design = self.description.design
         self._driver = (AcceleratorDriver if self.design.top == "accelerator" else CoreDriver)(link, self.description)
 

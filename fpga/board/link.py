@@ -9,7 +9,8 @@ from typing import Any
 
 from macgrid.spec.errors import MacgridError, require_extra, whole_number
 
-from .protocol import DEFAULT_BAUD, FLAG, HEADER, MAX_WORDS, frame, unframe
+from .boards import BOARDS
+from .protocol import DEFAULT_BAUD, FLAG, HEADER, LEAST_BAUD, MAX_WORDS, frame, unframe
 
 ATTEMPTS = 8
 PATIENCE_SECONDS = 0.1
@@ -79,6 +80,9 @@ class Link:
         silent = "stopped answering" if self._answered else "does not answer"
         fault = "sent only damaged answers" if damaged or pending else silent
         mend = f"check that it holds a macgrid bitstream built for {self.port.baudrate:,} baud"
+        for board in BOARDS.values():
+            if self.port.baudrate > board.most_baud:
+                mend += f"; the serial chip of {board.name} stops at {board.most_baud:,}"
         if self._answered:
             mend = "check the cable, or build the bitstream for a lower --baud"
         raise MacgridError(f"the board at {self.port.name} {fault}, in {ATTEMPTS} attempts; {mend}")
@@ -89,7 +93,7 @@ def open_link(device: str, baud: int = DEFAULT_BAUD) -> Iterator[Link]:
     require_extra("--port", "fpga", "serial")
     import serial
 
-    baud = whole_number("--baud", baud, 9600, 12_000_000)
+    baud = whole_number("--baud", baud, LEAST_BAUD, max(board.most_baud for board in BOARDS.values()))
     try:
         port = serial.Serial(device, baud, timeout=0.02, write_timeout=5, exclusive=True)
     except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ import struct
 import zlib
 
 DEFAULT_BAUD = 1_000_000
+LEAST_BAUD = 9600
 
 # Frames are delimited and escaped as in RFC 1662, so the next flag mends any loss of step.
 FLAG, ESCAPE, FLIP = 0x7E, 0x7D, 0x20

@@ -218,6 +218,21 @@ def test_flags_may_agree_with_the_board_and_not_contradict_it(cli, tmp_path):
             assert status == 2 and message in err
 
 
+def test_a_rate_beyond_the_boards_serial_chip_is_refused(cli):
+    with served(SimulatedBoard(Description("ulx3s-85f", CORE, 16, 75))) as path:
+        command = f"matmul --random 2x2x2 --port {path} --baud"
+        assert cli(command, 3_000_000)[0] == 0
+        status, _, err = cli(command, 4_000_000)
+        assert status == 2 and "stops at 3,000,000 baud" in err
+
+
+def test_silence_at_a_high_rate_names_the_limit(cli, monkeypatch):
+    monkeypatch.setattr(link_module, "PATIENCE_SECONDS", 0.002)
+    with pseudo_terminal() as (_, path):
+        status, _, err = cli("matmul --random 2x2x2 --baud 4000000 --port", path)
+    assert status == 2 and "the serial chip of ulx3s-85f stops at 3,000,000" in err
+
+
 def test_ports_that_are_missing_busy_or_silent(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(link_module, "PATIENCE_SECONDS", 0.002)
     (tmp_path / "file").touch()
