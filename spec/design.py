@@ -8,7 +8,7 @@ from typing import Any
 
 from .arithmetic import Arithmetic
 from .errors import MacgridError, one_of, power_of_two, truth, warn, whole_number
-from .geometry import Geometry
+from .geometry import MAX_ACCUMULATOR, Geometry
 from .presets import find_arithmetic
 from .sparsity import Pattern
 
@@ -65,6 +65,8 @@ class Design(Geometry):
             transposes=truth("transposes", transposes),
             epilogue=truth("epilogue", epilogue),
             counters=truth("counters", counters),
+            accumulator_depth=accumulator_depth
+            and power_of_two("accumulator_depth", accumulator_depth, 2, MAX_ACCUMULATOR),
             pe=pe,
         )
         if pe is not None:
@@ -89,8 +91,7 @@ class Design(Geometry):
             )
 
         if accumulator_depth is not None:
-            accumulator_depth = power_of_two("accumulator_depth", accumulator_depth, self._least_accumulator, 1 << 22)
-        fields["accumulator_depth"] = accumulator_depth
+            power_of_two("accumulator_depth", accumulator_depth, self._least_accumulator, MAX_ACCUMULATOR)
 
     def _check_scratchpad(self) -> None:
         m, n, k = self.block
@@ -105,7 +106,7 @@ class Design(Geometry):
         if (count := self.multipliers // self.lanes) > MAX_MMA_PES:
             raise MacgridError(f"this MMA unit has {count:,} PEs, and the limit is {MAX_MMA_PES:,}; use a smaller tile")
         if self.sparse:
-            if any(mode.scale or Pattern.of(mode.a) != self.pattern for mode in self.modes):
+            if any(mode.scale or Pattern.of(mode) != self.pattern for mode in self.modes):
                 raise MacgridError(f"{self.name} cannot be sparse: that needs one 2:4 pattern, and no block scales")
             if self.tile_k % self.pattern.stored:
                 raise MacgridError(f"a sparse {self.name} unit needs k to be a multiple of {self.pattern.stored}")

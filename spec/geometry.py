@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .arithmetic import Arithmetic
+from .blocks import Block, Blocks
 from .sparsity import Pattern
+
+MAX_ACCUMULATOR = 1 << 22
 
 
 @dataclass(frozen=True, init=False)
@@ -55,7 +58,7 @@ class Geometry:
 
     @property
     def pattern(self) -> Pattern:
-        return Pattern.of(self.modes[0].a)
+        return Pattern.of(self.modes[0])
 
     @property
     def kind(self) -> str:
@@ -91,21 +94,41 @@ class Geometry:
         return (self.bus_bits or min(max(bits, 32), 1024)) // 8
 
     @property
-    def block(self) -> tuple[int, int, int]:
-        """The M, N and K that the accelerator's scratchpads hold at a time, in each of their halves.
-
-        These are as near to a square as whole tiles allow, and even, so that each starts on a byte.
-        """
-        side = max(32, 4 << (max(self.rows, self.cols) - 1).bit_length())
+    def blocks(self) -> Blocks:
+        """The shapes of the accelerator's blocks. Only the default ones stretch to cover the pipeline's depth."""
         if self.scratchpad is not None:
             element = max(fmt.stored_bits for mode in self.modes for fmt in (mode.a, mode.b))
-            side = math.isqrt(self.scratchpad * 8 // 4 // element)
+            return Blocks.only(self._square_block(math.isqrt(self.scratchpad * 8 // 4 // element)))
+        side = max(32, 4 << (max(self.rows, self.cols) - 1).bit_length())
+        square = self._square_block(side)
+        blocks = Blocks.only(square)
+        if self.kind != "ws":
+            return blocks
+        # The square block keeps the grid waiting for its sums if a job has no more rows, or tiles, than this.
+        few_rows = min(square.m, (self.round_trip - 1) // (square.n // self.cols))
+        few_tiles = min(square.n // self.cols, (self.round_trip - 1) // square.m)
+        while blocks.wide.n < self.round_trip:
+            side *= 2
+            m, n, _ = self._square_block(side)
+            tall = Block(m, few_tiles * self.cols, square.k) if few_tiles else square
+            stretched = Blocks(square, wide=Block(few_rows, n, square.k), tall=tall)
+            if stretched.accumulator(self.cols) > (self.accumulator_depth or MAX_ACCUMULATOR):
+                break
+            blocks = stretched
+        return blocks
+
+    @property
+    def block(self) -> Block:
+        """The most of M, N and K that the accelerator's scratchpads hold at a time, in each of their halves."""
+        return self.blocks.largest
+
+    def _square_block(self, side: int) -> Block:
+        """As near to a square as whole tiles allow. Each size is even, so that each block starts on a byte."""
         # Output-stationary, a block fills its rounds, and K is long enough to hide the sums' way out and back in.
         units = (1, self.cols, self.tile_k)
         if self.kind == "os":
             units = (self.rows, self.cols * self.sum_latency, 2 * self.rows * self.lanes)
-        m, n, k = (max(1, side // unit) * unit for unit in (math.lcm(2, unit) for unit in units))
-        return m, n, k
+        return Block(*(max(1, side // unit) * unit for unit in (math.lcm(2, unit) for unit in units)))
 
     @property
     def sum_latency(self) -> int:
@@ -124,8 +147,7 @@ class Geometry:
     def _least_accumulator(self) -> int:
         if self.top != "accelerator" or self.kind != "ws":
             return 2
-        rows, tiles = self.block[0], self.block[1] // self.cols  # To the core, a block must be one block.
-        return 1 << (rows - 1).bit_length() + (tiles - 1).bit_length()
+        return self.blocks.accumulator(self.cols)
 
     @property
     def accumulator(self) -> int:

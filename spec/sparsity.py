@@ -3,22 +3,26 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .formats import Format
+from .arithmetic import Arithmetic
 
 
 @dataclass(frozen=True)
 class Pattern:
     """A group along K has four positions, and stores the two that its metadata names, the low bits first.
 
-    A position is one element, except that it is a pair of 4-bit elements, and half of a 32-bit one.
+    A position is one element, with two exceptions that follow PTX. It is half of a 32-bit element. And it is a pair of
+    4-bit integers, or of block-scaled 4-bit floats (`kind::mxf4`); other 4-bit floats are plain (`kind::f8f6f4`).
     """
 
     stored: int
     """Elements stored per group, which spans twice as many."""
 
     @classmethod
-    def of(cls, fmt: Format) -> "Pattern":
-        return cls({4: 4, 32: 1}.get(fmt.bits, 2))
+    def of(cls, arithmetic: Arithmetic) -> "Pattern":
+        if arithmetic.a.bits == 32:
+            return cls(stored=1)
+        in_pairs = arithmetic.a.bits == 4 and (arithmetic.is_integer or arithmetic.scale is not None)
+        return cls(stored=4 if in_pairs else 2)
 
     @property
     def span(self) -> int:

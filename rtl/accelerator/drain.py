@@ -41,7 +41,7 @@ class Drain(wiring.Component):
         m = Module()
         design, at = self.design, self.places.payload.at
         tag, latency = at.tag, epilogue.LATENCY if design.epilogue else 4
-        vectors = design.block[0] * design.block[1] // design.cols
+        vectors = design.blocks.sum_vectors(design.cols)
         piece = Signal(piece_layout(design))
         m.submodules.results = results = Results(piece.shape().size, latency, vectors)
         waiting = buffered(m, "next_piece", results.o)

@@ -67,7 +67,7 @@ class Lane(wiring.Component):
         word, convert = pipe.end("clamp", (clamped, settings.convert))
 
         targets = [FORMATS[name] for name in ("fp16", "bf16")] if _FP32 in formats else []
-        x = unpack(pipe, "sum", word, _FP32)
+        x = unpack(pipe, "sum", Cat(word, Const(0, 32))[:32], _FP32)
         fields = [pipe.wire("field", x.exponent + fmt.bias) for fmt in targets]
         # A number below the target's normal range moves right, onto its subnormal grid.
         distances = [

@@ -32,7 +32,7 @@ def task_layout(design: Design) -> data.StructLayout:
     """A block of D, and a stretch of K for it: where each starts, and how long it is."""
     starts = {f"{axis}_start": DIMENSION_BITS for axis in "mnk"}
     sizes = {axis: range(size + 1) for axis, size in zip("mnk", design.block, strict=True)}
-    return data.StructLayout(starts | sizes | {"first_k": 1, "last_k": 1, "last_block": 1})
+    return data.StructLayout(starts | sizes | {"first_k": 1, "last_k": 1, "last_block": 1, "tall": 1})
 
 
 def sum_size(design: Design, mode: Value) -> Value:

@@ -1,7 +1,7 @@
 """The matrices that a task reads: where each lies in memory, and the order in which the core takes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from amaranth.hdl import Cat, Const, Mux, Value
 from amaranth.lib import data
@@ -122,19 +122,32 @@ def _sums(design: Design, task: data.View) -> tuple[Walk, tuple[Value, Value, Va
 
 
 def _addend(design: Design, job: data.View, task: data.View) -> Operand:
-    (block_m, block_n, _), (walk, sizes, needed), mode = (
-        design.block,
-        _sums(design, task),
-        job.flags.mode[: design.mode_bits],
-    )
-    shape = Geometry(1, design.cols, block_m, block_n // design.cols, 0)
-    geometries = {number: replace(shape, bits=max(8, x.output.stored_bits)) for number, x in enumerate(design.modes)}
+    walk, sizes, needed = _sums(design, task)
+    mode = job.flags.mode[: design.mode_bits]
+    square, wide, tall = design.blocks
+    geometries = {}
+    for number, arithmetic in enumerate(design.modes):
+        bits = max(8, arithmetic.output.stored_bits)
+        geometries[2 * number] = Geometry(1, design.cols, square.m, wide.n // design.cols, bits)
+        if tall != square:
+            geometries[2 * number + 1] = Geometry(1, design.cols, tall.m, tall.n // design.cols, bits)
     bias, fetched = job.flags.addend == Addend.BIAS, task.first_k & job.flags.addend.any()
     tag = {"m": task.m, "n": task.n, "k": task.k if design.kind == "os" else job.k, "mode": mode}
     tag |= {"one_row": bias, "fetched": fetched, "partial": ~task.first_k}
     rows = (Mux(bias, 0, task.m_start), Mux(bias, 1, task.m))
     feeder = _feeder(geometries, walk, tag)
-    return Operand(feeder, needed, fetched, mode, sizes, tag, job.c_address, job.c_stride, rows, (task.n_start, task.n))
+    return Operand(
+        feeder,
+        needed,
+        fetched,
+        Cat(task.tall, mode),
+        sizes,
+        tag,
+        job.c_address,
+        job.c_stride,
+        rows,
+        (task.n_start, task.n),
+    )
 
 
 def _results(design: Design, job: data.View, task: data.View) -> Operand:

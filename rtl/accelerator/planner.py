@@ -36,7 +36,9 @@ class Planner(wiring.Component):
         m = Module()
         job, task = self.job.payload, self.task.payload
         left = dict(zip("mnk", signals(DIMENSION_BITS, "m_left n_left k_left"), strict=True))
-        block = dict(zip("mnk", self.design.block, strict=True))
+        square, wide, tall = self.design.blocks
+        is_wide = Signal()
+        block = {"m": Mux(task.tall, tall.m, square.m), "n": Mux(is_wide, wide.n, square.n), "k": square.k}
         last = dict(zip("mn", signals(1, "last_m last_n"), strict=True)) | {"k": task.last_k}
         error = Signal(4)
         m.d.comb += self.fault.ticket.eq(self.ticket)
@@ -52,6 +54,10 @@ class Planner(wiring.Component):
         with m.FSM():
             with m.State("check"), m.If(self.job.valid):
                 m.d.sync += [error.eq(0), task.first_k.eq(1), *map(restart, "mnk")]
+                if wide != square:
+                    m.d.sync += is_wide.eq(job.m <= wide.m)
+                if tall != square:
+                    m.d.sync += task.tall.eq(job.n <= tall.n)
                 for code, wrong in reversed(_faults(self.design, job)):
                     with m.If(wrong):
                         m.d.sync += error.eq(code)

@@ -128,14 +128,16 @@ class Accelerator(wiring.Component):
         core, bus, beat = self.core, self.m_axi, self.design.bus_bytes
         events = {name: Signal(name=name) for name in COUNTERS}
         loading = core.b.valid & core.b.ready
-        starved = Cat(feeder.starved for name, feeder in feeders.items() if name != "c").any()
+        lacks_factor = Cat(feeder.starved for name, feeder in feeders.items() if name not in ("c", "d")).any()
+        lacks_addend = feeders["c"].starved & ~core.d.valid
+        lacks_multipliers = core.d.valid & ~feeders["d"].o.valid  # Only a finished sum has to wait for those.
         with m.If(~registers.busy):
             m.d.comb += events["idle"].eq(1)
         with m.Elif(core.a.valid & core.a.ready):
             m.d.comb += events["computing"].eq(1)
         with m.Elif(~loading & ((drain.blocked & core.d.valid) | (writer.busy & feeders["d"].empty))):
             m.d.comb += events["waiting_to_write"].eq(1)
-        with m.Elif(~loading & (starved | (feeders["c"].starved & ~core.d.valid))):
+        with m.Elif(~loading & (lacks_factor | lacks_addend | lacks_multipliers)):
             m.d.comb += events["waiting_for_operands"].eq(1)
         with m.Else():
             m.d.comb += events["filling_or_draining"].eq(1)

@@ -42,9 +42,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Words of `width` bits. One with a `host` name is an array that arrives at run time."""
+    """`depth` words of `width` bits, zero without an `init`. One with a `host` name is an array given at run time."""
 
     width: int
+    depth: int = 0
     init: tuple[int, ...] = ()
     host: str | None = None
 

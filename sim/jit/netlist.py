@@ -10,11 +10,13 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
 from macgrid.rtl.mesh import Mesh
+from macgrid.rtl.ram import Ram
 from macgrid.rtl.verilog.ports import flat_ports
 
 from .graph import BITWISE, Graph, Memory, Nets, Uncompilable, Write, constant, nets_of
 
 _MESH = "$mesh"
+_RAM = "$ram"
 
 
 class Netlist:
@@ -62,6 +64,11 @@ class Netlist:
         self.meshes.append(mesh)
         return Instance(_MESH, *ports, ("i", "i rst 0", Reset()), p_number=len(self.meshes) - 1)
 
+    def get_ram(self, ram: Ram) -> Instance:
+        """The platform's hook. Amaranth's own memory lists every word, at a cost that follows the depth."""
+        ports = [("i" if flow == In else "o", name, value) for name, flow, value in flat_ports(ram)]
+        return Instance(_RAM, *ports, p_depth=ram.depth)
+
     def named_signals(self) -> Iterator[tuple[tuple[str, ...], Nets]]:
         """Every signal but the clock, with its place in the hierarchy."""
         for module in self._netlist.modules:
@@ -70,7 +77,7 @@ class Netlist:
                     yield (*module.name[1:], name), tuple(nets)
 
     def mesh_paths(self) -> dict[int, tuple[str, ...]]:
-        cells = (cell for cell in self._netlist.cells if isinstance(cell, _nir.Instance))
+        cells = (cell for cell in self._netlist.cells if isinstance(cell, _nir.Instance) and cell.type == _MESH)
         return {c.parameters["number"]: (*self._netlist.modules[c.module_idx].name[1:], c.name) for c in cells}
 
     def _cell(self, index: int, cell: Any) -> Nets:
@@ -96,13 +103,15 @@ class Netlist:
             case _nir.FlipFlop():
                 raise Uncompilable(f"an asynchronous reset{_where(cell)}")
             case _nir.Memory():
-                self._memories[index] = Memory(cell.width, cell.init)
+                self._memories[index] = Memory(cell.width, cell.depth, cell.init)
             case _nir.SyncWritePort():
                 graph.writes.append(Write(self._memories[cell.memory], *map(tuple, (cell.addr, cell.data, cell.en))))
             case _nir.AsyncReadPort() | _nir.SyncReadPort():
                 return self._read(index, cell)
             case _nir.Instance() if cell.type == _MESH:
                 return self._mesh(cell)
+            case _nir.Instance() if cell.type == _RAM:
+                return self._ram(index, cell)
             case _nir.Instance():
                 raise Uncompilable(f"the Instance of {cell.type!r}{_where(cell)}")
             case _:
@@ -167,6 +176,16 @@ class Netlist:
             data = graph.bitwise("^", data, changed)
         held = nets_of(index, cell.width)
         return graph.register(graph.bitwise("mux", (cell.en,), data, held))
+
+    def _ram(self, index: int, cell: Any) -> Nets:
+        graph = self.graph
+        ports = {name: tuple(nets) for name, nets in cell.ports_i.items()}
+        width = len(ports["write_data"])
+        memory = Memory(width, cell.parameters["depth"])
+        graph.writes.append(Write(memory, ports["write_address"], ports["write_data"], ports["write"] * width))
+        word = graph.source("read", width, memory, inputs=(ports["read_address"],))
+        held = nets_of(index, width)
+        return graph.register(graph.bitwise("mux", ports["read"], word, held))
 
     def _mesh(self, cell: Any) -> Nets:
         number = cell.parameters["number"]

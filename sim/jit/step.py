@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..bench.base import Bench, pieces
+from ..bench.base import Bench, Words, pieces
 from .bands import Bands
 from .branches import Branch, Store
 from .emit import DIVISION_ROUTINES, Code, Emitter, Word, stored_bits
@@ -83,16 +83,12 @@ class Step:
             ports.setdefault(write.memory, []).append((write.address, write.enable[0]))
         groups: dict[object, list[Memory]] = {}
         for memory in memories:
-            groups.setdefault((memory.width, len(memory.init), *ports.get(memory, [memory])), []).append(memory)
+            groups.setdefault((memory.width, memory.depth, *ports.get(memory, [memory])), []).append(memory)
         places: dict[Memory, tuple[int, int]] = {}
         for banks in groups.values():
-            width, depth, count = banks[0].width, len(banks[0].init), pieces(banks[0].width)
-            init = np.zeros((depth, len(banks), count), np.uint64)
-            for at, bank in enumerate(banks):
-                for piece in range(count * any(bank.init)):
-                    init[:, at, piece] = [word % (1 << width) >> 64 * piece & (1 << 64) - 1 for word in bank.init]
+            width, depth, count = banks[0].width, banks[0].depth, pieces(banks[0].width)
             size = count * stored_bits(min(width, 64)) // 8
-            offset = self.layouts["memories"].reserve(min(width, 64), init.size, init.ravel())
+            offset = self.layouts["memories"].reserve(min(width, 64), depth * len(banks) * count, _contents(banks))
             places |= {bank: (offset + at * size, len(banks) * size) for at, bank in enumerate(banks)}
         return places
 
@@ -181,14 +177,14 @@ attributes #0 = {{ noinline nounwind "min-legal-vector-width"="512" "prefer-vect
         code, index = emitter.code, emitter.value(address, 64)
         if memory.host is None:
             offset, size = self._memories[memory]
-            base, depth = code.pointer("%memories", offset), str(len(memory.init))
+            base, depth = code.pointer("%memories", offset), str(memory.depth)
         else:
             entry = 16 * self.hosts.index(memory.host)
             base = code(f"load ptr, ptr {code.pointer('%hosts', entry)}")
             depth = code.load(code.pointer("%hosts", entry + 8), 64).name
             size = 8 * pieces(memory.width)
         row = code.pointer(base, 0, code.apply("mul", 64, index, size))
-        if enable == (1,) and len(memory.init) >> len(address):
+        if enable == (1,) and memory.depth >> len(address):
             return row
         exists = code.apply("and", 1, code.apply("icmp ult", 64, index, depth), emitter.value(enable, 1))
         return code(f"select i1 {exists}, ptr {row}, ptr {code.pointer('%memories', otherwise)}")
@@ -226,3 +222,17 @@ attributes #0 = {{ noinline nounwind "min-legal-vector-width"="512" "prefer-vect
     def probe_nets(self, path: tuple[str, ...] | str) -> list[tuple[int, int]]:
         """The offset and width of each register that holds a probed signal, lowest bits first."""
         return [(self.registers[index], self.graph.nodes[index].width) for index in nodes_of(self.graph.outputs[path])]
+
+
+def _contents(banks: list[Memory]) -> Words | int:
+    """What the banks hold at power-up, their words side by side. Zeros cost nothing until a run touches them."""
+    if not any(any(bank.init) for bank in banks):
+        return 0
+    width = banks[0].width
+    contents = np.zeros((banks[0].depth, len(banks), pieces(width)), np.uint64)
+    for at, bank in enumerate(banks):
+        for address, word in enumerate(bank.init):
+            contents[address, at] = np.frombuffer(
+                (word % (1 << width)).to_bytes(8 * pieces(width), "little"), np.uint64
+            )
+    return contents.ravel()

@@ -108,11 +108,10 @@ class AcceleratorCase:
         if outcome.counters and (counted := sum(outcome.counters[name] for name in CYCLE_COUNTERS)) != outcome.cycles:
             return f"the counters add up to {counted:,} of {outcome.cycles:,} cycles"
         if outcome.counters and [job.mnk for job in self.jobs] == [(1, 1, 1)] and not self.errors[0]:
-            # All that a memory adds is waiting. It may also hide the padding rows that an `os` core drains after D.
             prompt = run_system(before, laid, rig.design, Memory(latency=0), rig.backend).counters or {}
-            filling, usual = (counters["filling_or_draining"] for counters in (outcome.counters, prompt))
-            if filling > usual or (filling < usual and rig.design.kind != "os"):
-                return f"{filling} cycles count as filling, but {usual} with a prompt memory"
+            filling = outcome.counters["filling_or_draining"]
+            if filling not in _possible_filling(prompt, self.jobs[0], rig.design):
+                return f"{filling} cycles count as filling, but {prompt['filling_or_draining']} with a prompt memory"
         return None
 
     def hits(self, design: Design) -> Hits:
@@ -161,6 +160,23 @@ class AcceleratorCase:
             plainer += [replace(job, transposed=(False, False))] * any(job.transposed)
             for each in (*plainer, *smaller(job, design)):
                 yield replace(self, jobs=(*jobs[:at], each, *jobs[at + 1 :]))
+
+
+def _possible_filling(prompt: dict[str, int], job: Operands, design: Design) -> range:
+    """The cycles that a job of one element may count as filling, given its counters with a prompt memory.
+
+    All that a memory adds to a weight-stationary job is waiting. An output-stationary core loads C while it waits for
+    A and B, and drains padding while D is written, so the memory decides how much of those is hidden. And whatever
+    arrives must wait for the turn of its slot.
+    """
+    usual = prompt["filling_or_draining"]
+    if design.kind == "ws":
+        return range(usual, usual + 1)
+    longest_turn = design.sum_latency - 1
+    most = usual + longest_turn
+    if job.c.any():
+        most += prompt["waiting_for_operands"] + longest_turn
+    return range(most + 1)
 
 
 def _adds_to(job: Operands, earlier: Operands) -> bool:

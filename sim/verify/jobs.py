@@ -23,11 +23,11 @@ def _tiles(design: Design) -> tuple[int, int, int]:
     return design.cols if design.kind == "ws" else design.rows, design.cols, design.tile_k << design.sparse
 
 
-def _blocks(design: Design, m: int) -> tuple[int, int, int]:
+def _blocks(design: Design, m: int, n: int) -> tuple[int, int, int]:
     """The M, N and K beyond which the design walks a product in another way."""
     tile_m, tile_n, tile_k = _tiles(design)
     if design.top == "accelerator":
-        return design.block
+        return design.blocks.for_job(m, n)
     if design.kind == "ws":
         return design.accumulator, max(1, design.accumulator >> (m - 1).bit_length()) * tile_n, 3 * tile_k
     turns = design.sum_latency if design.kind == "os" else design.round_trip + 2
@@ -47,7 +47,7 @@ def random_jobs(rng: Random, design: Design, count: int) -> Jobs:
         for axis in rng.permutation(3)[: rng.choice([0, 0, 1, 1, 3 if design.top == "accelerator" else 1])]:
             if axis == 1 and design.kind == "ws":  # Fewer rows would only make the block wider.
                 sizes[0] = max(sizes[0], design.cols // 2)
-            sizes[axis] = near(_blocks(design, sizes[0])[axis], 2)
+            sizes[axis] = near(_blocks(design, *sizes[:2])[axis], 2)
         arithmetic = design.modes[rng.integers(len(design.modes))]
         jobs.append(random_product(rng, arithmetic, sizes[0], sizes[1], sizes[2], design.sparse))
     return tuple(jobs)
@@ -56,7 +56,7 @@ def random_jobs(rng: Random, design: Design, count: int) -> Jobs:
 def job_hits(jobs: Jobs, design: Design) -> Hits:
     hits: Hits = {"shapes": {}}
     for job in jobs:
-        for axis, size, tile, block in zip("MNK", job.mnk, _tiles(design), _blocks(design, job.mnk[0]), strict=True):
+        for axis, size, tile, block in zip("MNK", job.mnk, _tiles(design), _blocks(design, *job.mnk[:2]), strict=True):
             bins = {"is 1": size == 1, "is one tile": size == tile, "is whole tiles": size > tile and not size % tile}
             bins |= {"is one block": size == block, "is beyond one block": size > block}
             bins |= {"ends in part of a tile": size > tile and size % tile > 0} if tile > 1 else {}

@@ -114,7 +114,7 @@ def random_product(rng: Random, arithmetic: Arithmetic, m: int, n: int, k: int, 
         tame[wild] = hard_words(rng, fmt, (int(wild.sum()),))
         return tame
 
-    pattern = Pattern.of(arithmetic.a)
+    pattern = Pattern.of(arithmetic)
     groups = -(-k // pattern.span)
     a, b = words(arithmetic.a, (m, groups * pattern.stored if sparse else k)), words(arithmetic.b, (k, n))
     operands = Operands(arithmetic, a, b, words(arithmetic.output, (m, n)))

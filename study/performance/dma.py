@@ -55,7 +55,7 @@ class Dma:
         drain = 16 if design.epilogue else 7
         self._to_writer = design.round_trip + drain
         # In vectors: the FIFO for D, the buffer behind it and the writer's register; then the core's own FIFO.
-        self._room = max(design.block[0] * design.block[1] // design.cols, drain) + 3
+        self._room = max(design.blocks.sum_vectors(design.cols), drain) + 3
         self._room_in_core = design.round_trip + 1
 
     def fetch(self, task: Task, first_k: bool, starts_job: bool) -> Fetch:

@@ -63,6 +63,7 @@ class Axis:
 
 def axes(layer: Layer, design: Design, arithmetic: Arithmetic) -> list[Axis]:
     beat, bits = 8 * design.bus_bytes, min(arithmetic.a.stored_bits, arithmetic.b.stored_bits)
+    blocks = design.blocks.for_job(layer.m, layer.n)
     along_rows = (layer.transposed[0], True, not layer.transposed[0] or layer.transposed[1])
     return [
         Axis(
@@ -70,7 +71,7 @@ def axes(layer: Layer, design: Design, arithmetic: Arithmetic) -> list[Axis]:
             block,
             min(_MOST_KINDS, beat // math.gcd(beat, block * bits)) if stored and beat % (block * bits) else 1,
         )
-        for size, block, stored in zip((layer.m, layer.n, layer.k), design.block, along_rows, strict=True)
+        for size, block, stored in zip((layer.m, layer.n, layer.k), blocks, along_rows, strict=True)
     ]
 
 
