@@ -55,7 +55,7 @@ MEANINGS: dict[type[enum.IntEnum], dict[int, str]] = {
         Convert.NONE: "D holds the sums",
         Convert.FP16: "FP32 sums are rounded to FP16, to nearest even",
         Convert.BF16: "FP32 sums are rounded to BF16, to nearest even",
-        Convert.INT8: "INT32 sums are requantised to INT8, as TFLite does by default",
+        Convert.INT8: "INT32 sums are requantised to INT8, rounding twice, as gemmlowp and TensorFlow Lite Micro do",
     },
 }
 

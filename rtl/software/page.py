@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from macgrid.spec.design import Design
 from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field
 
+from ..accelerator.axi import NORMAL_MEMORY
 from .header import mode_constants
 
 _INTRODUCTION = f"""\
@@ -25,7 +26,15 @@ Writes honour the byte strobes. Other offsets read 0 and ignore writes. Writable
 4. Write `CONTROL.acknowledge`. `STATUS` then tells of the next job.
 
 A counter has {COUNTER_BITS} bits and runs while it is read: read its high word before and after its low word, until
-the two agree."""
+the two agree.
+
+## Connecting the master
+
+- `AxPROT` on `m_axi` is 0: unprivileged, secure, and data.
+- `AxCACHE` is `0b{NORMAL_MEMORY:04b}`: not cacheable, but bufferable and modifiable. An interconnect may answer
+  such a write while it still holds the data, so `STATUS.done` can come before D is in memory. If yours does, tie
+  bit 0 of its `AWCACHE` low.
+- Bursts have up to 256 beats, so an AXI3 port, which takes 16, needs a protocol converter."""
 
 _DRIVER = """\
 ## The C driver
