@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --only-binary :all: --constraint constraints.txt
 SOURCES := fpga golden rtl sim spec study
 export PATH := $(CURDIR)/build/simulators/bin:$(PATH)
 
-.PHONY: demo test lint verify-full bench simulators view clean
+.PHONY: demo test lint verify-full bench simulators arm-tools view clean python-for-demo python-for-test
 
 demo: .venv/installed
 	for arithmetic in int8 fp16 bf16; do \
@@ -19,29 +20,35 @@ lint: .venv/installed-dev view
 	$(BIN)/mypy
 	cd build/view && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
-verify-full: .venv/installed-dev simulators
+verify-full: .venv/installed-dev simulators arm-tools
 	$(BIN)/pytest -n auto -m full
 
 bench: .venv/installed-dev simulators
-	$(BIN)/pip install --quiet torch==2.13.0 mmasim==2.1.1
+	$(INSTALL) mmasim==2.1.1
 	$(BIN)/python bench/run.py $(ONLY)
 
 simulators:
 	@.ci/install-simulators
 
+arm-tools:
+	@.ci/install-arm-tools
+
 view:
 	@rm -rf build/view && mkdir -p build/view/macgrid
 	@for entry in api/* $(SOURCES); do ln -s ../../../$$entry build/view/macgrid/; done
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# Once .venv exists, its Python is the one that counts.
+python-for-demo python-for-test: python-for-%:
+	@.ci/check-python "$(or $(wildcard $(BIN)/python),$(PYTHON))" $*
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+.venv/installed: pyproject.toml constraints.txt | python-for-demo
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+.venv/installed-dev: pyproject.toml constraints.txt | python-for-test
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/installed
 
 clean:
