@@ -1,9 +1,12 @@
 """The simulated memory behind an accelerator."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from numbers import Real
 
-from .errors import MacgridError, whole_number
+from .errors import MacgridError, warn, whole_number
+
+_WIDEST_BUS_BITS = 1024  # AXI's limit.
 
 
 @dataclass(frozen=True)
@@ -23,3 +26,50 @@ class Memory:
         ):
             raise MacgridError(f"bandwidth must be from 0.01 to 1,000,000 bytes a cycle, not {given!r}")
         vars(self).update(latency=whole_number("latency", self.latency, 0, 100_000))
+
+
+@dataclass(frozen=True)
+class MemoryOnBus(Memory):
+    """A memory as an accelerator sees it: through a bus that reads `bus_bytes` a cycle, and writes as many."""
+
+    bus_bytes: int = field(kw_only=True)
+
+    @property
+    def each_way(self) -> float:
+        """The most bytes a cycle that can be read, or written."""
+        return min(self.bandwidth or math.inf, self.bus_bytes)
+
+    @property
+    def both_ways(self) -> float:
+        """The most bytes a cycle that reads and writes can move together."""
+        return min(self.bandwidth or math.inf, 2 * self.bus_bytes)
+
+    @property
+    def in_effect(self) -> str:
+        if self.both_ways == 2 * self.bus_bytes:
+            return f"{self.bus_bytes} bytes a cycle each way"
+        if self.both_ways > self.bus_bytes:
+            return f"{float(self.both_ways):g} bytes a cycle, at most {self.bus_bytes} each way"
+        return f"{float(self.both_ways):g} bytes a cycle"
+
+    @property
+    def warning(self) -> str | None:
+        """Most jobs mainly read, so whatever exceeds one direction of the bus is largely lost."""
+        if self.bandwidth is None or self.bandwidth <= self.bus_bytes:
+            return None
+        bus_bits = 8 * self.bus_bytes
+        remedy = "--bus-bits widens it, at a cost if a beat then exceeds a row of a tile"
+        if bus_bits == _WIDEST_BUS_BITS:
+            remedy = "no bus is wider"
+        return (
+            f"the bandwidth is {float(self.bandwidth):,.10g} bytes a cycle, but a {bus_bits}-bit bus moves only "
+            f"{self.bus_bytes} bytes a cycle each way; {remedy}"
+        )
+
+
+def on_bus(memory: Memory, bus_bytes: int) -> MemoryOnBus:
+    """Warns if the bus cannot carry the bandwidth. The result passes silently, so a study of many jobs warns once."""
+    connected = MemoryOnBus(memory.bandwidth, memory.latency, bus_bytes=bus_bytes)
+    if connected.warning and connected != memory:
+        warn(connected.warning)
+    return connected
