@@ -1,6 +1,6 @@
 """What a study's products run on."""
 
-import math
+import itertools
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from macgrid.sim.product import Run, check_memory, simulate
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design, require_design
 from macgrid.spec.errors import MacgridError, one_of
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
 
 from .performance import predict
 from .workload import Cost, Layer
@@ -23,6 +23,8 @@ GOLDEN = "golden"
 """In place of a simulator: the golden model's bits, and predicted cycles."""
 
 _PIECE = 1 << 26  # A product with a larger matrix runs as several jobs.
+_PIECE_SIDE = 1 << 23
+_NARROW_TILES = 8
 
 
 class Mismatch(MacgridError):
@@ -35,7 +37,7 @@ class Target:
 
     design: Design
     arithmetic: Arithmetic
-    memory: Memory | None
+    memory: MemoryOnBus | None
     backend: str
     quantize: str | None
     checked: bool = False
@@ -57,24 +59,20 @@ class Target:
         require_array(design)
         if design.sparse:
             raise MacgridError("a sparse unit needs a 2:4 sparse A, which a model's activations are not; make it dense")
-        if design.top == "accelerator":  # Counters change no cycle, and a study lives on them.
-            design, memory = replace(design, counters=True), memory or Memory()
+        if not design.counters:  # They change no cycle, and a study lives on them.
+            design = replace(design, counters=True)
+        connected = on_bus(memory or Memory(), design.bus_bytes) if design.top == "accelerator" else None
         quantize = None if quantize is None else one_of("quantize", quantize, QUANTIZERS)
-        return cls(design, mode, memory, one_of("back end", backend, [*BACKENDS, GOLDEN]), quantize, checked)
+        return cls(design, mode, connected, one_of("back end", backend, [*BACKENDS, GOLDEN]), quantize, checked)
 
     @property
     def method(self) -> str:
-        """Where the figures come from, as every report must say."""
+        """What ran the products. `Trace.sources` says which figures came from that."""
         if self.backend != GOLDEN:
             return f"simulated RTL on {self.backend}"
         if self.memory is None:
             return "golden model with predicted cycles, not simulated"
         return "golden model with estimated cycles, not simulated"
-
-    @property
-    def bandwidth(self) -> float | None:
-        """The most bytes a cycle that can be read. None without a memory."""
-        return None if self.memory is None else min(self.memory.bandwidth or math.inf, self.design.bus_bytes)
 
     def utilization(self, macs: int, cycles: int) -> float:
         return macs / (cycles * self.design.multipliers) if cycles else 0.0
@@ -82,10 +80,11 @@ class Target:
     def multiply(self, a: Array, b: Array, c: Array | None = None) -> tuple[Array, Cost]:
         """A·B + C in real units, and its cost."""
         (m, k), n = a.shape, b.shape[1]
+        most_rows, most_cols = _largest_piece(n, k)
         values, total = [], Cost()
-        for rows, row_of_pieces in _pieces(m, n, k):
+        for rows in _slices(m, most_rows):
             strip = []
-            for cols in row_of_pieces:
+            for cols in _slices(n, most_cols):
                 addend = None if c is None else c[rows if len(c) > 1 else slice(None), cols]
                 piece, cost = self._run(operands_for(a[rows], b[:, cols], addend, self.arithmetic, self.quantize))
                 strip.append(piece)
@@ -94,22 +93,31 @@ class Target:
         return np.block(values), total
 
     def cost(self, layer: Layer) -> Cost:
-        """Of a layer without values. A simulator runs one of its products on random ones: no cycle depends on them."""
+        """Of a layer without values. Its products are cut into pieces of at most four shapes, each costed once."""
+        most_rows, most_cols = _largest_piece(layer.n, layer.k)
+        total = Cost()
+        for (m, down), (n, across) in itertools.product(_cut(layer.m, most_rows), _cut(layer.n, most_cols)):
+            total += self._piece_cost(replace(layer, m=m, n=n, count=1)) * (down * across)
+        return total * layer.count
+
+    def narrow_piece(self, layer: Layer) -> tuple[int, int] | None:
+        """The M and N of its pieces, if a long K leaves so few tiles in each that their edges cost much."""
+        most_rows, most_cols = _largest_piece(layer.n, layer.k)
+        narrow = _NARROW_TILES * max(self.design.rows, self.design.cols)
+        if most_rows < min(layer.m, narrow) or most_cols < min(layer.n, narrow):
+            return min(layer.m, most_rows), most_cols
+        return None
+
+    def _piece_cost(self, layer: Layer) -> Cost:
+        """A simulator runs it on random values: no cycle depends on them."""
         if self.backend == GOLDEN:
-            return sum(
-                (
-                    self.predict(replace(layer, m=rows.stop - rows.start, n=cols.stop - cols.start))
-                    for rows, row_of_pieces in _pieces(layer.m, layer.n, layer.k)
-                    for cols in row_of_pieces
-                ),
-                Cost(),
-            )
+            return self.predict(layer)
         rng = np.random.default_rng(0)
         a, b = (
             rng.standard_normal(shape[::-1], np.float32).T if turned else rng.standard_normal(shape, np.float32)
             for shape, turned in zip(((layer.m, layer.k), (layer.k, layer.n)), layer.transposed, strict=True)
         )
-        return self.multiply(a, b, np.ones((1, layer.n)) if layer.bias else None)[1] * layer.count
+        return self.multiply(a, b, np.ones((1, layer.n)) if layer.bias else None)[1]
 
     def predict(self, layer: Layer) -> Cost:
         return predict(layer, self.design, self.arithmetic, self.memory)
@@ -145,12 +153,18 @@ def _layer_of(operands: Operands) -> Layer:
     return Layer("", *operands.mnk, bias=bool(operands.c.any()), transposed=operands.transposed)
 
 
-def _pieces(m: int, n: int, k: int) -> list[tuple[slice, list[slice]]]:
-    """The rows of each strip of D, and the columns of its pieces."""
+def _largest_piece(n: int, k: int) -> tuple[int, int]:
+    """The most rows and columns of D that one job takes."""
+    cols = max(1, min(n, _PIECE // k, _PIECE_SIDE))
+    rows = max(1, min(_PIECE // max(k, cols), _PIECE_SIDE))
+    return rows, cols
 
-    def cut(size: int, most: int) -> list[slice]:
-        most = max(1, min(most, 1 << 23))
-        return [slice(start, min(start + most, size)) for start in range(0, size, most)]
 
-    columns = cut(n, _PIECE // k)
-    return [(rows, columns) for rows in cut(m, _PIECE // max(k, columns[0].stop))]
+def _slices(size: int, most: int) -> list[slice]:
+    return [slice(start, start + most) for start in range(0, size, most)]
+
+
+def _cut(size: int, most: int) -> list[tuple[int, int]]:
+    """The lengths of `_slices`, each with how often it occurs."""
+    whole, rest = divmod(size, most)
+    return [(length, times) for length, times in ((most, whole), (rest, 1)) if length and times]

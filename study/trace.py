@@ -1,16 +1,21 @@
 """The record of a workload on a target."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.errors import warn
 
 from .accuracy import typical_errors
 from .energy import DEFAULT_TABLE, EnergyTable, estimate_energy
-from .target import Target
+from .sources import describe_sources, figure_sources
+from .target import GOLDEN, Target
 from .workload import Cost, Layer
+
+_ERROR_BUDGET = 1 << 17  # The sum of the Ks at which errors are measured one by one.
 
 
 def printable(text: str) -> str:
@@ -21,6 +26,25 @@ def printable(text: str) -> str:
 def _family(module: str) -> str:
     """With a star for the number of a repeated block."""
     return re.sub(r"(?<=\.)\d+(?=\.)", "*", module)
+
+
+def _error_depths(layers: Sequence[Layer]) -> dict[int, int]:
+    """For each K, the one at which errors are measured. Each takes a golden product, and they change slowly with K."""
+    depths = {layer.k for layer in layers}
+    if sum(depths) <= _ERROR_BUDGET:
+        return {k: k for k in depths}
+    return {k: 1 << round(math.log2(k)) for k in depths}
+
+
+def _warn_of_narrow_pieces(layers: Sequence[Layer], target: Target) -> None:
+    for layer in layers:
+        if piece := target.narrow_piece(layer):
+            warn(
+                f"{layer.m}x{layer.n}x{layer.k} is too large for one simulated job, and counts as jobs of "
+                f"{piece[0]}x{piece[1]}x{layer.k}, which may fill the array poorly; "
+                "macgrid.study.estimate costs it as one job"
+            )
+            return
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,10 @@ class Product:
     """The 2-norm of its difference from the host's floating-point product, over the 2-norm of that."""
     format_errors: Mapping[str, float] = field(default_factory=dict)
     """The same for a sample of it in other arithmetics, by name, where a report asked for them."""
+    border_rows: int = 0
+    """As in a `Layer`."""
+    sampled: bool = False
+    """Whether it is one decode step, multiplied to stand for the steps around it."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -47,7 +75,7 @@ class Product:
 
     @property
     def macs(self) -> int:
-        return self.count * self.m * self.n * self.k
+        return self.count * (self.m - self.border_rows) * self.n * self.k
 
     @property
     def cycles(self) -> int:
@@ -67,6 +95,7 @@ class HostProduct:
     phase: str
     shapes: tuple[tuple[int, ...], ...]
     reason: str
+    count: int = 1
 
 
 @dataclass
@@ -86,19 +115,24 @@ class Trace:
         progress: Callable[[float], None] = lambda _: None,
     ) -> "Trace":
         """Of products without values. Errors in `formats` are those of normally distributed operands."""
-        trace, formats = cls(target), tuple(formats)
+        trace = cls(target)
+        formats = tuple(formats)
+        depths = _error_depths(layers)
+        errors = {k: typical_errors(k, formats) for k in set(depths.values())}
+        _warn_of_narrow_pieces(layers, target)
         costs: dict[Layer, Cost] = {}
         for layer in layers:
             progress(len(trace.rows) / len(layers))
             if (shape := replace(layer, name="", phase="", op="", count=1)) not in costs:
                 costs[shape] = target.cost(shape)
-            trace.add(layer, layer.op, costs[shape] * layer.count, None, typical_errors(layer.k, formats))
+            trace.add(layer, layer.op, costs[shape] * layer.count, None, errors[depths[layer.k]])
         return trace
 
     def add(self, layer: Layer, op: str, cost: Cost, error: float | None, format_errors: Mapping[str, float]) -> None:
         utilization = self.target.utilization(layer.macs, cost.cycles)
         shape = (layer.m, layer.n, layer.k, layer.count)
-        self.rows.append(Product(layer.name, op, layer.phase, *shape, cost, utilization, error, format_errors))
+        figures = (cost, utilization, error, format_errors)
+        self.rows.append(Product(layer.name, op, layer.phase, *shape, *figures, layer.border_rows, layer.is_sample))
 
     def __iter__(self) -> Iterator[Product]:
         return iter(self.rows)
@@ -112,6 +146,17 @@ class Trace:
     @property
     def method(self) -> str:
         return self.target.method
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """For each kind of figure: "simulated", "formula", "performance model" or "golden model"."""
+        simulated = self.target.backend != GOLDEN
+        accelerator = self.target.memory is not None
+        sampled = any(row.sampled for row in self.rows)
+        sources = figure_sources(simulated=simulated, accelerator=accelerator, sampled=sampled)
+        if all(row.error is None for row in self.rows):
+            del sources["relative_error"]
+        return sources
 
     @property
     def cost(self) -> Cost:
@@ -166,12 +211,14 @@ class Trace:
         lines = [
             "  ".join(f"{cell:{'<>'[at > 2]}{widths[at]}}" for at, cell in enumerate(row)).rstrip() for row in cells
         ]
-        left = Counter((_family(each.module), each.op, each.reason) for each in self.host)
+        left = Counter[tuple[str, str, str]]()
+        for each in self.host:
+            left[_family(each.module), each.op, each.reason] += each.count
         lines += [
             f"on the host: {times} x {op} in {module or 'no module'}, as {why}"
             for (module, op, why), times in left.items()
         ]
-        return "\n".join([*lines, f"method: {self.method}"])
+        return "\n".join([*lines, f"method: {self.method}", f"sources: {describe_sources(self.sources)}"])
 
     def phases(self) -> dict[str, "Trace"]:
         """The trace cut by phase, such as prefill and decode, or forward and backward."""

@@ -1,10 +1,19 @@
 """Products by their shape, and what they cost."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from macgrid.spec.design import MAX_DIMENSION
 from macgrid.spec.errors import whole_number
+
+
+@dataclass(frozen=True)
+class Growth:
+    """An odd number of decode steps, in each of which N and K grow by so much. Their middle one has the mean MACs."""
+
+    steps: int = 1
+    n: int = 0
+    k: int = 0
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,10 @@ class Layer:
     """Whether A, and B, is stored the other way round."""
     phase: str = "forward"
     op: str = "matmul"
+    border_rows: int = 0
+    """Rows of M that a transposed convolution adds for the zeros at its borders. They take cycles, and are no MACs."""
+    growth: Growth = Growth()
+    """The steps that this layer is the middle one of. `count` has the products of them all."""
 
     @classmethod
     def checked(cls, name: str, m: int, n: int, k: int) -> "Layer":
@@ -30,7 +43,17 @@ class Layer:
 
     @property
     def macs(self) -> int:
-        return self.count * self.m * self.n * self.k
+        return self.count * (self.m - self.border_rows) * self.n * self.k
+
+    @property
+    def is_sample(self) -> bool:
+        return self.growth.steps > 1
+
+    def step_sizes(self) -> Iterator[tuple[int, int]]:
+        """N and K in each step that it stands for."""
+        reach = self.growth.steps // 2
+        for offset in range(-reach, reach + 1):
+            yield self.n + offset * self.growth.n, self.k + offset * self.growth.k
 
 
 Workload = Callable[[int], Sequence[Layer]]
@@ -62,7 +85,7 @@ class Cost:
         return self.bytes_read + self.bytes_written
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Cost(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     def __mul__(self, times: int) -> "Cost":
-        return Cost(*(each * times for each in astuple(self)))
+        return Cost(**{name: value * times for name, value in vars(self).items()})

@@ -67,7 +67,7 @@ def run_model(
         outline = Outline(folder, host)
         layers = outline.layers(batch, request.prompt_tokens, tokens)
         trace = Trace.of_layers(layers, target, formats, partial(show, "running"))
-        trace.host += outline.host["prefill"] + outline.host.get("decode", []) * (tokens - 1)
+        trace.host += outline.host
         return trace, _counts(trace, batch, request.prompt_tokens, tokens, outline.cached_per_token)
 
     model, offload = LanguageModel(folder), Offload(target, host, formats, also_host=HOST_MODULES)

@@ -13,9 +13,10 @@ from macgrid.sim.atomic import replacing
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.design import MAX_DIMENSION, Design, describe
 from macgrid.spec.errors import MacgridError, whole_number
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import Memory, MemoryOnBus
 from macgrid.study.accuracy import usual_formats
 from macgrid.study.energy import DEFAULT_TABLE
+from macgrid.study.sources import FORMULA, GOLDEN_MODEL
 from macgrid.study.target import GOLDEN, Mismatch, Target
 from macgrid.study.trace import Trace, printable
 
@@ -25,7 +26,8 @@ from .output import design_fields, print_json, print_table, progress_bar
 from .system import takes_memory
 from .workload import WorkloadName, is_model, read_workload
 
-_ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes")
+_ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
+_FREE = "softmax, norms and activations"
 
 
 @takes_design
@@ -63,6 +65,7 @@ def model(
         "batch": batch,
     }
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
+    fields["memory"] = _memory_fields(target.memory)
 
     with nullcontext() if report is None else replacing(report) as draft:
         try:
@@ -91,8 +94,17 @@ def model(
         return
     print(trace, end="\n\n")
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
-    energy_line = ["energy", f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate"]
-    print_table([["design", describe(design)], *_lines(fields), energy_line, ["", f"from {printable(table.source)}"]])
+    energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
+    lines = [["design", describe(design)]]
+    if target.memory is not None:
+        lines.append(["memory", f"{target.memory.in_effect}, with a latency of {target.memory.latency:,} cycles"])
+    print_table([*lines, *_lines(fields), ["energy", energy_line], ["", f"from {printable(table.source)}"]])
+
+
+def _memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:
+    if memory is None:
+        return None
+    return asdict(memory) | {"bandwidth_each_way": memory.each_way, "bandwidth_both_ways": memory.both_ways}
 
 
 def _figures(trace: Trace, fields: dict[str, Any]) -> dict[str, Any]:
@@ -100,12 +112,30 @@ def _figures(trace: Trace, fields: dict[str, Any]) -> dict[str, Any]:
         figures = {"cycles": part.cycles, "seconds": part.cycles / fields["clock_mhz"] / 1e6, "macs": part.macs}
         return figures | {"utilization": part.utilization, "bytes": part.bytes, "cost": asdict(part.cost)}
 
-    phases = {name: totals(part) for name, part in trace.phases().items()}
+    phases = {name: totals(part) | {"sources": part.sources} for name, part in trace.phases().items()}
     for name, phase in phases.items() if "tokens" in fields else ():
         tokens = fields["batch"] * (fields["prompt_tokens"] if name == "prefill" else fields["tokens"] - 1)
-        phase |= {"tokens": tokens, "tokens_per_second": tokens / phase["seconds"]}
+        phase |= {"tokens": tokens, "tokens_per_second": tokens / phase["seconds"], "counted_as_free": _FREE}
     products = [{name: getattr(row, name) for name in _ROW} | {"relative_error": row.error} for row in trace]
-    return totals(trace) | {"phases": phases, "products": products, "host": [asdict(each) for each in trace.host]}
+    host = [asdict(each) for each in trace.host]
+    sources = trace.sources
+    sources["seconds"] = sources["cycles"]
+    if "tokens" in fields:
+        sources |= {"tokens_per_second": sources["cycles"], "kv_cache": FORMULA}
+    if "agreement" in fields:
+        sources["agreement"] = sources.get("relative_error", GOLDEN_MODEL)
+    return totals(trace) | {"sources": sources, "phases": phases, "products": products, "host": host}
+
+
+def _phase_line(phase: dict[str, Any], clock_mhz: float) -> str:
+    sources = phase["sources"]
+    timed = "{cycles:,} cycles, {utilization:.1%} utilisation, {seconds:.3g} s".format(**phase)
+    line = f"{timed} at {clock_mhz:g} MHz ({sources['cycles']}); {phase['bytes']:,} bytes ({sources['bytes']})"
+    if "tokens" in phase:
+        line += "; tokens: {tokens:,}, {tokens_per_second:,.1f} a second, counting {counted_as_free} as free".format(
+            **phase
+        )
+    return line
 
 
 def _lines(fields: dict[str, Any]) -> list[list[str]]:
@@ -113,12 +143,10 @@ def _lines(fields: dict[str, Any]) -> list[list[str]]:
     if fields["matches_golden"]:
         lines.append(["golden", "every product matches, bit for bit"])
     for name, phase in fields["phases"].items():
-        line = "{cycles:,} cycles, {utilization:.1%} utilisation, {bytes:,} bytes, {seconds:.3g} s"
-        line = f"{line}; tokens: {{tokens:,}}, {{tokens_per_second:,.1f}} a second" if "tokens" in phase else line
-        lines.append([name, f"{line.format(**phase)} at {fields['clock_mhz']:g} MHz"])
+        lines.append([name, _phase_line(phase, fields["clock_mhz"])])
     if cache := fields.get("kv_cache"):
         line = "{bytes_per_token:,} bytes a token; {bytes_written:,} written, {bytes_read:,} read in decoding"
-        lines.append(["KV cache", line.format(**cache)])
+        lines.append(["KV cache", f"{line.format(**cache)} ({FORMULA})"])
     if agreement := fields.get("agreement"):
         line = "{top1:.1%} top-1 agreement at {positions:,} positions; the logits' relative error is {logit_error:.2e}"
         lines.append(["float32", line.format(**agreement)])

@@ -1,5 +1,6 @@
 """`macgrid sweep`: one workload on many designs."""
 
+import re
 import sys
 from contextlib import closing, nullcontext
 from importlib.metadata import version
@@ -14,6 +15,7 @@ from macgrid.fpga.tools import find_tool
 from macgrid.sim.atomic import replacing
 from macgrid.sim.parallel import MAX_JOBS, Failure, run_all
 from macgrid.spec.errors import MacgridError, warn, whole_number
+from macgrid.study.sources import describe_sources
 from macgrid.study.sweep.columns import AXES, Row, completed, place
 from macgrid.study.sweep.pareto import find_objectives, mark_front, usual_objectives
 from macgrid.study.sweep.points import Point, measure
@@ -74,7 +76,8 @@ def sweep(
     counts |= {"reused": len(plan.points) - len(waiting), "failed": len(failed), "kept": len(rows) - len(plan.points)}
     if json:
         about = {"workload": plan.name, "out": str(out), "sweep_format": VERSION, "objectives": objectives}
-        print_json(about | {"energy_source": plan.setup.energy.source} | counts | {"rows": rows})
+        about |= {"energy_source": plan.setup.energy.source, "sources": plan.sources}
+        print_json(about | counts | {"rows": rows})
     else:
         _print_summary(plan, out, counts, objectives, rows, failed)
 
@@ -116,7 +119,8 @@ def _run(
 
 
 def _completed(row: Row, plan: Plan, clock: float | None) -> Row:
-    return completed(row, plan.name, sum(layer.macs for layer in plan.workload(row["batch"])), clock)
+    macs = sum(layer.macs for layer in plan.workload(row["batch"]))
+    return completed(row, plan.name, macs, clock, describe_sources(plan.sources))
 
 
 def _release() -> str:
@@ -133,14 +137,15 @@ def _order(row: Row) -> tuple[Any, ...]:
 
 
 def _warn(rows: list[Row]) -> None:
-    messages = []
-    if remarks := [row for row in rows if row["warning"]]:
-        more = f" (the column `warning` has {len(remarks) - 1:,} more)" * (len(remarks) > 1)
-        messages.append(f"{_describe(remarks[0])}: {remarks[0]['warning']}{more}")
+    alike: dict[str, list[Row]] = {}  # By their warning without its numbers, so that no kind hides another.
+    for row in rows:
+        if row["warning"]:
+            alike.setdefault(re.sub(r"[\d,.]+", "", row["warning"]), []).append(row)
+    for first, *rest in alike.values():
+        more = f" (the column `warning` has {len(rest):,} more)" if rest else ""
+        warn(f"{_describe(first)}: {first['warning']}{more}")
     if others := sorted({row["made_by"] for row in rows if not row["failure"]} - {_release(), None}):
-        messages.append(f"some rows were made by {' and '.join(others)}; give another --out to make them afresh")
-    for message in messages:
-        warn(message)
+        warn(f"some rows were made by {' and '.join(others)}; give another --out to make them afresh")
 
 
 def _describe(row: Row) -> str:
@@ -163,6 +168,7 @@ def _print_summary(
         ["workload", plan.name],
         ["points", points + f"; {counts['kept']:,} more kept from earlier runs" * bool(counts["kept"])],
         ["method", "; ".join(dict.fromkeys(row["method"] for row in rows if row["method"]))],
+        ["sources", describe_sources(plan.sources)],
         ["energy", f"an estimate, from {plan.setup.energy.source}"],
         ["file", str(out)],
         ["Pareto front", f"{len(front):,} of the rows, minimising {', '.join(objectives)}"],

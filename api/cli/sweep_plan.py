@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeVar
 
 from typer import Option
@@ -17,16 +17,16 @@ from macgrid.files.energy import read_energy_table
 from macgrid.fpga.devices import DEVICES, find_device
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.design import MAX_DIMENSION, MAX_STAGES
 from macgrid.spec.errors import MacgridError, MacgridWarning, one_of, whole_number
 from macgrid.spec.memory import Memory
 from macgrid.spec.presets import find_arithmetic
 from macgrid.study.energy import DEFAULT_TABLE
-from macgrid.study.sweep.columns import AXES
+from macgrid.study.sources import GOLDEN_MODEL, figure_sources
 from macgrid.study.sweep.points import Point, Setup, by_shape
 from macgrid.study.sweep.settings import settings_of
 from macgrid.study.target import GOLDEN
-from macgrid.study.workload import Layer, Workload
+from macgrid.study.workload import Workload
 
 from .options import Energy, Latency, design_from_flags
 from .own_pe import load_pe, pe_source
@@ -46,6 +46,16 @@ class Plan:
     settings: dict[str, str]
     points: list[Point]
 
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """Of the figures in every row. Errors are those of random operands, whatever the back end."""
+        sources = figure_sources(
+            simulated=self.setup.backend != GOLDEN,
+            accelerator=self.setup.fields["top"] == "accelerator",
+            sampled=any(layer.is_sample for layer in self.workload(1)),
+        )
+        return sources | {"relative_error": GOLDEN_MODEL}
+
 
 def plan_from_flags(
     workload: WorkloadName,
@@ -55,6 +65,7 @@ def plan_from_flags(
     scratchpad: Annotated[list[str] | None, Option(metavar="BYTES,...", help="An axis: 4096, 64K or default.")] = None,
     bandwidth: Annotated[list[str] | None, Option(metavar="B,...", help="An axis: bytes a cycle, or default.")] = None,
     batch: Annotated[list[str] | None, Option(metavar="N,...", help="An axis.  [default: 1]")] = None,
+    stages: Annotated[list[str] | None, Option(metavar="N,...", help="An axis: a PE's depth, or default.")] = None,
     latency: Latency = None,
     backend: Annotated[
         str, Option(metavar="|".join([GOLDEN, *BACKENDS]), help="The performance model, or a simulator.")
@@ -80,35 +91,41 @@ def plan_from_flags(
     modes = list(given) if isinstance(given, list) else [given]
     if len(modes) > 1 and not arithmetic:
         fields["arithmetic"] = tuple(modes)  # One array that has them all, and runs each in turn.
-    axes: tuple[list[Any], ...] = (
-        _axis(array or ["x".join(str(side) for side in sides.values() if side is not None)], partial(_array, sides)),
-        _axis(arithmetic or ["int8"], partial(_arithmetic, modes)) if arithmetic or not modes else modes,
-        _axis(dataflow or [fields.get("dataflow", "ws")], lambda name: one_of("dataflow", name, ("ws", "os"))),
-        _axis(scratchpad or [fields.get("scratchpad", _DEFAULT)], _scratchpad),
-        _axis(bandwidth or [_DEFAULT], _bandwidth),
-        _axis(batch or ["1"], _batch),
-    )
-    if (count := math.prod(len(axis) for axis in axes)) > MAX_POINTS:
+    axes: dict[str, list[Any]] = {
+        "array": _axis(
+            array or ["x".join(str(side) for side in sides.values() if side is not None)], partial(_array, sides)
+        ),
+        "arithmetic": _axis(arithmetic or ["int8"], partial(_arithmetic, modes)) if arithmetic or not modes else modes,
+        "dataflow": _axis(
+            dataflow or [fields.get("dataflow", "ws")], lambda name: one_of("dataflow", name, ("ws", "os"))
+        ),
+        "scratchpad": _axis(scratchpad or [fields.get("scratchpad", _DEFAULT)], _scratchpad),
+        "bandwidth": _axis(bandwidth or [_DEFAULT], _bandwidth),
+        "batch": _axis(batch or ["1"], _batch),
+        "stages": _axis(stages or [fields.get("stages", _DEFAULT)], _stages),
+    }
+    if (count := math.prod(len(axis) for axis in axes.values())) > MAX_POINTS:
         raise MacgridError(f"these axes make {count:,} points, and the limit is {MAX_POINTS:,}; give fewer values")
 
     setup = Setup(
-        {name: value for name, value in fields.items() if name not in ("dataflow", "scratchpad")},
+        {name: value for name, value in fields.items() if name not in ("dataflow", "scratchpad", "stages")},
         latency=None if latency is None else Memory(latency=latency).latency,
         backend=one_of("back end", backend, [GOLDEN, *BACKENDS]),
         device=None if synth is None else find_device(synth).name,
         energy=DEFAULT_TABLE if energy is None else read_energy_table(energy),
         load_pe=None if pe is None else partial(_load_pe, pe),
     )
-    if fields["top"] != "accelerator" and (any(axes[3]) or any(axes[4]) or latency is not None):
+    if fields["top"] != "accelerator" and (any(axes["scratchpad"]) or any(axes["bandwidth"]) or latency is not None):
         raise MacgridError("--scratchpad, --bandwidth and --latency belong to the accelerator; choose that --top")
-    _require_one_design(_point(values, (), setup) for values in itertools.product(*axes[:4], [None], [1]))
+    designs = _combinations(axes | {"bandwidth": [None], "batch": [1]})
+    _require_one_design(Point(**place, layers=(), setup=setup) for place in designs)
 
     if not is_model(workload) and (prompt_tokens, tokens) != (PROMPT_TOKENS, TOKENS):
         raise MacgridError("--prompt-tokens and --tokens are for a language model")
     prompt_tokens = whole_number("--prompt-tokens", prompt_tokens, 1, MAX_DIMENSION)
     layers_of = read_workload(workload, prompt_tokens, whole_number("--tokens", tokens, 1, MAX_TOKENS))
     shapes = cache(lambda size: by_shape(layers_of(size)))
-    points = [_point(values, shapes(values[-1]), setup) for values in itertools.product(*axes)]
+    points = [Point(**place, layers=shapes(place["batch"]), setup=setup) for place in _combinations(axes)]
     return Plan(workload, shapes, setup, settings_of(setup, shapes(1), modes, pe and pe_source(pe)), points)
 
 
@@ -128,8 +145,8 @@ def split_lists(lists: Iterable[object]) -> list[str]:
     return [value.strip() for each in lists for value in str(each).split(",")]
 
 
-def _point(values: tuple[Any, ...], layers: tuple[Layer, ...], setup: Setup) -> Point:
-    return Point(**dict(zip(AXES, values, strict=True)), layers=layers, setup=setup)
+def _combinations(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def _axis(lists: Iterable[object], parse: Callable[[str], Value]) -> list[Value]:
@@ -158,7 +175,15 @@ def _bandwidth(text: str) -> float | None:
 
 
 def _batch(text: str) -> int:
-    return whole_number("--batch", int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text, 1, MAX_DIMENSION)
+    return _count("--batch", text, MAX_DIMENSION)
+
+
+def _stages(text: str) -> int | None:
+    return None if text.lower() == _DEFAULT else _count("--stages", text, MAX_STAGES)
+
+
+def _count(flag: str, text: str, most: int) -> int:
+    return whole_number(flag, int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text, 1, most)
 
 
 def _require_one_design(points: Iterable[Point]) -> None:

@@ -22,7 +22,9 @@ from macgrid.study.sweep.settings import differences, digest
 
 from . import disk, spelling
 
-VERSION = 1
+VERSION = 2
+_ADDED_IN_FORMAT_2 = ("stages", "bandwidth_each_way", "sources")
+_FIRST_COLUMNS = b"array,arithmetic,dataflow,scratchpad,bandwidth,batch"  # In every format.
 _HEADER = (*COLUMNS, "sweep_format", "settings", "check")  # `check` comes last, so a line that has it is whole.
 _CHECKED = AXES | MEASURED
 _CHECK = re.compile(r"h[0-9a-f]{10}")
@@ -63,6 +65,8 @@ class SweepFile:
 
     def _read(self, text: str) -> None:
         above, header, lines = _split(self._path, text)
+        if _is_format_1(header, lines):  # A column with a later format's name is the user's, and makes way.
+            header = [f"own {cell}" if _column_name(cell) in _ADDED_IN_FORMAT_2 else cell for cell in header]
         names = [_column_name(cell) for cell in header]
         width = max(map(len, [header, *(cells for _, cells in lines)]))
         header, lines = _padded(header, width), [(number, _padded(cells, width)) for number, cells in lines]
@@ -93,6 +97,8 @@ class SweepFile:
                 f"{self._path} has the sweep format {version[0]}, and this macgrid reads {VERSION}; upgrade macgrid"
             )
         settings = dict(re.findall(r"(\w+)=(\S+)", cells.get("settings", "").lower()))
+        # In format 1 the stages were a setting, and their place on the axes is now what that setting said.
+        stages_setting = {"stages": settings.pop("stages")} if "stages" in settings else {}
         if settings and (changes := differences(settings, self._settings)):
             raise MacgridError(
                 f"{self._path} was made under other settings ({'; '.join(changes)}); "
@@ -102,8 +108,8 @@ class SweepFile:
             with suppress(ValueError, OverflowError):
                 row = {name: _parse(cells.get(name, ""), kind, decimal_mark) for name, kind in _CHECKED.items()}
                 row |= {name: _parse(cells.get(name, ""), str, decimal_mark) for name in REMARKS}
-                if _check(row, self._settings) == check:
-                    return row
+                if _check(row, {**self._settings, **stages_setting}) == check:
+                    return row | {name: int(value) for name, value in stages_setting.items()}
         return None
 
     def _keep_copy(self, lines: Sequence[int]) -> None:
@@ -156,7 +162,7 @@ def _read_text(path: Path) -> str:
     """Half a character at the end of a torn line must not make the rest pass for another encoding."""
     with disk.opened(path) as file:
         data = file.read(disk.MAX_TEXT_BYTES + 1)
-    if data.startswith(",".join(AXES).encode()) and b"\r" not in data and len(data) <= disk.MAX_TEXT_BYTES:
+    if data.startswith(_FIRST_COLUMNS) and b"\r" not in data and len(data) <= disk.MAX_TEXT_BYTES:
         with suppress(UnicodeDecodeError):
             return codecs.getincrementaldecoder("utf-8")().decode(data)
     return disk.read_text(path)
@@ -176,6 +182,12 @@ def _split(path: Path, text: str) -> tuple[list[int], list[str], list[tuple[int,
         f"{path} is not a sweep's file, which has the columns sweep_format, settings and check; "
         "it is left as it is, so give another --out"
     )
+
+
+def _is_format_1(header: list[str], lines: Sequence[tuple[int, list[str]]]) -> bool:
+    at = [_column_name(cell) for cell in header].index("sweep_format")
+    versions = {cells[at].strip()[:1] for _, cells in lines if at < len(cells)}
+    return "1" in versions and str(VERSION) not in versions
 
 
 def _column_name(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any
@@ -133,13 +134,16 @@ class Offload(TorchDispatchMode):
             )
             return result if out is None else out.resize_(result.shape).copy_(result)
 
-    def _multiply(self, op: str, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
+    def _multiply(self, op: str, a: Tensor, b: Tensor, c: Tensor | None, *, border_rows: int = 0) -> Tensor:
         if b.ndim == 3 and len(b) > 1 and b.stride(0) == 0 and c is None:  # One B for the whole stack is one product.
-            return self._multiply(op, a.flatten(0, 1), b[0], None).reshape(*a.shape[:2], -1)
+            d = self._multiply(op, a.flatten(0, 1), b[0], None, border_rows=len(a) * border_rows)
+            return d.reshape(*a.shape[:2], -1)
         (m, k), n, stack = a.shape[-2:], b.shape[-1], a.shape[:-2]
         turned = [min(x.shape[-2:]) > 1 and 0 < x.stride(-2) < x.stride(-1) for x in (a, b)]
         shape = Layer("", m, n, k, 1, c is not None, (turned[0], turned[1]))
-        layer = Layer(self.modules.current, m, n, k, stack.numel(), shape.bias, shape.transposed, self._phase, op)
+        layer = replace(
+            shape, name=self.modules.current, count=stack.numel(), phase=self._phase, op=op, border_rows=border_rows
+        )
         self.layers.append(layer)
         if a.is_meta:
             self.trace.add(layer, op, self._cost(shape) * layer.count, None, typical_errors(k, self.formats))

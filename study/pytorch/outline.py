@@ -1,6 +1,7 @@
 """The shapes of a language model's products, from its configuration alone."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,23 +12,28 @@ from macgrid.spec.design import Design
 
 from ..target import GOLDEN, Target
 from ..trace import HostProduct
-from ..workload import Layer
+from ..workload import Growth, Layer
 from .language import cached_per_token, step
 from .loading import HOST_MODULES, check_length, explained, load_model
 from .offload import Offload
 
+_MOST_STEPS = 256  # A longer generation is folded into about as many samples.
+
 
 class Outline:
-    """A model without weights, of any size. `host` lists what would stay on the host in a step of each phase."""
+    """A model without weights, of any size. `host` lists what would stay on the host in the last `layers`."""
 
     def __init__(self, folder: Path, host: Sequence[str] = ()) -> None:
         self.model, self._patterns = load_model(folder, weights=False), host
-        self.host: dict[str, list[HostProduct]] = {}
+        self.host: list[HostProduct] = []
+        self._host_in_step: dict[str, list[HostProduct]] = {}
         self.cached_per_token = 0
 
     def layers(self, batch: int, prompt_tokens: int, tokens: int) -> list[Layer]:
         """Of the prefill, which gives the first token, and of a decode step for each other."""
         check_length(self.model, prompt_tokens, tokens)
+        decode_steps = tokens - 1
+        steps_per_sample = math.ceil(decode_steps / _MOST_STEPS) | 1  # Odd, so that one is in the middle.
         traced = cache(lambda context: self._trace(batch, context, "decode"))
 
         def steps(first: int, end: int) -> list[Layer]:
@@ -36,11 +42,18 @@ class Outline:
             if end - first <= 3:
                 return [layer for context in range(first, end) for layer in traced(context)]
             if all(_grown(traced(first), traced(first + 1), at - first) == traced(at) for at in (middle, last)):
-                return [layer for at in range(end - first) for layer in _grown(traced(first), traced(first + 1), at)]
+                return _stretch(traced(first), traced(first + 1), end - first, steps_per_sample)
             return steps(first, middle) + steps(middle, end)
 
-        decode = steps(prompt_tokens, prompt_tokens + tokens - 1)
-        return [*self._trace(batch, prompt_tokens, "prefill"), *decode]
+        decode = steps(prompt_tokens, prompt_tokens + decode_steps)
+        prefill = self._trace(batch, prompt_tokens, "prefill")
+        decode_host = self._host_in_step.get("decode", [])
+        if steps_per_sample == 1:
+            decode_host = decode_host * decode_steps
+        else:
+            decode_host = [replace(each, count=decode_steps) for each in decode_host]
+        self.host = self._host_in_step["prefill"] + decode_host
+        return [*prefill, *decode]
 
     @torch.no_grad()
     def _trace(self, batch: int, context: int, phase: str) -> list[Layer]:
@@ -53,8 +66,35 @@ class Outline:
                     inputs, state = inputs[:, :1], step(self.model, inputs, {})[1]
             with offload:
                 self.cached_per_token = cached_per_token(step(self.model, inputs, state)[1])
-        self.host[phase] = offload.trace.host
+        self._host_in_step[phase] = offload.trace.host
         return offload.layers
+
+
+def _stretch(first: list[Layer], second: list[Layer], steps: int, steps_per_sample: int) -> list[Layer]:
+    """Of `steps` steps that start with these two, and whose shapes go on growing in the same way."""
+    if steps_per_sample == 1:
+        return [layer for at in range(steps) for layer in _grown(first, second, at)]
+    layers = []
+    for one, two in zip(first, second, strict=False):
+        if one == two:
+            layers.append(replace(one, count=one.count * steps))
+            continue
+        for middle, length in _odd_spans(steps, steps_per_sample):
+            (sample,) = _grown([one], [two], middle)
+            growth = Growth(length, two.n - one.n, two.k - one.k)
+            layers.append(replace(sample, count=sample.count * length, growth=growth))
+    return layers
+
+
+def _odd_spans(steps: int, longest: int) -> Iterator[tuple[int, int]]:
+    """Cuts the steps into spans of odd lengths, and gives the middle and the length of each."""
+    start = 0
+    while start < steps:
+        length = min(longest, steps - start)
+        if length % 2 == 0:
+            length -= 1
+        yield start + length // 2, length
+        start += length
 
 
 def _grown(first: list[Layer], second: list[Layer], steps: int) -> list[Layer]:

@@ -19,10 +19,12 @@ _SETTINGS = {
     "scratchpad": "scratchpad {} B",
     "bandwidth": "{} B/cycle",
     "batch": "batch {}",
+    "stages": "{}-stage PEs",
 }
 _LABELS = {
     "scratchpad": "scratchpad, bytes",
-    "bandwidth": "bandwidth, bytes per cycle",
+    "bandwidth": "bandwidth asked for, bytes per cycle",
+    "bandwidth_each_way": "bandwidth in effect each way, bytes per cycle",
     "bus_bytes": "bus, bytes",
     "macs": "MACs",
     "utilization": "utilisation",
@@ -46,7 +48,8 @@ def sweep_page(title: str, rows: Sequence[Row], objectives: Sequence[str]) -> st
     filled = dict.fromkeys(key for row in rows for key, value in row.items() if value is not None)
     objectives = [key for key in objectives if any(is_finite(row.get(key)) for row in rows)]
     rows.sort(key=lambda row: (not row.get("pareto"), *(_or_last(row.get(key)) for key in objectives)))
-    columns = [key for key in dict.fromkeys([*_SETTINGS, *objectives, *filled]) if key in filled and key != "pareto"]
+    tabled = filled.keys() - {"pareto", "sources"}
+    columns = [key for key in dict.fromkeys([*_SETTINGS, *objectives, *filled]) if key in tabled]
 
     names = [_name(row, varied) for row in rows]
     tips = [_tip(name, row, objectives) for name, row in zip(names, rows, strict=True)]
@@ -60,6 +63,7 @@ def sweep_page(title: str, rows: Sequence[Row], objectives: Sequence[str]) -> st
         "sweep.html",
         title=title,
         methods=list(dict.fromkeys(row["method"] for row in rows if row.get("method"))),
+        described_sources=list(dict.fromkeys(row["sources"] for row in rows if row.get("sources"))),
         rows=rows,
         names=names,
         tips=tips,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from macgrid.sim.wavefront import Wavefront
 
+from ..sources import describe_sources
 from ..target import Target
 from ..trace import Product, Trace
 from ..workload import Cost
@@ -73,9 +74,11 @@ def trace_page(
     layers = [Group.of(rows, target) for rows in _grouped(trace.rows, lambda row: (row.module, row.op, row.phase))]
 
     roof = Roof(design.multipliers, None)
+    reads_alone = []
     if target.memory is not None:
-        roof = Roof.of(design.multipliers, design.bus_bytes, target.memory.bandwidth)
-    reads_alone = [Roof(design.multipliers, target.bandwidth)] * (target.bandwidth != roof.bandwidth)
+        roof = Roof(design.multipliers, target.memory.both_ways)
+        if target.memory.each_way < target.memory.both_ways:
+            reads_alone.append(Roof(design.multipliers, target.memory.each_way))
     longest = sorted(layers, key=lambda layer: -layer.cost.cycles)[:_MOST_BARS]
 
     errors = defaultdict(list)
@@ -87,6 +90,8 @@ def trace_page(
         "trace.html",
         title=title,
         methods=[trace.method],
+        sources=trace.sources,
+        described_sources=[describe_sources(trace.sources)],
         target=target,
         facts=facts,
         total=total,
@@ -105,7 +110,7 @@ def trace_page(
         energy=energy,
         energy_source=energy_source,
         host=_grouped(trace.host, lambda row: (row.module, row.op, row.phase, row.reason)),
-        host_count=len(trace.host),
+        host_count=sum(row.count for row in trace.host),
         wavefront=wavefront,
         frames=_frames(wavefront) if isinstance(wavefront, Wavefront) else None,
     )

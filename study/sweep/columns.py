@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from macgrid.spec.memory import MemoryOnBus
+
 Row = dict[str, Any]
 """A value for each column, or None."""
 
@@ -12,6 +14,7 @@ AXES: dict[str, type] = {
     "scratchpad": int,
     "bandwidth": float,
     "batch": int,
+    "stages": int,
 }
 CYCLES = ("computing", "waiting_for_operands", "waiting_to_write", "filling_or_draining")
 JOULES = ("estimated_joules_arithmetic", "estimated_joules_scratchpad", "estimated_joules_dram")
@@ -27,9 +30,10 @@ REMARKS = ("method", "warning", "failure", "made_by")
 COLUMNS = (
     *AXES,
     *("pareto", "cycles", "cycles_per_item", "utilization", "clock_mhz", "seconds_per_item", "bytes_per_item"),
-    *("estimated_joules", "estimated_joules_per_item", "macs"),
+    *("estimated_joules", "estimated_joules_per_item", "macs", "bandwidth_each_way"),
     *MEASURED,
     *REMARKS,
+    "sources",
     "workload",
 )
 
@@ -49,21 +53,37 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def completed(row: Row, workload: str, macs: int, clock_mhz: float | None) -> Row:
+def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sources: str) -> Row:
     """With every column, and the figures that follow from the measured ones."""
     full = dict.fromkeys(COLUMNS) | row | {"workload": workload, "pareto": False}
     if full["failure"]:
         return full
     batch, cycles, joules = row["batch"], sum(row[kind] for kind in CYCLES), sum(row[kind] for kind in JOULES)
     clock_mhz = clock_mhz or row.get("fmax_mhz")
-    return full | {
-        "macs": macs,
-        "cycles": cycles,
-        "cycles_per_item": cycles / batch,
-        "utilization": rounded(macs / (cycles * row["multipliers"])),
-        "clock_mhz": clock_mhz,
-        "seconds_per_item": clock_mhz and rounded(cycles / batch / clock_mhz / 1e6),
-        "bytes_per_item": (row["bytes_read"] + row["bytes_written"]) / batch,
-        "estimated_joules": rounded(joules),
-        "estimated_joules_per_item": rounded(joules / batch),
-    }
+    return (
+        full
+        | _memory_columns(full)
+        | {
+            "sources": sources,
+            "macs": macs,
+            "cycles": cycles,
+            "cycles_per_item": cycles / batch,
+            "utilization": rounded(macs / (cycles * row["multipliers"])),
+            "clock_mhz": clock_mhz,
+            "seconds_per_item": clock_mhz and rounded(cycles / batch / clock_mhz / 1e6),
+            "bytes_per_item": (row["bytes_read"] + row["bytes_written"]) / batch,
+            "estimated_joules": rounded(joules),
+            "estimated_joules_per_item": rounded(joules / batch),
+        }
+    )
+
+
+def _memory_columns(row: Row) -> Row:
+    """The bandwidth in effect, and a warning about it if the row was stored without one."""
+    if row["bus_bytes"] is None:
+        return {}
+    memory = MemoryOnBus(row["bandwidth"], bus_bytes=row["bus_bytes"])
+    warning = row["warning"]
+    if memory.warning and memory.warning not in (warning or ""):
+        warning = "; ".join(filter(None, (warning, memory.warning)))
+    return {"bandwidth_each_way": memory.each_way, "warning": warning}

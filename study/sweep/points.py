@@ -45,6 +45,7 @@ class Point:
     scratchpad: int | None
     bandwidth: float | None
     batch: int
+    stages: int | None
     layers: tuple[Layer, ...]
     setup: Setup
 
@@ -56,10 +57,12 @@ class Point:
     @property
     def hardware(self) -> tuple[object, ...]:
         """Points with the same need one build, and one synthesis."""
-        return self.array, self.setup.fields.get("arithmetic", self.arithmetic), self.dataflow, self.scratchpad
+        arithmetic = self.setup.fields.get("arithmetic", self.arithmetic)
+        return self.array, arithmetic, self.dataflow, self.scratchpad, self.stages
 
     def design(self) -> Design:
         own = {"arithmetic": self.arithmetic, "dataflow": self.dataflow, "scratchpad": self.scratchpad}
+        own["stages"] = self.stages
         own |= dict(zip(("rows", "cols", "k"), self.array, strict=False))
         return Design(**{**own, **self.setup.fields}, pe=self.setup.load_pe and self.setup.load_pe())
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from macgrid.spec.arithmetic import Arithmetic
@@ -26,14 +27,13 @@ def settings_of(
 
     A default is left out, so that a later release may add settings and still resume this one's files.
     """
-    shapes = sorted((each.m, each.n, each.k, each.count, each.bias, *each.transposed) for each in layers)
     defaults = inspect.signature(Design).parameters
     energy = setup.energy
     macs = [sorted(table.items()) for table in (energy.mac_by_format, energy.mac_by_arithmetic)]
     shared = setup.fields.get("arithmetic", ())
     own = [mode for mode in arithmetics if mode.name not in PRESETS]
     settings = {
-        "workload": digest(shapes),
+        "workload": digest(_shapes(layers)),
         "backend": setup.backend,
         "top": setup.fields["top"],
         **{name: value for name, value in setup.fields.items() if value != defaults[name].default},
@@ -45,6 +45,15 @@ def settings_of(
         "synth": setup.device,
     }
     return {name: str(value).lower() for name, value in sorted(settings.items()) if value is not None}
+
+
+def _shapes(layers: Sequence[Layer]) -> list[tuple[int, ...]]:
+    """Of every step, so that a workload's digest does not depend on how its steps are sampled."""
+    counts = Counter[tuple[int, int, int, bool, tuple[bool, bool], str]]()
+    for layer in layers:
+        for n, k in layer.step_sizes():
+            counts[layer.m, n, k, layer.bias, layer.transposed, layer.op] += layer.count // layer.growth.steps
+    return sorted((m, n, k, count, bias, *transposed) for (m, n, k, bias, transposed, _), count in counts.items())
 
 
 def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:

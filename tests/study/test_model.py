@@ -80,6 +80,12 @@ def test_phases_rates_and_the_kv_cache(run, tmp_path):
     }
 
 
+def test_a_rate_of_tokens_says_what_it_leaves_out(cli, tmp_path):
+    out = cli(f"model {save(tmp_path / 'model', 'gpt2')} --prompt-tokens 3 --backend golden --report r.html")[1]
+    for shown in (out, (tmp_path / "r.html").read_text()):
+        assert shown.count("a second, counting softmax, norms and activations as free") == 2
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "mistral"])
 def test_shapes_without_weights_are_those_of_a_real_run(tmp_path, kind):
     model, state = load_model(save(tmp_path, kind), weights=True), {}

@@ -97,6 +97,7 @@ def test_rows_are_grouped_and_the_page_says_what_it_must():
     assert "decode\nwaiting for operands: 60 cycles, 20.0%" in [each["data-tip"] for each in page.having("data-tip")]
 
 
+@pytest.mark.filterwarnings("ignore:the bandwidth is")
 @pytest.mark.parametrize(("bandwidth", "most"), [(2, 2), (6, 6), (100, 8), (None, 8)])
 def test_work_that_moves_all_the_bytes_it_can_lies_on_the_slope(bandwidth, most):
     target = Target.of(Design("int8", 4, 4, top="accelerator", bus_bits=32), memory=Memory(bandwidth))

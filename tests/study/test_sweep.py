@@ -210,6 +210,42 @@ def test_format_1_still_resumes(sweep):
     OUT.write_text(FORMAT_1)
     result = sweep("64x64x64 --array 4x4 --arithmetic bf16 --scratchpad 64 --bandwidth 0.5 --batch 8")
     assert counts(result) == (0, 1, 0, 0) and result["rows"][0]["cycles"] == 6553627
+    assert "some rows were made by macgrid 0.1.0" in result["err"]
+
+
+def test_format_1_becomes_format_2_with_its_stages_on_the_axis(sweep, in_process):
+    OUT.write_bytes((ROOT / "tests/study/sweep_format_1.csv").read_bytes())
+    before = list(csv.DictReader(io.StringIO(OUT.read_text())))
+    flags = "16x16x16 --array 2x2,2000x2 --arithmetic bf16 --bandwidth 2,1143"
+    result = sweep(f"{flags} --stages 3")
+    assert counts(result) == (0, 2, 2, 0) and result["sweep_format"] == 2
+    assert "made by macgrid 0.1.0" in result["err"] and "32-bit bus moves only 4 bytes" in result["err"]
+    for old, new in zip(before, csv.DictReader(io.StringIO(OUT.read_text())), strict=True):
+        rewritten = {"sweep_format", "settings", "check", "warning"} | ({"made_by"} if old["failure"] else set())
+        assert {name for name in old if old[name] != new[name]} <= rewritten
+        assert (new["stages"], new["sweep_format"]) == ("3", "2")
+    assert counts(sweep(f"{flags} --stages 3,4")) == (2, 2, 4, 0)
+    assert counts(sweep(flags)) == (2, 0, 2, 8) and not list(Path().glob("*.bak"))
+
+
+def test_an_own_column_of_format_1_makes_way_for_a_new_one(sweep):
+    header, row = FORMAT_1.splitlines()
+    OUT.write_text(f"{header},Stages\n{row},8\n")
+    result = sweep("64x64x64 --array 4x4 --arithmetic bf16 --scratchpad 64 --bandwidth 0.5 --batch 8")
+    assert counts(result) == (0, 1, 0, 0) and [line[-1] for line in table()] == ["own Stages", "8"]
+
+
+def test_stages_are_an_axis(sweep, in_process):
+    rows = sweep("4x4x64 --top core --array 2x2 --arithmetic e4m3 --stages 2,8 --stages default --report s.html")[
+        "rows"
+    ]
+    assert [row["stages"] for row in rows] == [2, 8, None] and "2-stage PEs" in Path("s.html").read_text()
+    for row in rows:
+        assert row["cycles"] == macgrid.golden.cycles(
+            4, 4, 64, design=macgrid.Design("e4m3", 2, 2, stages=row["stages"])
+        )
+    Path("d.toml").write_text("stages = 2")
+    assert counts(sweep("4x4x64 --top core --array 2x2 --arithmetic e4m3 --design d.toml")) == (0, 1, 0, 2)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +254,6 @@ def test_format_1_still_resumes(sweep):
         (SWEEP.replace("16x16x16", "16x16x17"), "workload"),
         (f"{SWEEP} --backend jit", "backend golden there and jit here"),
         (f"{SWEEP} --latency 0", "latency"),
-        (f"{SWEEP} --stages 3", "stages"),
         (f"{SWEEP} --no-epilogue", "epilogue"),
         (f"{SWEEP} --energy e.toml", "energy"),
         (f"{SWEEP} --synth xc7", "synth"),
@@ -235,7 +270,7 @@ def test_other_settings_are_refused(sweep, cli, in_process, flags, setting):
 
 def test_other_files_are_left_alone(sweep, cli, in_process):
     sweep(SWEEP)
-    newer = OUT.read_bytes().replace(b",1,backend", b",2,backend")
+    newer = OUT.read_bytes().replace(b",2,backend", b",3,backend")
     for content, cause in [(newer, "upgrade"), (b"array,cycles\n2x2,5\n", "not a sweep"), (b"\0\1\2", "not")]:
         OUT.write_bytes(content)
         status, _, err = cli(f"sweep {SWEEP} --out {OUT}")
@@ -272,6 +307,7 @@ def test_names_stay_text(sweep, in_process):
         ("--scratchpad 64K,big", "--scratchpad takes"),
         ("--bandwidth 1,nan", "bandwidth must be"),
         ("--batch 1,0", "--batch must be"),
+        ("--stages 2,17", "--stages must be"),
         ("--top core --bandwidth 1", "belong to the accelerator"),
         ("--top pe", "unknown top"),
         ("--backend fast", "unknown back end"),
