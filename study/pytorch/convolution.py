@@ -131,7 +131,7 @@ def _convolve_phases(
     border_rows = len(x) * (math.prod(size) - math.prod(x.shape[2:]))
     window = Window(kernel, [1] * len(slides), padding, dilation, groups)
     y = convolve(partial(multiply, border_rows=border_rows), x, by_output, biases, window, size)
-    return torch.unbind(y.unflatten(1, (-1, phases)), 2)
+    return tuple(y.unflatten(1, (-1, phases)).unbind(2))
 
 
 def weight_gradient(multiply: Multiply, x: Tensor, gradient: Tensor, window: Window) -> Tensor:
