@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import signal
 import sys
 import traceback
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from macgrid.sim.atomic import guarding_files
 from macgrid.spec.errors import MacgridError, MacgridWarning
 
 from .bitstream import bitstream
@@ -59,8 +61,10 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that drafts are removed.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A layer's name may be beyond the terminal's encoding.
     warnings.filterwarnings("ignore", ".* created but never used")  # Amaranth's, when an error cuts a build short.
-    with warnings.catch_warnings(action="always", category=MacgridWarning):
+    with warnings.catch_warnings(action="always", category=MacgridWarning), guarding_files():
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="macgrid")

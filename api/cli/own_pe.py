@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 
 OWN_PE_MODULE = "macgrid_own_pe"
@@ -15,6 +16,7 @@ def load_pe(source: str) -> Any:
     spec = importlib.util.spec_from_file_location(OWN_PE_MODULE, Path(path).expanduser()) if path else None
     if spec is None or spec.loader is None:
         raise MacgridError(f"--pe takes FILE.py:NAME, not {source!r}")
+    declare_input(Path(path).expanduser())
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     sys.path.append(str(Path(path).expanduser().resolve().parent))  # For the modules beside it.
     try:

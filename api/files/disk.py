@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
+from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 
 MAX_TEXT_BYTES = 128 << 20
@@ -68,6 +69,12 @@ def unreadable(path: Path, file: BufferedReader, suffix: str, detail: object) ->
     if (what := identify(start)) and not what.endswith(f"suffix {suffix}"):
         return MacgridError(f"{path} {what}")
     return MacgridError(f"{path} is cut short, damaged or not a {suffix} file ({detail}); save or download it again")
+
+
+def read_input(path: Path) -> str:
+    """Return the text of a file that the command may then not replace."""
+    declare_input(path)
+    return read_text(path)
 
 
 def read_text(path: Path) -> str:

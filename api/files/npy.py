@@ -13,6 +13,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from macgrid.files import disk, tensors
+from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import named_dtype
 
@@ -36,6 +37,7 @@ def read_npz(path: Path, name: str | None) -> NDArray[Any]:
 
 @contextmanager
 def _parsing(path: Path, suffix: str) -> Iterator[IO[bytes]]:
+    declare_input(path)
     with disk.opened(path) as file:
         try:
             yield file

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from macgrid.files import read_text
+from macgrid.files.disk import read_input
 from macgrid.sim.atomic import replacing
 from macgrid.sim.unit.check import PATIENCE, check
 from macgrid.sim.unit.instance import Unit
@@ -49,7 +49,7 @@ def dot(
     check_suffix("--waves", waves, ".vcd")
     check_suffix("--junit", junit, ".xml")
     files, folders = ([path.expanduser() for path in paths] for paths in (files, include or []))
-    sources = Sources(files, read_text, folders, assignments("--define", define, "1"))
+    sources = Sources(files, read_input, folders, assignments("--define", define, "1"))
     interface, started = unit.interface, time.perf_counter()
     dots = stimulus(interface.arithmetic, count, seed)
     fields = {"module": unit.module, "arithmetic": interface.rules.name, "latency": interface.latency}
