@@ -16,13 +16,13 @@ from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.golden.epilogue import attach
 from macgrid.golden.operands import prepare
 from macgrid.golden.product import product
-from macgrid.sim.atomic import replacing
+from macgrid.sim.atomic import declare_output, replacing, writing
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.product import simulate
 from macgrid.spec.design import describe
 from macgrid.spec.epilogue import Epilogue
-from macgrid.spec.errors import MacgridError, one_of, warn
-from macgrid.spec.memory import Memory
+from macgrid.spec.errors import MacgridError, one_of
+from macgrid.spec.memory import Memory, on_bus
 from macgrid.study.target import Target
 
 from .board_flags import Baud, DesignFlags, takes_design_flags
@@ -65,6 +65,9 @@ def matmul(
     if page is not None and port is not None:
         raise MacgridError("--report shows a simulation's counters and signals, so it is not for --port")
 
+    if waves is not None:
+        declare_output(waves)
+
     with ExitStack() as stack:
         draft = None if out is None else stack.enter_context(replacing(out))
         page_draft = None if page is None else stack.enter_context(replacing(page))
@@ -74,15 +77,12 @@ def matmul(
         if page is not None:
             check_reportable(design)
 
-        given = sources.read(arithmetic)
+        given = sources.read(arithmetic, quantize=quantize is not None)
         scales = {"a_scale": given.a_scale, "b_scale": given.b_scale}
         operands = prepare(given.a, given.b, given.c, arithmetic, quantize, sparse=design.sparse, **scales)
         operands = attach(operands, after)
-        if memory is not None and (memory.bandwidth or 0) > 2 * design.bus_bytes and design.top == "accelerator":
-            warn(
-                f"a {8 * design.bus_bytes}-bit bus moves only {design.bus_bytes} bytes a cycle each way; "
-                "--bus-bits widens it, at a cost if a beat then exceeds a row of a tile"
-            )
+        if memory is not None and design.top == "accelerator":
+            memory = on_bus(memory, design.bus_bytes)
         with progress_bar() as show:
             if host is None:
                 show(f"building for {backend}", None)
@@ -93,7 +93,8 @@ def matmul(
                 run, words = host.multiply(operands, partial(show, "running on the board"))
             expected = product(operands, partial(show, "checking"))
         if out is not None and draft is not None:
-            write_array(draft, out.suffix.lower(), run.d if raw else run.values)
+            with writing(out):
+                write_array(draft, out.suffix.lower(), run.d if raw else run.values)
 
         real = given.in_real_units(arithmetic)
         report = design_fields(design) | {"mode": arithmetic.name} | dict(zip("mnk", operands.mnk, strict=True))

@@ -8,16 +8,18 @@ from typer import Argument, Option
 
 from macgrid.files import is_text, read_array
 from macgrid.files.design import sizes
-from macgrid.golden.codes import Array
+from macgrid.golden.arrays import numbers, widen
+from macgrid.golden.codes import Array, round_to_grid
 from macgrid.golden.operands import check_size
 from macgrid.golden.sparse import Sparse
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.errors import MacgridError, whole_number
+from macgrid.spec.errors import MacgridError, warn, whole_number
 from macgrid.spec.formats import FORMATS, Format
 
 from .options import flags_for
 
 _RANDOM = "random:"
+_EXACT_INTEGERS = 2**53  # In float64.
 _SOURCES = "FILE.npy, FILE.csv, FILE.npz:name, FILE.safetensors:name, hf://owner/model:name or random:ROWSxCOLS"
 
 
@@ -65,7 +67,8 @@ class Sources:
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.a, self.b, self.c)))
 
-    def read(self, arithmetic: Arithmetic) -> Given:
+    def read(self, arithmetic: Arithmetic, *, quantize: bool = False) -> Given:
+        """`quantize` says that the user has asked for it."""
         rng = np.random.default_rng(self.seed)
 
         def read(source: str | None, fmt: Format, transposed: bool = False) -> Any:
@@ -73,13 +76,38 @@ class Sources:
             return values.T if transposed and values is not None else values
 
         a, b = read(self.a, arithmetic.a, self.transpose_a), read(self.b, arithmetic.b, self.transpose_b)
+        c = read(self.c, arithmetic.output)
+        if arithmetic.is_integer or arithmetic.scale is not None:  # These quantise floats, and leave integers alone.
+            a, b = self._typed(a, b, c, arithmetic, quantize)
         return Given(
             Sparse.prune(a, arithmetic) if self.prune else a,
             b,
-            read(self.c, arithmetic.output),
+            c,
             read(self.a_scale, FORMATS["fp32"], self.transpose_a),
             read(self.b_scale, FORMATS["fp32"], self.transpose_b),
         )
+
+    def _typed(
+        self, a: Array, b: Array, c: Array | None, arithmetic: Arithmetic, quantize: bool
+    ) -> tuple[Array, Array]:
+        """Text has no dtype, so its values decide whether A and B are integers, and their spelling does not."""
+
+        def typed(source: str | None, values: Array, fmt: Format) -> Array:
+            if source is None or source.startswith(_RANDOM) or not is_text(source):
+                return values
+            if quantize:
+                return values if _are_integers_of(fmt, values) else values.astype(np.float64)
+            return values.astype(np.int64) if _are_integers_of(fmt, values) else values
+
+        typed_a, typed_b = typed(self.a, a, arithmetic.a), typed(self.b, b, arithmetic.b)
+        was_float = "f" in (a.dtype.kind, b.dtype.kind)
+        now_integers = typed_a.dtype.kind in "iu" and typed_b.dtype.kind in "iu"
+        sums = arithmetic.output
+        c_needs_a_scale = c is not None and sums.is_integer and not _are_integers_of(sums, widen(numbers("C", c)))
+        if was_float and now_integers and c_needs_a_scale:
+            warn(f"A and B hold whole numbers, but are quantised, since C has fractions or does not fit {sums.name}")
+            return a, b
+        return typed_a, typed_b
 
     def _load(self, source: str, fmt: Format, rng: np.random.Generator) -> Array:
         """`random:ROWSxCOLS` is uniform over an integer format's range, or else standard normal."""
@@ -90,11 +118,20 @@ class Sources:
                 return rng.integers(int(fmt.least), int(fmt.largest), (rows, cols), fmt.dtype, endpoint=True)
             return np.clip(rng.standard_normal((rows, cols)), fmt.least, fmt.largest)
         values = read_array(source, decimal=self.decimal, header=self.header)
-        # Text has no dtype: its whole numbers are integers only to an integer arithmetic.
+        # A float format rounds a number that it cannot hold, however it is written.
         return values.astype(np.float64) if is_text(source) and not fmt.is_integer else values
 
 
 takes_sources = flags_for("sources", Sources)
+
+
+def _are_integers_of(fmt: Format, values: Array) -> bool:
+    """Whether all are whole numbers that the format holds exactly."""
+    wide = values.astype(np.float64)
+    least, largest = max(fmt.least, -_EXACT_INTEGERS), min(fmt.largest, _EXACT_INTEGERS)
+    if not ((least <= wide) & (wide <= largest) & (wide == np.rint(wide))).all():
+        return False
+    return fmt.is_integer or bool((round_to_grid(wide, fmt) == wide).all())
 
 
 def _scaled(values: Array, scales: Array | None, axis: int, arithmetic: Arithmetic) -> Array:

@@ -18,6 +18,7 @@ _WHOLE = re.compile(r"[+-]?\d+")
 class Layout:
     rows: list[Row]  # Those of the matrix, all of one length.
     columns: list[int] = field(default_factory=list)  # Which of each row's cells belong to it.
+    labels: list[int] = field(default_factory=list)  # Which of them name the row.
     headers: list[Row] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -103,6 +104,7 @@ def _find_columns(path: Path, layout: Layout) -> None:
         # A word is as likely to be a fault as a label, unless its place or a header vouches for it.
         is_text = all(map(is_word, cells)) and ((leading and headers) or (rows[1:] and (leading or headers)))
         if is_index or is_text:
+            layout.labels.append(at)
             layout.skipped.append(f"the labels in column {at + 1} ({quote(cells[0])} and below)")
         else:
             layout.columns.append(at)

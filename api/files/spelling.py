@@ -24,6 +24,7 @@ _MISSING = re.compile(
     r"n/?a|n\.a\.|<na>|null|none|missing|true|false|[-?.]|##+|#(?-i:N/A|NV|[A-Z0/]+[!?])|err:\d+", re.I
 )
 _DATE_OR_TIME = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d)([T :][\d:.+Z-]+)?")
+_HEXADECIMAL = re.compile(r"-?(0x|0b|\d*'s?[hb]|(?=\d))[\da-f]+", re.I)
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")
 
 
@@ -67,10 +68,9 @@ def parse(
     for at in np.flatnonzero(np.isinf(values)).tolist():
         if "inf" not in numbers[at].lower():
             raise MacgridError(f"{place(at)} is too large for float64; write inf if that is meant")
-    if any(sign in text for sign in ".eEnN"):
+    has_negative_zero = np.signbit(values[values == 0]).any()
+    if has_negative_zero or any(sign in text for sign in ".eEnN"):
         return values, []
-    if (zeros := np.flatnonzero((values == 0) & np.signbit(values))).size:
-        return values, [f"{place(int(zeros[0]))} is no integer, so the table is read as floats (write 0 for integers)"]
     try:
         return np.fromiter(map(int, numbers), np.int64, len(numbers)), []
     except (OverflowError, ValueError):
@@ -112,5 +112,7 @@ class NotANumber(MacgridError):
         fault = "is not a number; write it as in -1.5e3"
         if not cell or is_missing(cell):
             fault = "stands for a missing value; write a number or nan there"
+        elif _HEXADECIMAL.fullmatch(cell):
+            fault = "is not a number in decimal; if it is a hex or binary word, write its value, as in -1.5e3"
         super().__init__(f"{place} {fault}")
         self.at = at

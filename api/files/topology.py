@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
 from pathlib import Path
 
-from macgrid.files import disk, rows, spelling
+from macgrid.files import disk, foreign, rows, spelling, summaries
 from macgrid.files.layout import quote
 from macgrid.files.topology_header import CONVOLUTION, FORMS, GEMM, find_headers, kind_by_width, read_header
 from macgrid.spec.design import MAX_DIMENSION
@@ -26,7 +26,9 @@ def read_topology(source: str) -> list[Layer]:
     path = Path(source)
     with suppress(RuntimeError, ValueError):  # `~draft.csv` names a file, not a user.
         path = path.expanduser()
-    text = disk.read_text(path)
+    text = disk.read_input(path)
+    if kind := foreign.identify(path, text):
+        raise MacgridError(f"{path} is {kind}, and no topology; {FORMS}")
     lines, delimiter = rows.split(path, text, None, _delimiter(text))
     headers = find_headers(text, lines, delimiter)
     reader = _Reader(marks=("point",) if delimiter == "," else ("point", "comma"))
@@ -70,10 +72,14 @@ class _Reader:
             return
         if is_header:
             self.columns = read_header(cells, self._note)
-        elif filled[0].lower() in ("total", "totals"):
+        elif summaries.is_total(filled[0]):
             self._note("skipped a row of totals")
         elif (len(filled) == 1 and not _SIZES_IN_TEXT.search(filled[0])) or (not self.columns and _is_title(filled)):
             self._note("skipped text with no sizes")
+        elif summaries.is_sum_or_mean(filled[0]):
+            raise MacgridError(
+                f"{quote(filled[0])} seems to sum up other rows; delete it, or rename it if it is a layer"
+            )
         else:
             cells = cells[:1] + list(takewhile(lambda cell: not cell.startswith("#"), cells[1:]))
             self.columns = self.columns or ["Layer", *kind_by_width(len(cells))]
