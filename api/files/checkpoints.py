@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from macgrid.files import disk, tensors
+from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import named_dtype
 
@@ -25,12 +26,14 @@ _DTYPES = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
     "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
 }
 
 
 def read_safetensors(path: Path, name: str | None, where: str | None = None) -> NDArray[Any]:
     """Read one tensor. `where` is what messages about names call the file, if not its path."""
     where = where or str(path)
+    declare_input(path)
     with disk.opened(path) as file:
         # The library checks the header against the file, but has no NumPy dtype for FP8, so the bytes are read here.
         try:
@@ -45,7 +48,8 @@ def read_safetensors(path: Path, name: str | None, where: str | None = None) -> 
         tensors.check_size(f"{where}:{name}", shape)
         file.seek(file.tell() + start)
         try:
-            return tensors.load(file, shape, named_dtype(_DTYPES[dtype]))
+            load = tensors.load_nibbles if dtype == "F4" else tensors.load
+            return load(file, shape, named_dtype(_DTYPES[dtype]))
         except (EOFError, ValueError) as error:
             raise disk.unreadable(path, file, ".safetensors", error) from None
 
@@ -62,7 +66,7 @@ def shards(index: Path, where: str) -> list[str]:
 
 
 def _places(index: Path) -> dict[str, PurePath]:
-    text = disk.read_text(index)
+    text = disk.read_input(index)
     try:
         return {tensor: PurePath(shard) for tensor, shard in json.loads(text)["weight_map"].items()}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -3,23 +3,28 @@
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from macgrid.files import checkpoints
+from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError, require_extra
 
-_ADDRESS = re.compile(
-    r"""(?P<where> hf:// (?P<repo> [\w.-]+ (/[\w.-]+)?)
-          (/(?P<file> [^:@]+ \.safetensors (\.index\.json)?))? /?
-          (@(?P<revision> [^:]+))? )
-        (: (?P<name> .*?) (?(revision) | (@(?P<late_revision> [^@]+))?) )?""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_SITE = "https://huggingface.co/"
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
+
+_SCHEME = re.compile(r"hf://|https://huggingface\.co/", re.IGNORECASE)
+# The Hub still serves its oldest models without an owner, which its parser refuses.
+_OWNERLESS = re.compile(r"(?:models/)?([\w.-]+/?(?:@.+)?)")
+_STAND_IN_OWNER = "no-owner/"
+_WEIGHTS = (".safetensors", ".safetensors.index.json")
+_OTHER_FILES = (".json", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".gguf", ".h5", ".npy", ".npz", ".csv", ".txt")
+_REVISION_AT_END = re.compile(r"([^@]+/|[^@]+/[^@]+/[^@]+\.safetensors(?:\.index\.json)?)@(.+)", re.IGNORECASE)
+_WHOLE_REVISION = re.compile(r"main|refs/.+/.+|[0-9a-f]{40}")
+_CONFIG = "config.json"
 _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.model"),
     *("vocab.json", "vocab.txt", "merges.txt", "spiece.model", "chat_template.jinja", "generation_config.json"),
@@ -35,37 +40,47 @@ class _Unreachable(MacgridError):
 
 
 def is_address(source: str) -> bool:
-    return source.lower().startswith("hf://")
+    return bool(_SCHEME.match(source))
 
 
 def read_tensor(source: str) -> NDArray[Any]:
-    address = _ADDRESS.fullmatch(source)
-    if not address:
-        raise MacgridError(f"{source!r} is not a model's address; write hf://owner/model:name, with the tensor's name")
-    where, name = address["where"], address["name"] or None
-    model = _Model(address["repo"], address["revision"] or address["late_revision"])
-    file, path = (address["file"], model.download(address["file"])) if address["file"] else model.checkpoint()
+    scheme, _, rest = source.partition("://")
+    location, _, name = rest.partition(":")
+    where = f"{scheme}://{location}"
+    model, file = _locate(where)
+    if file and not file.lower().endswith(_WEIGHTS):
+        raise MacgridError(
+            f"{where} names {file}, and only safetensors files are read from the Hub; "
+            "write hf://owner/model:name, with the tensor's name"
+        )
+    if model.revision is None and (late := re.fullmatch(r"(.*)@([^@]+)", name)):
+        name, model = late[1], replace(model, revision=late[2])
+    file, path = (file, model.download(file)) if file else model.checkpoint()
     if file.lower().endswith(".json"):
-        shard, name = checkpoints.find_shard(path, name, where)
-        path = model.download(posixpath.join(posixpath.dirname(file), shard))
-    return checkpoints.read_safetensors(path, name, where)
+        shard, name = checkpoints.find_shard(path, name or None, where)
+        path = model.download(shard)
+    return checkpoints.read_safetensors(path, name or None, where)
 
 
 def model_folder(source: str, *, weights: bool) -> Path:
     """A local folder as it is, or a copy of a Hub model's configuration: with `weights`, of those and the tokenizer."""
     if (folder := Path(source).expanduser()).exists() or source.startswith(("/", ".", "~")):
-        if not (folder / "config.json").is_file():
+        if not (folder / _CONFIG).is_file():
             raise MacgridError(f"{source} is not a model's folder: there is no config.json in it")
+        for pattern in ("*.json", "*.safetensors"):
+            for path in folder.glob(pattern):
+                declare_input(path)
         for index in folder.glob("*.safetensors.index.json"):
             checkpoints.shards(index, source)  # Refuses pickles.
         return folder
-    address = _ADDRESS.fullmatch(source if is_address(source) else "hf://" + source.removeprefix(_SITE))
-    if not address or address["file"] or address["name"]:
-        raise MacgridError(f"{source!r} is neither a folder nor a model's name, such as distilbert/distilgpt2")
-    model = _Model(address["repo"], address["revision"])
     try:
-        folder = model.download("config.json").parent
+        model, file = _locate(source if is_address(source) else f"hf://{source}")
+        if file not in ("", _CONFIG, checkpoints.WHOLE, checkpoints.INDEX):
+            raise MacgridError(f"{source} names the file {file}; name the whole model, as in hf://{model.repo}")
+        folder = model.download(_CONFIG).parent
     except MacgridError as error:
+        if is_address(source):
+            raise
         raise MacgridError(f"there is no folder {source}, and {error}") from None
     if weights:
         file, path = model.checkpoint()
@@ -77,10 +92,48 @@ def model_folder(source: str, *, weights: bool) -> Path:
     return folder
 
 
+def _locate(address: str) -> tuple["_Model", str]:
+    """Return the model at an address, and the name of the file in the model's folder, or "" if it names none."""
+    uri = _parse(address)
+    if uri.type != "model":
+        raise MacgridError(f"{address} is a {uri.type}, and only models are read from the Hub; download its file first")
+    repo, revision, path = uri.id.removeprefix(_STAND_IN_OWNER), uri.revision, uri.path_in_repo
+    if path.lower().endswith(_WEIGHTS + _OTHER_FILES):
+        folder, file = posixpath.split(path)
+        return _Model(repo, revision, folder), file
+    # With no file at its end, `@release/v2` is a branch, unless what comes before the slash can only be a revision.
+    if path and f"@{revision}/{path}" in address and not _WHOLE_REVISION.fullmatch(str(revision)):
+        return _Model(repo, f"{revision}/{path}"), ""
+    return _Model(repo, revision, path), ""
+
+
+def _parse(address: str) -> "HfUri":
+    """The Hub's own parser, behind the further spellings that it does not take."""
+    require_extra("reading from the Hugging Face Hub", "hub", "huggingface_hub")
+    from huggingface_hub import parse_hf_uri
+
+    body = _SCHEME.sub("", address, count=1)
+    if ownerless := _OWNERLESS.fullmatch(body):
+        body = _STAND_IN_OWNER + ownerless[1]
+    revision = None
+    if late := _REVISION_AT_END.fullmatch(body):
+        body, revision = late.groups()
+    is_page = address.lower().startswith("https") and not ownerless and "@" not in body
+    try:
+        uri = parse_hf_uri(f"https://huggingface.co/{body}" if is_page else f"hf://{body}")
+    except ValueError as error:
+        cause = " ".join(str(getattr(error, "msg", error)).split()).rstrip(".")
+        raise MacgridError(
+            f"{address!r} is not a model's address ({cause}); write it as in hf://distilbert/distilgpt2"
+        ) from None
+    return uri if revision is None or uri.is_bucket else replace(uri, revision=revision)
+
+
 @dataclass(frozen=True)
 class _Model:
     repo: str
     revision: str | None
+    folder: str = ""  # Within the repository.
 
     def checkpoint(self) -> tuple[str, Path]:
         """Download the whole checkpoint or, where it is sharded, its index. Return the file's name and its copy."""
@@ -97,9 +150,9 @@ class _Model:
             ) from None
 
     def download(self, file: str, *, cached_only: bool = False) -> Path:
-        require_extra("reading from the Hugging Face Hub", "hub", "huggingface_hub")
         import huggingface_hub
 
+        file = posixpath.join(self.folder, file)
         try:
             copy = huggingface_hub.hf_hub_download(
                 self.repo, file, revision=self.revision, local_files_only=cached_only

@@ -23,7 +23,7 @@ _REFUSED = {
 
 
 def read_array(source: str, *, decimal: str | None = None, header: bool | None = None) -> NDArray[Any]:
-    """Read one operand from `FILE`, `FILE:name`, `FOLDER:name` or `hf://owner/model[@revision]:name`.
+    """Read one operand from `FILE`, `FILE:name`, `FOLDER:name` or `hf://owner/model[@revision][/file]:name`.
 
     A binary file gives the shape and dtype that it stores. A text table gives a 2-D array, of int64 where every cell
     is written as a whole number and of float64 otherwise. For a table, `decimal` ("point" or "comma") and `header`

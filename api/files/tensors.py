@@ -53,3 +53,9 @@ def load(file: IO[bytes], shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray
         part[:] = np.frombuffer(chunk, np.uint8)
     array = raw.view(dtype).reshape(shape)
     return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder())
+
+
+def load_nibbles(file: IO[bytes], shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Read 4-bit elements that lie two to a byte, the earlier in the low half, as in PyTorch's `float4_e2m1fn_x2`."""
+    pairs = load(file, [math.prod(shape) // 2], np.dtype(np.uint8))
+    return np.stack([pairs & 0xF, pairs >> 4], axis=-1).view(dtype).reshape(shape)

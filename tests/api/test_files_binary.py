@@ -16,6 +16,7 @@ from huggingface_hub import errors
 from safetensors.numpy import load_file, save, save_file
 
 from macgrid.files import is_text, read_array, tensors
+from macgrid.files.hub import model_folder
 from macgrid.spec.errors import MacgridError
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3) - 2.5
@@ -184,6 +185,15 @@ def test_every_cut_is_refused_and_no_damage_crashes(name, data):
             continue
 
 
+def test_f4_is_unpacked_as_pytorch_packs_it():
+    torch = pytest.importorskip("torch")
+    save_torch = pytest.importorskip("safetensors.torch").save_file
+    pairs = torch.tensor([[0x21, 0x43], [0xF7, 0x95], [0x00, 0x06]], dtype=torch.uint8)
+    save_torch({"w": pairs.view(torch.float4_e2m1fn_x2)}, "a.safetensors")
+    want = [[0.5, 1, 1.5, 2], [6, -6, 3, -0.5], [0, 0, 4, 0]]
+    assert_same(read_array("a.safetensors"), np.array(want, ml_dtypes.float4_e2m1fn))
+
+
 def test_safetensors_size_limit(monkeypatch):
     monkeypatch.setattr(tensors, "MAX_ELEMENTS", 5)
     save_file({"a": A, "b": B}, "a.safetensors")
@@ -246,11 +256,42 @@ def hub(monkeypatch):
         ("hf://owner/whole@refs/pr/1:a/b:0", ["model.safetensors"], "refs/pr/1"),
         ("hf://owner/sharded:h.1.weight@v2", ["model.safetensors.index.json", "two.safetensors"], "v2"),
         ("hf://owner/sharded/two.safetensors", ["two.safetensors"], None),
+        ("hf://owner/sharded@v2/two.safetensors", ["two.safetensors"], "v2"),
+        ("hf://owner/sharded/two.safetensors@v2", ["two.safetensors"], "v2"),
+        ("hf://owner/sharded@refs/pr/1/two.safetensors:h.1.weight", ["two.safetensors"], "refs/pr/1"),
+        ("hf://models/owner/sharded@a%2Fb/two.safetensors", ["two.safetensors"], "a/b"),
+        ("hf://models/owner/whole:a/b:0", ["model.safetensors"], None),
+        ("HF://owner/whole/@release/v1.0:a/b:0", ["model.safetensors"], "release/v1.0"),
+        ("hf://owner/whole@release/v1.0:a/b:0", ["model.safetensors"], "release/v1.0"),
+        ("https://huggingface.co/owner/sharded/blob/v2/two.safetensors", ["two.safetensors"], "v2"),
     ],
 )
 def test_hub_downloads_only_what_it_needs(hub, source, files, revision):
     assert_same(read_array(source), B)
     assert hub.served == [(file, revision) for file in files]
+
+
+@pytest.mark.parametrize(
+    ("source", "folder", "revision"),
+    [
+        ("owner/whole", "owner/whole", None),
+        ("hf://models/owner/whole", "owner/whole", None),
+        ("hf://owner/whole@v2/config.json", "owner/whole", "v2"),
+        ("hf://owner/whole@release/v2", "owner/whole", "release/v2"),
+        ("hf://owner/whole@main/small", "owner/whole/small", "main"),
+        ("hf://owner/whole@v2/small/model.safetensors", "owner/whole/small", "v2"),
+        ("https://huggingface.co/owner/whole/", "owner/whole", None),
+        ("https://huggingface.co/owner/whole/tree/v2", "owner/whole", "v2"),
+        ("gpt2", "gpt2", None),
+        ("hf://gpt2@v2", "gpt2", "v2"),
+        ("https://huggingface.co/gpt2", "gpt2", None),
+    ],
+)
+def test_a_models_address(hub, source, folder, revision):
+    Path("hub", folder).mkdir(exist_ok=True)
+    Path("hub", folder, "config.json").touch()
+    assert model_folder(source, weights=False) == Path("hub", folder)
+    assert [served for _, served in hub.served] == [revision]
 
 
 def test_a_cached_sharded_model_works_offline(hub):
@@ -280,6 +321,9 @@ def test_hub_names(hub):
     assert_refused("hf://owner/whole:transformer.h.0.weight", "^hf://owner/whole has no.*did you mean h.0.weight")
     assert_refused("hf://owner/sharded", "holds 2 arrays")
     assert_refused("hf://owner/whole/pytorch_model.bin:w", "write hf://owner/model:name")
+    assert_refused("hf://owner/whole@v2/pytorch_model.bin:w", "only safetensors files")
+    assert_refused("hf://datasets/owner/whole/a.safetensors:w", "is a dataset")
+    assert_refused("hf://owner/whole@:w", "not a model's address")
 
 
 def test_hub_without_its_extra(monkeypatch):
