@@ -26,6 +26,7 @@ def vectors(
     json: Json = False,
 ) -> None:
     """Write operands and expected results as $readmemh files, with a self-checking Verilog-2005 bench."""
+    unit.check_keywords()
     out, interface = out.expanduser(), unit.interface
     dots = stimulus(interface.arithmetic, count, seed)
     texts = vector_files(unit, dots, seed=seed, any_nan=any_nan)

@@ -1,19 +1,23 @@
 """What every back end offers, and what several of them need."""
 
+import os
 import shutil
+import subprocess
 import tempfile
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from macgrid.rtl.verilog.convert import convert
 from macgrid.spec.errors import MacgridError
 
+from ..atomic import writing
 from ..bench.base import Bench, Words, pieces
 
 SLICE_SECONDS = 0.1
+_LINES_SHOWN = 25
 
 
 class Backend(ABC):
@@ -43,9 +47,32 @@ class Backend(ABC):
         folder = Path(tempfile.mkdtemp(prefix="macgrid-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         sources = convert(self.bench, "macgrid_bench", "macgrid")
-        for name, text in sources.items():
-            (folder / name).write_text(text)
+        write_files(folder, sources)
         return folder, [folder / name for name in sources]
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        with writing(folder / name):
+            (folder / name).write_text(text)
+
+
+def build_environment() -> dict[str, str]:
+    """For a tool that runs in a folder of its own. Tools paste these variables into shell commands unescaped."""
+    return os.environ | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), ".")
+
+
+def run_build(tool: str, command: Sequence[str], folder: Path) -> None:
+    """The command's paths must be relative to the folder, whose own name may hold any character."""
+    result = subprocess.run(
+        command, cwd=folder, env=build_environment(), capture_output=True, text=True, errors="replace", check=False
+    )
+    if result.returncode:
+        raise MacgridError(f"{tool} could not build the design in {folder}:\n{last_lines(result.stderr)}")
+
+
+def last_lines(log: str) -> str:
+    return "\n".join(log.strip().splitlines()[-_LINES_SHOWN:])
 
 
 def run_in_slices(advance: Callable[[int], bool], poll: Callable[[], None]) -> None:

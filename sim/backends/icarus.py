@@ -13,10 +13,12 @@ import numpy as np
 
 from macgrid.spec.errors import MacgridError, Misbehaviour, require_extra
 
+from ..atomic import writing
 from ..bench.base import Bench, Words
-from .base import SLICE_SECONDS, Backend, require_program
+from .base import SLICE_SECONDS, Backend, last_lines, require_program, run_build, write_files
 
 _TOP = "macgrid_bench"
+_PROGRAM = "sim.vvp"  # Where cocotb's runner looks for it.
 _RECORDER = f'module recorder; initial begin $dumpfile("waves.vcd"); $dumpvars(0, {_TOP}); end endmodule\n'
 
 
@@ -35,31 +37,23 @@ class Simulator(Backend):
         self._runner = Runner()
         self._runner.log.disabled = True
         self._folder, sources = self._write_verilog()
+        write_files(self._folder, {"recorder.v": _RECORDER, "options": "+timescale+1ns/1ns\n"})
+        # cocotb's own build gives Icarus absolute paths, which it writes into the program unescaped.
+        command = ["iverilog", "-g2005", "-o", _PROGRAM, "-f", "options", "-s", _TOP]
+        command += [os.path.relpath(source, self._folder) for source in sources]
         if waves:
-            sources.append(self._folder / "recorder.v")
-            sources[-1].write_text(_RECORDER)
-        log = self._folder / "build.log"
-        try:
-            arguments = ["-g2005", *["-s", "recorder"] * waves]
-            self._runner.build(
-                sources=sources,
-                hdl_toplevel=_TOP,
-                build_dir=self._folder,
-                build_args=arguments,
-                timescale=("1ns", "1ns"),
-                log_file=log,
-            )
-        except Exception as error:
-            raise MacgridError(f"Icarus could not build the design:\n{log.read_text()[-2000:].strip()}") from error
+            command += ["-s", "recorder", "recorder.v"]
+        run_build("Icarus", command, self._folder)
 
     def _run(self, arrays: Mapping[str, Words], waves: Path | None, poll: Callable[[], None]) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as name, ThreadPoolExecutor(1) as pool:
             folder = Path(name)
             paths = {port: str(folder / f"{id(words)}.npy") for port, words in arrays.items()}  # Ports may share one.
             for port, words in arrays.items():
-                np.save(paths[port], words)
+                with writing(paths[port]):
+                    np.save(paths[port], words)
             plan = {side: {port: paths[port] for port in getattr(self.bench, side)} for side in ("reads", "writes")}
-            (folder / "plan.json").write_text(json.dumps(plan))
+            write_files(folder, {"plan.json": json.dumps(plan)})
             written = {port: np.load(paths[port], mmap_mode="r") for port in self.bench.writes}
 
             simulation, finished = pool.submit(self._simulate, folder), False
@@ -74,7 +68,8 @@ class Simulator(Backend):
                 wait([simulation])
             simulation.result()
             if not (folder / "verdict").exists():
-                raise MacgridError(f"Icarus stopped early:\n{(folder / 'run.log').read_text()[-2000:].strip()}")
+                log = (folder / "run.log").read_text(errors="replace")
+                raise MacgridError(f"Icarus stopped early, in {folder}:\n{last_lines(log)}")
             if waves is not None:
                 shutil.copyfile(folder / "waves.vcd", waves)
             if verdict := (folder / "verdict").read_text():
@@ -85,6 +80,8 @@ class Simulator(Backend):
             self._runner.test(
                 test_module=f"{__package__}.icarus_server",
                 hdl_toplevel=_TOP,
+                hdl_toplevel_lang="verilog",
+                build_dir=self._folder,
                 test_dir=folder,
                 test_args=["-n"],
                 extra_env={"COCOTB_REWRITE_ASSERTION_FILES": ""},  # Else it rewrites all that it imports, for seconds.

@@ -1,4 +1,5 @@
 // Serves a bench's array ports around the Verilated model. "ports.h" lists them as READS(X) and WRITES(X).
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 
@@ -13,12 +14,29 @@ struct Array {
     uint64_t length;
 };
 
+#if VM_TRACE
+// Keeps the first failure for the caller, where Verilator would abort the process.
+struct WaveFile : VerilatedVcdFile {
+    int& error;
+    explicit WaveFile(int& error) : error(error) {}
+    ssize_t write(const char* bytes, ssize_t length) override {
+        if (error) return length;
+        ssize_t written = VerilatedVcdFile::write(bytes, length);
+        if (written >= 0 || errno == EINTR || errno == EAGAIN) return written;
+        error = errno;
+        return length;
+    }
+};
+#endif
+
 struct Run {
     VerilatedContext context;
     Vmacgrid_bench top{&context};
     uint64_t time = 0;
+    int write_error = 0;
 #if VM_TRACE
-    VerilatedVcdC waves;
+    WaveFile file{write_error};
+    VerilatedVcdC waves{&file};
 #endif
 
     void settle(int clock) {
@@ -76,8 +94,14 @@ extern "C" int advance(Run* run, const Array* arrays, int64_t cycles) {
     return 0;
 }
 
-extern "C" void finish(Run* run) {
+// Returns the errno of a failure to write the waves, or 0.
+extern "C" int finish(Run* run) {
     Verilated::threadContextp(&run->context);
     run->top.final();
+#if VM_TRACE
+    if (run->waves.isOpen()) run->waves.close();
+#endif
+    int write_error = run->write_error;
     delete run;
+    return write_error;
 }

@@ -2,17 +2,14 @@
 
 import ctypes
 import os
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from macgrid.spec.errors import MacgridError
-
 from ..bench.base import Bench, Words
-from .base import Backend, require_program, run_in_slices
+from .base import Backend, require_program, run_build, run_in_slices, write_files
 
 
 class Simulator(Backend):
@@ -24,19 +21,21 @@ class Simulator(Backend):
         super().__init__(bench)
         for program, package in (("verilator", "Verilator"), ("make", "make"), ("c++", "a C++ compiler")):
             require_program(program, "verilator", package)
-        folder, sources = self._write_verilog()
-        (folder / "harness.cpp").write_text((files(__package__) / "verilator.cpp").read_text())
         lists = (("READS", bench.reads), ("WRITES", bench.writes))
-        (folder / "ports.h").write_text(
-            "".join(f"#define {macro}(X) {' '.join(f'X({name})' for name in names)}\n" for macro, names in lists)
-        )
+        ports = "".join(f"#define {macro}(X) {' '.join(f'X({name})' for name in names)}\n" for macro, names in lists)
+        harness = (files(__package__) / "verilator.cpp").read_text()
+        folder, sources = self._write_verilog()
+        write_files(folder, {"harness.cpp": harness, "ports.h": ports})
         verilate = "verilator --cc --exe --x-assign fast --x-initial fast -Wno-fatal --unroll-count 2048"
         verilate += " --top-module macgrid_bench --Mdir . -o bench.so -CFLAGS -fPIC -LDFLAGS -shared harness.cpp"
-        flags = [*self.verilator_flags, *["--trace"] * waves]
-        _build([*verilate.split(), *flags, *(source.name for source in sources)], folder)
+        if waves:
+            verilate += " --trace"
+        names = [source.name for source in sources]
+        run_build("verilator", [*verilate.split(), *self.verilator_flags, *names], folder)
         # The system's compiler, not one that came with Verilator: the library must load into this Python.
         make = f"make -f Vmacgrid_bench.mk -j{os.cpu_count()} CXX=c++ LINK=c++ AR=ar"
-        _build([*make.split(), *self.make_flags], folder)
+        make += " CURDIR=."  # Verilator's makefile refuses a space there, though all our paths are relative.
+        run_build("make", [*make.split(), *self.make_flags], folder)
 
         self._library = library = ctypes.CDLL(str(folder / "bench.so"))
         library.start.restype, library.start.argtypes = ctypes.c_void_p, [ctypes.c_char_p]
@@ -50,10 +49,6 @@ class Simulator(Backend):
         try:
             run_in_slices(lambda cycles: bool(self._library.advance(run, table.ctypes.data, cycles)), poll)
         finally:
-            self._library.finish(run)
-
-
-def _build(command: list[str], folder: Path) -> None:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise MacgridError(f"{command[0]} could not build the design:\n{result.stderr[-2000:].strip()}")
+            write_error = self._library.finish(run)
+        if write_error:
+            raise OSError(write_error, os.strerror(write_error), waves)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from macgrid.spec.errors import MacgridError
 
+from ..backends.base import build_environment
 from .instance import Unit, string
 from .interface import INPUTS
 from .ports import Port, check_ports
@@ -27,8 +28,8 @@ class Build:
     period: int
 
 
-def build(unit: Unit, sources: Sources, folder: Path, *, waves: bool) -> Build:
-    """Leaves `PROGRAM` in the folder."""
+def build(unit: Unit, sources: Sources, folder: Path, *, waves: Path | None) -> Build:
+    """Leaves `PROGRAM` in the folder. It will record to any `waves`."""
     copies = Copies(sources, folder)
     (folder / "defines.v").write_text("".join(f"`define {x} {y}\n" for x, y in sources.defines.items()), "utf-8")
     (folder / "options").write_text("+timescale+1ns/1ps\n")  # For files that have none.
@@ -56,10 +57,10 @@ def build(unit: Unit, sources: Sources, folder: Path, *, waves: bool) -> Build:
         f"  {'reg' if role in INPUTS else 'wire'} [{unit.interface.width(role) - 1}:0] {role};"
         for role in unit.interface.ports
     ]
-    recorder = f"  initial begin $dumpfile({string(str(folder / WAVES))}); $dumpvars(0, {TOP}); end"
+    recorder = "" if waves is None else f"  initial begin $dumpfile({string(str(waves))}); $dumpvars(0, {TOP}); end"
     # Icarus would drop a signal that nothing reads or writes.
     keeper = f"  initial if (0 === $time + 1) $display({', '.join(unit.interface.ports)});"
-    compile_in([language], "\n".join([*lines, unit.instance(), keeper, recorder * waves]))
+    compile_in([language], "\n".join([*lines, unit.instance(), keeper, recorder]))
     coarsest = max(map(int, re.findall(r"^ \.timescale (-?\d+) ", program, re.MULTILINE)), default=-9)
     return Build(unit, copies, 10 ** max(3, min(coarsest, -2) + 12))
 
@@ -67,7 +68,8 @@ def build(unit: Unit, sources: Sources, folder: Path, *, waves: bool) -> Build:
 def _iverilog(language: tuple[str, ...], copies: Copies, folder: Path) -> tuple[int, str]:
     search = [f"-I{path.resolve()}" for path in copies.search]  # For a name that a macro makes.
     command = ["iverilog", *language, "-s", TOP, "-o", PROGRAM, "-f", "options", *search]
-    with running([*command, "defines.v", *copies.files, "top.v"], folder / "build.log", cwd=folder) as process:
+    command += ["defines.v", *copies.files, "top.v"]
+    with running(command, folder / "build.log", cwd=folder, env=build_environment()) as process:
         try:
             status = process.wait(_COMPILE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -89,6 +91,8 @@ def _compile_error(log: str, module: str, copies: Copies) -> MacgridError:
     log = re.sub(r"\Atop\.v:\d+: syntax error", "syntax error after the last line; is an endmodule missing?", log)
     lines = [line for line in copies.with_original_names(log).splitlines() if not re.search(f'[ "]{TOP}["\']', line)]
     shown = "\n".join(lines[:_LINES_SHOWN])
+    if len(lines) > _LINES_SHOWN:
+        shown += f"\n(and {len(lines) - _LINES_SHOWN:,} more lines)"
     mend = "\nGive its folder with --include." * ("Include file" in log)
     mend += "\nList the files of those modules too." * ("Unknown module type" in log)
     return MacgridError(f"Icarus could not compile the unit:\n{shown}{mend}")

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError, Misbehaviour, require_extra
 
+from ..atomic import writing
 from ..verify.dots import Dots
 from .build import PROGRAM, TOP, WAVES, build
 from .instance import Unit
@@ -28,6 +29,7 @@ PATIENCE = 10.0
 _STARTING, _START_SECONDS = -1, 120
 _PRODUCTS_A_SECOND = 50_000  # Between cycles the test packs and judges the dots, and does so faster than this.
 _LINES_SHOWN = 5
+_LOG_BYTES_READ = 2000
 
 
 def check(
@@ -47,12 +49,13 @@ def check(
             raise MacgridError(f"checking a unit needs `{program}` on the PATH; install Icarus Verilog")
     require_extra("checking a unit", "icarus", "cocotb")
 
-    with tempfile.TemporaryDirectory(prefix="macgrid-") as name:
+    with tempfile.TemporaryDirectory(prefix="macgrid-") as name, _in_ascii(name) as alias:
         folder = Path(name)
-        built = build(unit, sources, folder, waves=waves is not None)
-        (folder / JOB).write_bytes(pickle.dumps(Job(built.unit.interface, dots, seed, any_nan, built.period)))
-        cycles = np.memmap(folder / CYCLES, np.int64, "w+", shape=1)
-        cycles.fill(_STARTING)
+        with writing(f"the temporary files in {folder}"):
+            built = build(unit, sources, folder, waves=None if waves is None else alias / WAVES)
+            (folder / JOB).write_bytes(pickle.dumps(Job(built.unit.interface, dots, seed, any_nan, built.period)))
+            (folder / CYCLES).write_bytes(np.int64(_STARTING).tobytes())
+        cycles = np.memmap(folder / CYCLES, np.int64, "r", shape=1)
         total = len(Schedule.of(dots, unit.interface, seed=seed).valid)
         patience += len(dots) * unit.interface.rules.lanes // _PRODUCTS_A_SECOND
 
@@ -68,6 +71,19 @@ def check(
                 raise MacgridError("the unit records waveforms itself; remove its $dumpfile, or leave out --waves")
             shutil.copyfile(folder / WAVES, waves)
         return pickle.loads((folder / VERDICT).read_bytes()), printed
+
+
+@contextmanager
+def _in_ascii(folder: str) -> Iterator[Path]:
+    """A path to the folder that `$dumpfile` takes. Given any but printable ASCII, Icarus records somewhere else."""
+    if folder.isascii() and folder.isprintable():
+        yield Path(folder)
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def _simulator(folder: Path, *, waves: bool) -> tuple[list[str], dict[str, str]]:
@@ -110,8 +126,10 @@ def _watch(process: "subprocess.Popen[bytes]", cycles: Array, patience: float, s
 
 def _last_lines(log: Path) -> list[str]:
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 2000))
+        start = file.seek(max(0, log.stat().st_size - _LOG_BYTES_READ))
         lines = file.read().decode(errors="replace").splitlines()
+    if start and len(lines) > 1:
+        del lines[0]  # Only its end was read.
     return [line for line in lines if line.strip() and not line.startswith("VCD info")][-_LINES_SHOWN:]
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from macgrid.spec.errors import MacgridError
+from macgrid.rtl.verilog.names import KEYWORDS, VERILOG_KEYWORDS
+from macgrid.spec.errors import MacgridError, warn
 
 from .interface import OUTPUTS, Interface
 
@@ -32,6 +33,20 @@ class Unit:
             if name in self.ties:
                 raise MacgridError(f"the port {name!r} is driven as {role}, and cannot be tied too")
         self.instance()  # Bad names fail here, before any work.
+
+    def check_keywords(self) -> None:
+        """For a bench that is written without seeing the unit, where nothing else would show such a slip."""
+        names = [("module", self.module)]
+        names += [("port", name) for name in (*self.interface.ports.values(), *self.ties)]
+        names += [("parameter", name) for name in self.parameters]
+        for kind, name in names:
+            if name in VERILOG_KEYWORDS:
+                raise MacgridError(
+                    f"{name!r} is a Verilog keyword, and cannot name a {kind}; "
+                    f"if your source escapes it, give it so too, as '\\{name}'"
+                )
+            if name in KEYWORDS:
+                warn(f"the {kind}'s name {name!r} is a SystemVerilog keyword, so compile the unit as plain Verilog")
 
     def width(self, role: str) -> int:
         return self.interface.width(role) + self.spare_bits.get(role, 0)
@@ -63,6 +78,7 @@ def _by_name(values: Mapping[str, str]) -> str:
 
 def _escaped(name: str) -> str:
     """To Verilog `\\name ` is the same as `name`, but is never a keyword or an operator."""
+    name = name.removeprefix("\\")
     if not re.fullmatch(r"[!-~]+", name) or re.search(r'[`"\\/]', name):  # The preprocessor would act on those.
         raise MacgridError(f"{name!r} cannot be the name of a Verilog module, port or parameter")
     return f"\\{name} "

@@ -17,9 +17,15 @@ class Port(NamedTuple):
 
 
 def check_ports(unit: Unit, ports: Mapping[str, Port]) -> None:
-    if problems := list(_problems(unit, ports)):
+    if problems := list(_problems(unit, _as_spelled(unit, ports))):
         listed = ", ".join(f"{port.direction} {name}[{port.width}]" for name, port in ports.items()) or "none"
         raise MacgridError("\n  ".join([f"the ports of {unit.module} do not fit:", *problems, f"its ports: {listed}"]))
+
+
+def _as_spelled(unit: Unit, ports: Mapping[str, Port]) -> dict[str, Port]:
+    """Icarus lists an escaped name without its backslash, and the user may have given it with one."""
+    spellings = {name.removeprefix("\\"): name for name in (*unit.interface.ports.values(), *unit.ties)}
+    return {spellings.get(name, name): port for name, port in ports.items()}
 
 
 def _problems(unit: Unit, ports: Mapping[str, Port]) -> Iterator[str]:
