@@ -9,11 +9,15 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from macgrid.spec.errors import MacgridError
 
 HOST_MODULES = ("*rotary*",)
 """These multiply positions by frequencies, which their authors keep in float32 at any precision of the model."""
+
+_CAUSE_CHARACTERS = 400
 
 # Eager attention also overrides a configuration that names a kernel to download.
 _OPTIONS: dict[str, Any] = {"trust_remote_code": False, "dtype": torch.float32, "attn_implementation": "eager"}
@@ -30,23 +34,40 @@ def explained(doing: str) -> Iterator[None]:
     except (MacgridError, MemoryError):
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        cause = "it needs code of its own, which is never run" if "custom code" in str(error) else cause
-        raise MacgridError(f"cannot {doing}: {cause}") from error
+        raise MacgridError(f"cannot {doing}: {_cause(error)}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+
+
+def _cause(error: Exception) -> str:
+    """The error's first sentences, whole and on one line. Its lines may break anywhere."""
+    if "custom code" in str(error):
+        return "it needs code of its own, which is never run"
+    cause, *sentences = re.split(r"(?<=[.!?]) (?=[A-Z])", " ".join(str(error).split()))
+    for sentence in sentences:
+        if len(cause) + len(sentence) > _CAUSE_CHARACTERS:
+            break
+        cause += f" {sentence}"
+    return cause or type(error).__name__
+
+
+def _not_causal(model_type: str) -> MacgridError:
+    return MacgridError(f"this {model_type} model is no causal language model; run it inside macgrid.study.offload")
 
 
 def load_model(folder: Path, *, weights: bool) -> Any:
     """In float32. Without weights, it is on the meta device and takes no memory."""
     with explained("load the model"):
+        # Some other kinds need a further library even for their configuration, and installing it would not help.
+        fields, _ = transformers.PretrainedConfig.get_config_dict(folder, local_files_only=True)
+        model_type = fields.get("model_type")
+        if model_type in CONFIG_MAPPING_NAMES and model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            raise _not_causal(model_type)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         kinds = config.architectures or ["ForCausalLM"]
         known = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
         if not known or re.search("(MaskedLM|Classification|QuestionAnswering|(?<!Head)Model)$", kinds[0]):
-            raise MacgridError(
-                f"this {config.model_type} model is no causal language model; run it inside macgrid.study.offload"
-            )
+            raise _not_causal(config.model_type)
         if not weights:
             config.pad_token_id = None  # Some models would look for it among tokens that have no values.
             rope = getattr(config, "rope_parameters", None) or {}
