@@ -1,5 +1,7 @@
 """From an array as a user gives it to the words of one format."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,6 +9,7 @@ from macgrid.spec.errors import MacgridError, warn
 from macgrid.spec.formats import Format
 
 from .codes import Array, encode, round_to_grid
+from .pieces import compact, pieces
 
 
 def numbers(name: str, given: ArrayLike) -> Array:
@@ -47,6 +50,14 @@ def widen(values: Array) -> Array:
     return wide
 
 
+def as_float64(values: Array) -> Array:
+    return widen(values).astype(np.float64, copy=False)
+
+
+def holds_floats(values: Array) -> bool:
+    return values.dtype.kind != "b" and "int" not in values.dtype.name
+
+
 def require_fit(name: str, values: Array, fmt: Format) -> None:
     if values.min().item() < fmt.least or values.max().item() > fmt.largest:
         wide = np.atleast_1d(values.astype(np.float64))
@@ -72,25 +83,45 @@ def float_words(name: str, values: Array, fmt: Format) -> Array:
         and fmt.least <= values.min(initial=0) <= values.max(initial=0) <= fmt.largest
     ):
         return values.astype(fmt.dtype).view(fmt.code_dtype)  # The same rounding, many times sooner.
-    wide = widen(values)
-    integers = wide.dtype.kind != "f"
-    if integers:
-        require_fit(name, wide, fmt)
-        wide = widen(wide.astype(np.longdouble)) if wide.itemsize == 8 else wide.astype(np.float64)
-    if fmt.specials == "none" and np.isnan(wide).any():
-        raise MacgridError(f"{name} holds NaN, which {fmt.name} lacks; remove it, or choose another format")
-    rounded = round_to_grid(wide, fmt)
-    if integers and (count := np.count_nonzero(rounded != wide)):
-        warn(f"{count:,} of the integers in {name} need more bits than {fmt.name} has, and were rounded")
-    overflowed = (np.abs(rounded) > fmt.largest) & (np.isfinite(wide) | (fmt.specials != "ieee"))
-    if count := np.count_nonzero(overflowed):
+    if values.size == 0:
+        return np.empty(values.shape, fmt.code_dtype)
+    if not holds_floats(values):
+        require_fit(name, widen(values), fmt)
+    flat = values if values.ndim == 2 else values.reshape(1, -1)
+    return rounded_words(name, flat.shape, lambda rows, cols: flat[rows, cols], fmt).reshape(values.shape)
+
+
+def rounded_words(name: str, shape: tuple[int, ...], piece: Callable[[slice, slice], Array], fmt: Format) -> Array:
+    """The words of the matrix whose values `piece` gives, with one warning for each kind of loss."""
+    words, inexact, overflowed = np.empty(shape, fmt.code_dtype), 0, 0
+    for rows, cols in pieces(shape):
+        wide = widen(piece(rows, cols))
+        integers = wide.dtype.kind != "f"
+        if integers:
+            wide = widen(wide.astype(np.longdouble)) if wide.itemsize == 8 else wide.astype(np.float64)
+        if fmt.specials == "none" and np.isnan(wide).any():
+            raise MacgridError(f"{name} holds NaN, which {fmt.name} lacks; remove it, or choose another format")
+        rounded = round_to_grid(wide, fmt)
+        if integers:
+            inexact += int(np.count_nonzero(rounded != wide))
+        too_large = (np.abs(rounded) > fmt.largest) & (np.isfinite(wide) | (fmt.specials != "ieee"))
+        overflowed += int(np.count_nonzero(too_large))
+        words[rows, cols] = encode(rounded, fmt)
+    if inexact:
+        warn(f"{inexact:,} of the integers in {name} need more bits than {fmt.name} has, and were rounded")
+    if overflowed:
         became = {"ieee": "Inf", "nan": "NaN", "none": f"±{fmt.largest:g}"}[fmt.specials]
-        warn(f"{count:,} of the values in {name} overflow {fmt.name} (largest {fmt.largest:g}) and became {became}")
-    return encode(rounded, fmt)
+        warn(
+            f"{overflowed:,} of the values in {name} overflow {fmt.name} (largest {fmt.largest:g}) and became {became}"
+        )
+    return words
 
 
 def require_finite(name: str, values: Array) -> None:
-    if not (finite := np.isfinite(values)).all():
+    distinct = np.atleast_2d(compact(values))
+    if not all(np.isfinite(widen(distinct[piece])).all() for piece in pieces(distinct.shape)):
+        values = widen(values)
+        finite = np.isfinite(values)
         where = tuple(int(index) for index in np.argwhere(~finite)[0])
         raise MacgridError(
             f"{name} holds {values[where]} at {list(where)} ({(~finite).sum():,} such in all), "

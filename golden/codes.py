@@ -10,6 +10,9 @@ from macgrid.spec.formats import FORMATS, Format
 
 Array = NDArray[Any]
 
+PIECE_SIZE = 1 << 16
+"""The elements that are widened at a time."""
+
 _FP32 = FORMATS["fp32"]  # Most sums are in it, and NumPy converts it many times sooner than the general way.
 
 
@@ -96,7 +99,17 @@ def to_array(codes: Array, fmt: Format) -> Array:
     """These words as an array of the format's dtype."""
     if fmt.native_name:
         return np.ascontiguousarray(codes, fmt.code_dtype).view(fmt.dtype)
-    return decode(codes, fmt).astype(fmt.dtype)
+    if fmt.is_integer:
+        values = np.ascontiguousarray(codes, fmt.code_dtype).view(fmt.dtype)
+        if spare := 8 * values.itemsize - fmt.bits:  # Extend the sign.
+            values = values << spare
+            values >>= spare
+        return values
+    values = np.empty(codes.shape, fmt.dtype)
+    flat_codes, flat_values = codes.reshape(-1), values.reshape(-1)
+    for start in range(0, codes.size, PIECE_SIZE):
+        flat_values[start : start + PIECE_SIZE] = decode(flat_codes[start : start + PIECE_SIZE], fmt)
+    return values
 
 
 def show_word(word: Any, fmt: Format) -> str:

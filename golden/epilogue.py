@@ -7,9 +7,11 @@ import numpy as np
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError
+from macgrid.spec.formats import Format
 
 from .codes import Array, decode, encode, round_to_grid
 from .operands import Operands
+from .pieces import pieces, piecewise
 
 
 def attach(operands: Operands, epilogue: Epilogue | None) -> Operands:
@@ -20,7 +22,7 @@ def attach(operands: Operands, epilogue: Epilogue | None) -> Operands:
         raise MacgridError(f"epilogue must be a macgrid.Epilogue, not {epilogue!r}")
     arithmetic, (_, n, k), c = operands.arithmetic, operands.mnk, operands.c
     epilogue.result(arithmetic)
-    if operands.unit is not None and epilogue != Epilogue(relu=epilogue.relu):
+    if operands.units is not None and epilogue != Epilogue(relu=epilogue.relu):
         raise MacgridError(
             "the sums of quantised floats are not in real units, so only relu suits them; quantise A and B first"
         )
@@ -32,15 +34,26 @@ def attach(operands: Operands, epilogue: Epilogue | None) -> Operands:
         if arithmetic.saturate:
             raise MacgridError("zero points cannot be folded into a sum that saturates")
         a_zero, b_zero = epilogue.a_zero_point, epilogue.b_zero_point
-        sums = (
-            decode(c, arithmetic.output) - a_zero * decode(operands.b, arithmetic.b).sum(axis=0) + k * a_zero * b_zero
-        )
-        c = encode(sums - b_zero * decode(operands.a, arithmetic.a).sum(axis=1, keepdims=True), arithmetic.output)
+        row_share = b_zero * _line_sums(operands.a, arithmetic.a)[:, None]
+        col_share = a_zero * _line_sums(operands.b.T, arithmetic.b) - k * a_zero * b_zero
+
+        def folded(rows: slice, cols: slice) -> Array:
+            sums = decode(operands.c[rows, cols], arithmetic.output) - row_share[rows] - col_share[cols]
+            return encode(sums, arithmetic.output)
+
+        c = piecewise(c.shape, c.dtype, folded)
     return replace(operands, c=c, epilogue=epilogue)
 
 
+def _line_sums(words: Array, fmt: Format) -> Array:
+    sums = np.zeros(len(words), np.int64)
+    for rows, cols in pieces(words.shape):
+        sums[rows] += decode(words[rows, cols], fmt).sum(axis=1)
+    return sums
+
+
 def fixed_point(multipliers: tuple[float, ...]) -> tuple[Array, Array]:
-    """Each as M·2^(shift - 31), with M from 2^30 to 2^31 - 1, or both 0, as TFLite has them."""
+    """Each as M·2^(shift - 31), with M from 2^30 to 2^31 - 1, or both 0, as TensorFlow Lite Micro has them."""
     fraction, shift = np.frexp(np.array(multipliers))
     whole = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
     carry = whole == 2**31

@@ -1,6 +1,5 @@
 """From the operands that a user gives to the words that the hardware takes."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,13 +8,25 @@ from numpy.typing import ArrayLike
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import MAX_DIMENSION
 from macgrid.spec.epilogue import Epilogue
-from macgrid.spec.errors import MacgridError, one_of
+from macgrid.spec.errors import MacgridError, one_of, warn
 from macgrid.spec.formats import Format
 from macgrid.spec.sparsity import Pattern
 
-from .arrays import float_words, is_native, matrix, numbers, require_finite, require_fit, widen
+from .arrays import (
+    float_words,
+    holds_floats,
+    is_native,
+    matrix,
+    numbers,
+    require_finite,
+    require_fit,
+    rounded_words,
+    widen,
+)
 from .codes import Array, decode, encode, round_to_grid, to_array
-from .quantize import to_blocks, to_integers, to_range
+from .pieces import compact, pieces, piecewise
+from .quantize import block_values, float_addends, scale_for_blocks, scale_to_range, to_blocks, to_integers
+from .scales import Lines, Units
 from .sparse import Sparse, compress, expand, find_metadata
 
 MAX_ELEMENTS = 1 << 28
@@ -24,7 +35,7 @@ QUANTIZERS = ("channel", "tensor", "floor", "ceil")
 
 @dataclass(frozen=True)
 class Operands:
-    """The words of A [M, K], B [K, N] and C [M, N], and of any block scales. D times `unit` is in real units.
+    """The words of A [M, K], B [K, N] and C [M, N], and of any block scales. `units` turn D into real units.
 
     With `metadata`, `a` holds only the stored half of a 2:4 sparse A.
     """
@@ -35,7 +46,7 @@ class Operands:
     c: Array
     a_scale: Array | None = None
     b_scale: Array | None = None
-    unit: Array | float | None = None
+    units: Units | None = None
     metadata: Array | None = None
     quantized: bool = False
     epilogue: Epilogue | None = None
@@ -51,10 +62,26 @@ class Operands:
     def mnk(self) -> tuple[int, int, int]:
         return self.a.shape[0], self.b.shape[1], self.b.shape[0]
 
+    @property
+    def unit(self) -> Array | None:
+        """The real value of a 1 in D, as a matrix that broadcasts to it."""
+        if self.units is None:
+            return None
+        unit = self.units.to_real(np.ones(()), slice(None), slice(None))
+        return unit[:1, :1] if (unit == unit[0, 0]).all() else unit
+
     def values(self, words: Array) -> Array:
         """The words of D in real units."""
-        d = to_array(words, self.result)
-        return d if self.unit is None else d.astype(np.float64) * self.unit
+        if self.units is None:
+            return to_array(words, self.result)
+        values, overflowed = np.empty(words.shape), 0
+        for rows, cols in pieces(words.shape):
+            d = decode(words[rows, cols], self.result)
+            values[rows, cols] = self.units.to_real(d, rows, cols)
+            overflowed += int(np.count_nonzero(np.isfinite(d) & np.isinf(values[rows, cols])))
+        if overflowed:
+            warn(f"{overflowed:,} of the results overflow float64 in real units, and became Inf")
+        return values
 
 
 def prepare(
@@ -76,7 +103,7 @@ def prepare(
             microscaled if quantize in ("floor", "ceil") else arithmetic.scale is None
         ):
             raise MacgridError(f"{arithmetic.name} is not quantised by {quantize!r}; leave quantize out")
-    pattern, b, c = Pattern.of(arithmetic.a), matrix("B", b), numbers("C", 0 if c is None else c)
+    pattern, b, c = Pattern.of(arithmetic), matrix("B", b), numbers("C", 0 if c is None else c)
     if isinstance(a, Sparse) and not sparse:
         raise MacgridError("A is packed as 2:4, which needs a design with top='mma' and sparse=True")
     dense = expand(a, pattern, len(b)) if isinstance(a, Sparse) else matrix("A", a)
@@ -89,13 +116,12 @@ def prepare(
     elif a_scale is not None or b_scale is not None:
         raise MacgridError(f"{arithmetic.name} takes no block scales; leave them out, or choose one that does")
     elif arithmetic.is_integer:
-        operands = _integer(widen(dense), widen(b), np.broadcast_to(widen(c), shape), arithmetic, quantize == "tensor")
+        operands = _integer(dense, b, np.broadcast_to(c, shape), arithmetic, quantize == "tensor")
+    elif quantize is not None and arithmetic.is_narrow_float:
+        operands = _in_range(dense, b, np.broadcast_to(c, shape), arithmetic, quantize == "tensor")
     else:
-        values, unit = (dense, b, c), None
-        if quantize is not None and arithmetic.is_narrow_float:
-            values, unit = to_range(dense, b, c, arithmetic, quantize == "tensor")
-        a_words, b_words, c_words = map(float_words, "ABC", values, (arithmetic.a, arithmetic.b, arithmetic.output))
-        operands = Operands(arithmetic, a_words, b_words, c_words, unit=unit, quantized=unit is not None)
+        a_words, b_words = float_words("A", dense, arithmetic.a), float_words("B", b, arithmetic.b)
+        operands = Operands(arithmetic, a_words, b_words, float_words("C", compact(c), arithmetic.output))
     a_turned, b_turned = (min(x.shape) > 1 and 0 < abs(x.strides[0]) < abs(x.strides[1]) for x in (dense, b))
     operands = replace(operands, c=np.broadcast_to(operands.c, shape), transposed=(a_turned, b_turned))
     if not sparse:
@@ -128,20 +154,38 @@ def _result_shape(a: Array, b: Array, c: Array) -> tuple[int, int]:
 
 def _integer(a: Array, b: Array, c: Array, arithmetic: Arithmetic, per_tensor: bool) -> Operands:
     for name, values, fmt in (("A", a, arithmetic.a), ("B", b, arithmetic.b)):
-        if values.dtype.kind == "f":
+        if holds_floats(values):
             require_finite(name, values)
         else:
-            require_fit(name, values, fmt)
+            require_fit(name, widen(values), fmt)
     require_finite("C", c)
-    unit = None
-    if "f" in (a.dtype.kind, b.dtype.kind):
-        a, b, c, unit = to_integers(a, b, c.astype(np.float64), arithmetic, per_tensor)
-    elif c.dtype.kind == "f" and (c != np.rint(c)).any():
+    if holds_floats(a) or holds_floats(b):
+        rows, cols = Lines("A", a), Lines("B", b.T)
+        a, b, c = to_integers(rows, cols, c, arithmetic, per_tensor)
+        return Operands(arithmetic, a, b.T, c, units=Units.of(rows, cols), quantized=True)
+    addends = widen(compact(c))
+    if holds_floats(addends) and any((addends[piece] % 1).any() for piece in pieces(addends.shape)):
         raise MacgridError("C has fractions, but A and B are integers; round C, or give A and B as floats")
-    else:
-        require_fit("C", c, arithmetic.output)
-    a, b, c = encode(a, arithmetic.a), encode(b, arithmetic.b), encode(c, arithmetic.output)
-    return Operands(arithmetic, a, b, c, unit=unit, quantized=unit is not None)
+    require_fit("C", addends, arithmetic.output)
+    a, b = _integer_words(a, arithmetic.a), _integer_words(b, arithmetic.b)
+    return Operands(arithmetic, a, b, _integer_words(addends, arithmetic.output))
+
+
+def _integer_words(values: Array, fmt: Format) -> Array:
+    return piecewise(values.shape, fmt.code_dtype, lambda rows, cols: encode(widen(values[rows, cols]), fmt))
+
+
+def _in_range(a: Array, b: Array, c: Array, arithmetic: Arithmetic, per_tensor: bool) -> Operands:
+    rows, cols = Lines("A", a), Lines("B", b.T)
+    scale_to_range(rows, cols, c, arithmetic, per_tensor)
+
+    def words(lines: Lines, fmt: Format) -> Array:
+        if lines.exponent.any():
+            return rounded_words(lines.name, lines.values.shape, lines.scaled, fmt)
+        return float_words(lines.name, lines.values, fmt)
+
+    a, b, units = words(rows, arithmetic.a), words(cols, arithmetic.b).T, Units.of(rows, cols)
+    return Operands(arithmetic, a, b, float_addends(c, units, arithmetic.output), units=units, quantized=True)
 
 
 def _block_scaled(
@@ -155,23 +199,37 @@ def _block_scaled(
 ) -> Operands:
     scale, block = arithmetic.scale, arithmetic.scale_block
     assert scale is not None and block is not None
-    units = []
-
-    def side(name: str, values: Array, given: ArrayLike | None, fmt: Format, axis: int) -> tuple[Array, Array]:
-        if given is None and not is_native(values, fmt) and (wide := widen(values)).dtype.kind == "f":
-            require_finite(name, wide)
-            elements, scales, whole = to_blocks(wide.swapaxes(axis, 1), fmt, scale, block, ceil)
-            units.append(whole)
-            return elements.swapaxes(axis, 1), scales.swapaxes(axis, 1)
+    encoded: dict[str, tuple[Array, Array]] = {}  # Each side's words and scales, a line to a row.
+    sides = (("A", a, a_scale, arithmetic.a, 1), ("B", b, b_scale, arithmetic.b, 0))
+    for name, values, scales, fmt, axis in sides:
+        if scales is None and holds_floats(values) and not is_native(values, fmt):
+            require_finite(name, values)
+            continue
         shape = tuple(-(-size // block) if at == axis else size for at, size in enumerate(values.shape))
-        scales = _scale_words(f"{name.lower()}_scale", np.ones(shape) if given is None else given, scale, shape)
-        return float_words(name, values, fmt), scales
+        scales = _scale_words(f"{name.lower()}_scale", np.ones(shape) if scales is None else scales, scale, shape)
+        encoded[name] = float_words(name, values, fmt).swapaxes(axis, 1), scales.swapaxes(axis, 1)
 
-    a, a_scales = side("A", a, a_scale, arithmetic.a, 1)
-    b, b_scales = side("B", b, b_scale, arithmetic.b, 0)
-    unit = None if math.prod(units) == 1 else math.prod(units)
-    c = float_words("C", c if unit is None else widen(c).astype(np.float64) / unit, arithmetic.output)
-    return Operands(arithmetic, a, b, c, a_scales, b_scales, unit, quantized=bool(units))
+    units, quantized = None, len(encoded) < len(sides)
+    addends = np.broadcast_to(c, (len(a), b.shape[1]))
+    if quantized:
+        rows, cols = (
+            Lines(name, block_values(*encoded[name], fmt, scale, block), movable=False)
+            if name in encoded
+            else Lines(name, values.swapaxes(axis, 1))
+            for name, values, _, fmt, axis in sides
+        )
+        scale_for_blocks(rows, cols, addends, arithmetic)
+        for lines, fmt in ((rows, arithmetic.a), (cols, arithmetic.b)):
+            if lines.movable:
+                encoded[lines.name] = to_blocks(lines, fmt, scale, block, ceil)
+        if rows.scale_bits.any() or cols.scale_bits.any():
+            units = Units.of(rows, cols)
+    if units is None:
+        c = float_words("C", compact(c), arithmetic.output)
+    else:
+        c = float_addends(addends, units, arithmetic.output)
+    (a, a_scales), (b, b_scales) = encoded["A"], encoded["B"]
+    return Operands(arithmetic, a, b.T, c, a_scales, b_scales.T, units, quantized=quantized)
 
 
 def _scale_words(name: str, given: ArrayLike, fmt: Format, shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,8 @@
 """The bits of D = A·B + C."""
 
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,11 @@ from . import fused, ieee
 from .codes import Array, decode, encode, to_array
 from .epilogue import apply, attach
 from .operands import Operands, prepare
+from .pieces import spans
 from .sparse import Sparse, columns
 
 _TILE_ROWS, _TILE_SIZE = 64, 1 << 15  # Results in progress that stay in the cache.
+_OPERAND_SIZE = 1 << 17  # The elements of A, or of B, that are decoded at a time.
 
 
 def matmul(
@@ -46,24 +50,57 @@ def matmul(
 def product(operands: Operands, progress: Callable[[float], None] = lambda _: None) -> Array:
     """The words of D. `progress` hears what share is done."""
     arithmetic, metadata = operands.arithmetic, operands.metadata
-    a, b, c, a_scale, b_scale = _values(
-        arithmetic, operands.a, operands.b, operands.c, operands.a_scale, operands.b_scale
-    )
-    if metadata is not None:  # Each row of A picks its own rows of B.
-        picked = columns(metadata, Pattern.of(arithmetic.a))
-        b = np.pad(b, ((0, 2 * a.shape[1] - len(b)), (0, 0)))
-    d, height = np.empty(c.shape, arithmetic.output.code_dtype), min(len(c), _TILE_ROWS if metadata is None else 1)
-    width = min(_TILE_SIZE // height, 4096)
-    for row in range(0, d.shape[0], height):
-        for col in range(0, d.shape[1], width):
-            rows, cols = slice(row, row + height), slice(col, col + width)
-            x, x_scale = (None if side is None else side[rows].T[:, :, None] for side in (a, a_scale))
-            y, y_scale = (None if side is None else side[:, None, cols] for side in (b, b_scale))
-            d[rows, cols] = _chain(
-                arithmetic, x, y if y is None or metadata is None else y[picked[row]], c[rows, cols], x_scale, y_scale
-            )
-            progress((row * d.shape[1] + col * len(d[rows])) / d.size)
-    return d if operands.epilogue is None else apply(d, arithmetic, operands.epilogue)
+    (m, n), k = operands.c.shape, operands.a.shape[1]
+    height = min(m, max(_TILE_ROWS, _TILE_SIZE // max(n, k))) if metadata is None else 1
+    width = min(n, _TILE_SIZE // height, 4096)
+    step = 4 * arithmetic.lanes  # Whole blocks of lanes, and whole sparse groups.
+    depth = max(1, _OPERAND_SIZE // max(height, width) // step) * step
+    d, done = np.array(operands.c, arithmetic.output.code_dtype, order="C"), 0
+    for cols, span in itertools.product(spans(n, width), spans(k, depth)):
+        b, b_scale = _b_values(operands, span, cols)
+        for rows in spans(m, height):
+            a = decode(operands.a[rows, span], arithmetic.a).T[:, :, None]
+            a_scale = None if operands.a_scale is None else _scale_values(operands.a_scale[rows].T, span, arithmetic)
+            picked = b
+            if metadata is not None:  # Each row of A picks its own rows of B.
+                pattern = Pattern.of(arithmetic)
+                groups = slice(span.start // pattern.stored, span.stop // pattern.stored)
+                picked = b[columns(metadata[rows, groups], pattern)[0]]
+            sums = decode(d[rows, cols], arithmetic.output)
+            a_scale = None if a_scale is None else a_scale[:, :, None]
+            d[rows, cols] = _chain(arithmetic, a, picked, sums, a_scale, b_scale)
+            progress(done / (d.size * k))
+            done += sums.size * len(a)
+    return d if operands.epilogue is None else _after(d, operands, operands.epilogue)
+
+
+def _b_values(operands: Operands, span: slice, cols: slice) -> tuple[Array, Array | None]:
+    """The values and scales of B that meet this span of A's columns, as [k, 1, column]."""
+    arithmetic = operands.arithmetic
+    if operands.metadata is None:
+        words = operands.b[span, cols]
+    else:
+        words = operands.b[2 * span.start : 2 * span.stop, cols]
+        words = np.pad(words, ((0, 2 * (span.stop - span.start) - len(words)), (0, 0)))
+    scales = None if operands.b_scale is None else _scale_values(operands.b_scale[:, cols], span, arithmetic)[:, None]
+    return decode(words, arithmetic.b)[:, None], scales
+
+
+def _scale_values(words: Array, span: slice, arithmetic: Arithmetic) -> Array:
+    assert arithmetic.scale is not None and arithmetic.scale_block is not None
+    block = arithmetic.scale_block
+    return decode(words[span.start // block : -(-span.stop // block)], arithmetic.scale)
+
+
+def _after(sums: Array, operands: Operands, epilogue: Epilogue) -> Array:
+    d = np.empty(sums.shape, operands.result.code_dtype)
+    for cols in spans(sums.shape[1], _TILE_SIZE):
+        own = epilogue
+        if epilogue.multiplier and len(epilogue.multiplier) > 1:
+            own = replace(epilogue, multiplier=epilogue.multiplier[cols])
+        for rows in spans(len(sums), max(1, _TILE_SIZE // sums.shape[1])):
+            d[rows, cols] = apply(sums[rows, cols], operands.arithmetic, own)
+    return d
 
 
 def dots(

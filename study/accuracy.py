@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from macgrid.golden.codes import Array
+from macgrid.golden.codes import PIECE_SIZE, Array
+from macgrid.golden.pieces import spans
 from macgrid.golden.product import product
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.errors import MacgridError, MacgridWarning
@@ -24,14 +25,58 @@ def usual_formats(own: Arithmetic) -> tuple[Arithmetic, ...]:
     return tuple(dict.fromkeys([own, *(PRESETS[name] for name in _USUAL)]))
 
 
+class _Norm:
+    """A running 2-norm, kept as a sum of squares and a power of two, since the squares may lie outside float64."""
+
+    def __init__(self) -> None:
+        self.squares, self.exponent = 0.0, 0
+
+    def add(self, values: Array) -> None:
+        peak = float(np.abs(values).max(initial=0))
+        if peak == 0:
+            return
+        exponent = math.frexp(peak)[1]
+        if exponent > self.exponent or self.squares == 0:
+            self.squares = math.ldexp(self.squares, 2 * (self.exponent - exponent))
+            self.exponent = exponent
+        self.squares += float(np.square(np.ldexp(values, -self.exponent)).sum())
+
+
+class ErrorTally:
+    """The error of a result that comes in pieces, over the elements where the exact one is finite."""
+
+    def __init__(self) -> None:
+        self.count, self.largest = 0, 0.0
+        self._difference, self._exact = _Norm(), _Norm()
+
+    def add(self, values: Array, exact: Array) -> None:
+        finite = np.isfinite(exact)
+        with np.errstate(all="ignore"):
+            wanted = exact[finite].astype(np.float64)
+            difference = values[finite].astype(np.float64) - wanted
+            self.count += wanted.size
+            self.largest = float(np.abs(difference).max(initial=self.largest))
+            self._difference.add(difference)
+            self._exact.add(wanted)
+
+    @property
+    def relative(self) -> float:
+        """The ratio of the 2-norms. Infinite if a value is not finite."""
+        difference, exact = self._difference, self._exact
+        if difference.squares == 0:
+            return 0.0
+        if exact.squares == 0 or not math.isfinite(difference.squares):
+            return math.inf
+        with np.errstate(over="ignore"):
+            return float(np.ldexp(math.sqrt(difference.squares / exact.squares), difference.exponent - exact.exponent))
+
+
 def relative_error(values: Array, exact: Array) -> float:
     """The ratio of the 2-norms, over the elements where `exact` is finite. Infinite if a value there is not."""
-    finite = np.isfinite(exact)
-    with np.errstate(all="ignore"):
-        wanted = exact[finite].astype(np.float64)
-        difference = np.linalg.norm(values[finite].astype(np.float64) - wanted)
-        error = float(difference / np.linalg.norm(wanted)) if difference else 0.0
-    return math.inf if math.isnan(error) else error
+    tally, values, exact = ErrorTally(), values.reshape(-1), exact.reshape(-1)
+    for span in spans(exact.size, PIECE_SIZE):
+        tally.add(values[span], exact[span])
+    return tally.relative
 
 
 def format_errors(a: Array, b: Array, formats: Iterable[Arithmetic]) -> dict[str, float]:

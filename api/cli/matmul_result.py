@@ -1,40 +1,51 @@
 """What `macgrid matmul` says of a result: how it compares, as JSON fields, and all its fields as lines."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from macgrid.golden.codes import Array, show_word
+from macgrid.golden.codes import PIECE_SIZE, Array, show_word
+from macgrid.golden.pieces import pieces, spans
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.formats import Format
 from macgrid.spec.registers import CYCLE_COUNTERS
-from macgrid.study.accuracy import relative_error
+from macgrid.study.accuracy import ErrorTally
 
 
 def comparison(words: Array, expected: Array, fmt: Format) -> dict[str, Any]:
-    wrong = words != expected
-    first = None
-    if wrong.any():
-        row, col = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
-        sides = (("rtl", words), ("golden", expected))
-        first = {"row": row, "col": col} | {name: show_word(bits[row, col], fmt) for name, bits in sides}
-    return {"matches_golden": first is None, "mismatches": int(wrong.sum()), "first_mismatch": first}
+    first, mismatches = None, 0
+    for rows, cols in pieces(words.shape):
+        wrong = words[rows, cols] != expected[rows, cols]
+        mismatches += int(np.count_nonzero(wrong))
+        if mismatches and first is None:
+            down, across = np.unravel_index(wrong.argmax(), wrong.shape)
+            row, col = rows.start + int(down), cols.start + int(across)
+            sides = (("rtl", words), ("golden", expected))
+            first = {"row": row, "col": col} | {name: show_word(bits[row, col], fmt) for name, bits in sides}
+    return {"matches_golden": first is None, "mismatches": mismatches, "first_mismatch": first}
 
 
 def error_fields(a: Array, b: Array, c: Array | None, after: Epilogue | None, values: Array) -> dict[str, float | None]:
     """Against the float64 product of the operands as given, over the elements where that is finite."""
-    with np.errstate(all="ignore"):
-        after = after or Epilogue()
-        exact = (a.astype(np.float64) - after.a_zero_point) @ (b.astype(np.float64) - after.b_zero_point)
-        exact += 0 if c is None else c.astype(np.float64)
-        if after.multiplier:
-            exact = (exact * after.multiplier + after.zero_point).clip(-128, 127)
-        exact = exact.clip(*after.bounds) if after.bounds else exact
-        finite = np.isfinite(exact)
-        error = np.abs(values.astype(np.float64) - exact)[finite]
-    figures = {"max_error": error.max(initial=0), "relative_error": relative_error(values, exact)}
-    return {name: float(x) if finite.any() and math.isfinite(x) else None for name, x in figures.items()}
+    (m, n), after, tally = values.shape, after or Epilogue(), ErrorTally()
+    addends = np.broadcast_to(0 if c is None else c, (m, n))
+    multipliers = np.broadcast_to(after.multiplier or 1, n)
+    width = min(n, max(math.isqrt(PIECE_SIZE), PIECE_SIZE // m))
+    height = min(m, PIECE_SIZE // width)
+    for rows, cols in itertools.product(spans(m, height), spans(n, width)):
+        with np.errstate(all="ignore"):
+            exact = addends[rows, cols].astype(np.float64)
+            for span in spans(len(b), PIECE_SIZE // max(height, width)):
+                a_part = a[rows, span].astype(np.float64) - after.a_zero_point
+                b_part = b[span, cols].astype(np.float64) - after.b_zero_point
+                exact += a_part @ b_part
+            if after.multiplier:
+                exact = (exact * multipliers[cols] + after.zero_point).clip(-128, 127)
+        tally.add(values[rows, cols], exact.clip(*after.bounds) if after.bounds else exact)
+    figures = {"max_error": tally.largest, "relative_error": tally.relative}
+    return {name: x if tally.count and math.isfinite(x) else None for name, x in figures.items()}
 
 
 def result_lines(report: dict[str, Any]) -> list[list[str]]:
