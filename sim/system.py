@@ -10,7 +10,7 @@ import numpy as np
 from macgrid.golden.codes import Array
 from macgrid.spec.design import MAX_DIMENSION, Design
 from macgrid.spec.errors import Misbehaviour
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import Memory, on_bus
 from macgrid.spec.registers import COUNTERS, DESCRIPTOR, REGISTERS, Error
 
 from .bench.memory import ONE_BYTE
@@ -54,7 +54,7 @@ def run_system(
     bench, simulator = built(design, backend, waves)
     assert isinstance(bench, SystemBench)
     beat, script = design.bus_bytes, _script(jobs, design.queue)
-    bandwidth = min(memory.bandwidth or math.inf, 2 * beat)
+    bandwidth = on_bus(memory, beat).both_ways
     words = np.pad(contents.reshape(-1, beat), ((0, 0), (0, -beat % 8))).view(np.uint64)
     seed, _, stalls = traffic.settings()
     settings = {"words": len(words), "latency": memory.latency, "bandwidth": round(bandwidth * ONE_BYTE)}
@@ -130,7 +130,7 @@ def _script(jobs: Sequence[Job], queue: int) -> list[Step]:
 def _beats(job: Job, design: Design) -> tuple[float, int]:
     """Roughly the beats that the job reads, and more than it can ever move."""
     m, n, k = (job.registers[axis] % (MAX_DIMENSION + 1) for axis in "mnk")
-    (block_m, block_n, block_k), mode = design.block, design.modes[0]
+    (block_m, block_n, block_k), mode = design.blocks.for_job(m, n), design.modes[0]
     a, b, tasks = (
         m * k * -(-n // block_n),
         k * n * -(-m // block_m),

@@ -1,47 +1,88 @@
-"""Hypothesis strategies for arithmetics that users could define."""
+"""Random arithmetics and designs that users could define: from a seeded generator, or as Hypothesis strategies."""
+
+import random
+import warnings
+from contextlib import suppress
 
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from macgrid import Arithmetic, Format, MacgridError
+from macgrid import PRESETS, Arithmetic, Design, Format, MacgridError, MacgridWarning
 from macgrid.spec.arithmetic import ROUNDINGS
 
-
-@st.composite
-def floats(draw, specials=("ieee", "nan", "none")):
-    special = draw(st.sampled_from(specials))
-    fraction = draw(st.integers(1, 4) | st.integers(1, 23))
-    return Format(draw(st.integers(2, 8 if special == "ieee" else 7)), fraction, specials=special)
+KINDS = ("fused", "scaled", "grouped", "staged", "ieee", "integer")
 
 
-def integers(most):
-    return st.builds("{}int{}".format, st.sampled_from(["", "u"]), st.integers(2, most))
+def random_float(rng, specials=("ieee", "nan", "none")):
+    special = rng.choice(specials)
+    fraction = rng.randint(1, rng.choice([4, 23]))
+    ignored = rng.choice([0, 0, 0, rng.randint(0, 23 - fraction)]) if len(specials) > 1 else 0
+    return Format(rng.randint(2, 8 if special == "ieee" else 7), fraction, specials=special, ignored_bits=ignored)
 
 
-@st.composite
-def arithmetics(draw, kinds=("fused", "scaled", "grouped", "staged", "ieee", "integer")):
-    kind, lanes = draw(st.sampled_from(kinds)), draw(st.integers(1, 9))
+def random_integer(rng, most):
+    return f"{rng.choice(['', 'u'])}int{rng.randint(2, most)}"
+
+
+def random_arithmetic(rng, kinds=KINDS):
+    """Raises MacgridError where the choices do not go together."""
+    kind, lanes = rng.choice(kinds), rng.randint(1, 9)
     if kind == "integer":
-        output, saturate = draw(integers(32)), draw(st.booleans())
-        return Arithmetic(draw(integers(24)), draw(integers(24)), output=output, lanes=lanes, saturate=saturate)
-    output = draw(floats(["ieee"]))
-    fields = {"a": draw(floats()), "b": draw(floats()), "output": output, "rounding": draw(st.sampled_from(ROUNDINGS))}
+        a, b, output = (random_integer(rng, most) for most in (24, 24, 32))
+        return Arithmetic(a, b, output=output, lanes=lanes, saturate=rng.choice([False, True]))
+    output = random_float(rng, ["ieee"])
+    fields = {"a": random_float(rng), "b": random_float(rng), "output": output, "rounding": rng.choice(ROUNDINGS)}
     if kind != "ieee":
-        fields |= {"lanes": lanes, "kept_bits": draw(st.integers(1, 40))}
-        fields |= {"exponent_floor": draw(st.none() | st.integers(-140, 5))}
-        fields |= {"result_bits": draw(st.none() | st.integers(1, output.fraction_bits))}
+        fields |= {"lanes": lanes, "kept_bits": rng.randint(1, 40)}
+        fields["exponent_floor"] = rng.choice([None, rng.randint(-140, 5)])
+        fields["result_bits"] = rng.choice([None, rng.randint(1, output.fraction_bits)])
     if kind in ("scaled", "grouped"):
-        block = draw(st.sampled_from([2, 4]))
-        fields |= {"scale": draw(st.sampled_from(["e8m0", "e4m3", "e5m2", "e2m3"])), "scale_block": block}
-        fields |= {"lanes": block * draw(st.integers(1, 3))}
+        block = rng.choice([2, 4, 1, 3] if kind == "scaled" else [2, 4])
+        fields |= {"scale": rng.choice(["e8m0", "e4m3", "e5m2", "e2m3"]), "scale_block": block}
+        fields["lanes"] = block * rng.randint(1, 3)
     if kind == "grouped":
-        narrow = st.sampled_from(["e2m1", "e2m3", "e3m2"])
-        fields |= {"a": draw(narrow), "b": draw(narrow), "group": draw(st.sampled_from([2, block]))}
+        narrow = ["e2m1", "e2m3", "e3m2"]
+        fields |= {"a": rng.choice(narrow), "b": rng.choice(narrow), "group": rng.choice([2, block])}
+    if kind != "staged":
+        return Arithmetic(**fields)
+    via = Arithmetic(**fields | {"a": "fp16", "b": "bf16", "lanes": 2 + lanes % 2 * 2})
+    narrow = ["e4m3", "e5m2", "e2m1", "e4m7"]
+    return Arithmetic(rng.choice(narrow), rng.choice(narrow), lanes=via.lanes * rng.randint(1, 3), via=via)
+
+
+@st.composite
+def arithmetics(draw, kinds=KINDS):
     try:
-        if kind != "staged":
-            return Arithmetic(**fields)
-        via = Arithmetic(**fields | {"a": "fp16", "b": "bf16", "lanes": 2 + lanes % 2 * 2})
-        narrow = st.sampled_from(["e4m3", "e5m2", "e2m1", "e4m7"])
-        return Arithmetic(draw(narrow), draw(narrow), lanes=via.lanes * draw(st.integers(1, 3)), via=via)
+        return random_arithmetic(draw(st.randoms(use_true_random=False)), kinds)
     except MacgridError:
         reject()
+
+
+def random_modes(rng):
+    """One to three arithmetics with the same lanes: presets, and users' own."""
+    modes, count = [], rng.choice([1, 1, 2, 3])
+    while len(modes) < count:
+        with suppress(MacgridError):
+            mode = rng.choice(list(PRESETS.values())) if rng.random() < 0.3 else random_arithmetic(rng)
+            if mode.lanes <= 8 and all(mode != other and mode.lanes == other.lanes for other in modes):
+                modes.append(mode)
+    return modes
+
+
+def random_design(seed, top):
+    """A small one, with any of the options."""
+    rng = random.Random(f"{top} {seed}")
+    while True:
+        modes = random_modes(rng)
+        options = {"dataflow": rng.choice(["ws", "os"]), "stages": rng.choice([None, rng.randint(1, 16)])}
+        options["accumulator_depth"] = rng.choice([None, None, 2, 8, 1024])
+        if top == "mma":
+            options["k"] = modes[0].lanes * rng.choice([1, 2, 4])
+            options["sparse"] = rng.random() < 0.5
+        if top == "accelerator":
+            options["bus_bits"] = rng.choice([None, 32, 64, 256, 1024])
+            options["scratchpad"] = rng.choice([None, rng.randint(16, 8000)])
+            options["queue"] = rng.choice([4, 1, 2, 16])
+            options |= {name: rng.random() < 0.8 for name in ("transposes", "epilogue", "counters")}
+        with suppress(MacgridError), warnings.catch_warnings(action="ignore", category=MacgridWarning):
+            return Design(modes, rng.randint(1, 5), rng.randint(1, 5), top=top, **options)

@@ -96,7 +96,12 @@ def _factor(design: Design, job: data.View, task: data.View, side: str, scales: 
 
 
 def _divided(value: Value, divisor: int) -> Value:
-    return value // divisor if divisor & divisor - 1 else value.shift_right(divisor.bit_length() - 1)
+    """Rounded down. A constant's reciprocal, to this many bits, gives the exact quotient with no divider."""
+    if divisor.bit_count() == 1:
+        return value.shift_right(divisor.bit_length() - 1)
+    precision = len(value) + divisor.bit_length()
+    reciprocal = (1 << precision) // divisor + 1
+    return (value * reciprocal)[precision:]
 
 
 def row_of_sums(design: Design, outer: Value, inner: Value) -> Value:

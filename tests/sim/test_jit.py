@@ -114,10 +114,9 @@ class Control(Circuit):
 @pytest.mark.parametrize("cpu", ["x86-64", "haswell"])
 @pytest.mark.parametrize(("make", "seed"), [(Circuit, 1), (Cells, 2)])
 def test_random_circuits_on_lesser_hosts(monkeypatch, cpu, make, seed):
-    host = Host(Host.this().triple, cpu, "+avx2" * (cpu == "haswell"))
-    if host.lanes > Host.this().lanes:
+    if cpu == "haswell" and Host.native().vector_bits < 256:
         pytest.skip("needs AVX2")
-    monkeypatch.setattr(Host, "this", lambda: host)
+    monkeypatch.setenv("MACGRID_CPU", cpu)
     compare(make, seed, 25)
 
 

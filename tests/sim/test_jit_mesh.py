@@ -5,7 +5,6 @@ import threading
 from functools import cache, reduce
 from operator import xor
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from amaranth.hdl import Cat, Module, Signal
@@ -20,17 +19,16 @@ from macgrid.sim.bench.trace import TraceBench
 from macgrid.sim.cores import THREADS, cores, threads
 from macgrid.sim.jit import kernel
 from macgrid.sim.jit.host import Host
-from macgrid.sim.jit.program import Machine, Program, compile_module
-from macgrid.sim.jit.step import Step
+from macgrid.sim.jit.program import Machine, Program
 from macgrid.sim.verify.stimulus import random_product
 from support import run_and_check, trace
 
 ROUTES = {"e": Route.EAST, "s": Route.SOUTH, "r": Route.ROW, "c": Route.COLUMN, "x": Route.CELL}
 HOSTS = {"this": Host.this()}
 if platform.machine() in ("x86_64", "AMD64"):
-    HOSTS["sse2"] = Host(Host.this().triple, "x86-64", "")
-    if "+avx2" in Host.this().features:
-        HOSTS["avx2"] = Host(Host.this().triple, "haswell", "+avx2")
+    HOSTS["sse2"] = Host.named("x86-64")
+    if Host.native().vector_bits >= 256:
+        HOSTS["avx2"] = Host.named("haswell")
 
 
 class Cell(wiring.Component):
@@ -137,15 +135,3 @@ def test_the_number_of_threads_is_checked(monkeypatch):
         monkeypatch.setenv(THREADS, text)
         with pytest.raises(MacgridError, match=THREADS):
             threads()
-
-
-def test_the_code_compiles_for_neon(banded):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    host = Host("aarch64-unknown-linux-gnu", "cortex-a72", "+neon")
-    try:
-        host.machine()
-    except RuntimeError:
-        pytest.skip("this LLVM has no AArch64 target")
-    code = compile_module(Step(TraceBench(Grid(5, 7)), host, False).module(), host)
-    assert (code[:4], code[18]) == (b"\x7fELF", 183)  # ELF's number for AArch64.

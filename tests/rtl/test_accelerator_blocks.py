@@ -1,0 +1,62 @@
+"""The shapes of the accelerator's blocks, and what its scratchpads and counters cost and say."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import macgrid
+from macgrid import Design, Epilogue, Memory
+from macgrid.sim.verify.regression import Regression
+from macgrid.spec.blocks import Block
+from support import assert_same_bits
+
+
+def accelerator(*arguments, **options):
+    return Design(*arguments, top="accelerator", **options)
+
+
+def test_blocks_stretch_only_where_the_pipeline_is_deeper_than_they_are():
+    assert accelerator("int8").blocks == (Block(64, 64, 64),) * 3
+    assert accelerator("e4m3").blocks == (Block(64, 64, 64), Block(36, 256, 64), Block(256, 32, 64))
+
+
+def test_an_accumulator_for_the_square_block_is_still_enough():
+    assert accelerator("e4m3", accumulator_depth=256).blocks == (Block(64, 64, 64),) * 3
+
+
+@pytest.mark.parametrize("shape", [(4, 256, 256), (256, 4, 256), (1, 256, 256), (70, 70, 70)], ids=str)
+def test_deep_pes_are_about_as_fast_as_shallow_ones(rng, shape):
+    m, n, k = shape
+    a, b, c = rng.normal(size=(m, k)), rng.normal(size=(k, n)), rng.normal(size=(m, n))
+    deep, shallow = (macgrid.matmul(a, b, c, design=accelerator("e4m3", 4, 4, stages=each)) for each in (16, 2))
+    assert_same_bits(deep.d, macgrid.golden.matmul(a, b, c, arithmetic="e4m3"))
+    assert deep.cycles < 1.1 * shallow.cycles
+
+
+@pytest.mark.parametrize("latency", [0, 30])
+def test_the_grid_does_not_count_as_waiting_for_multipliers_that_come_in_time(latency):
+    options = {"design": accelerator(("int8", "bf16"), 3, 2), "arithmetic": "int8", "memory": Memory(latency=latency)}
+    plain, scaled = (macgrid.matmul([[1]], [[1]], epilogue=x, **options) for x in (None, Epilogue(multiplier=1)))
+    for name in ("waiting_for_operands", "filling_or_draining"):
+        assert scaled.counters[name] == plain.counters[name]
+
+
+@pytest.mark.parametrize("dataflow", ["ws", "os"])
+def test_the_regression_holds_the_counters_on_any_memory(dataflow):
+    summary = Regression(accelerator(("int8", "bf16"), 3, 2, dataflow)).run(range(60), jobs=1)
+    assert (len(summary.results), summary.failures) == (60, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's figure for the peak of memory")
+def test_a_small_job_does_not_pay_for_a_large_scratchpad():
+    script = (
+        "import macgrid, numpy;"
+        "design = macgrid.Design('int8', 4, 4, top='accelerator', scratchpad=64 << 20);"
+        "print(macgrid.matmul(numpy.ones((9, 9), int), numpy.ones((9, 9), int), design=design).d.sum());"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    total, kilobytes = np.array(subprocess.check_output([sys.executable, "-c", script]).split(), int)
+    assert total == 9**3
+    assert kilobytes < 500_000
