@@ -110,4 +110,6 @@ def run_jobs(
         )
     ends = np.cumsum([len(tiling.feeds["d"].words) for tiling in tilings])
     words = [tiling.assemble(part) for tiling, part in zip(tilings, np.split(arrays["d"], ends[:-1]), strict=True)]
-    return Outcome(words, arrays["stamps"][:, 0].astype(np.int64) - status["first_operand"], seconds)
+    stamps = arrays["stamps"][:, 0].view(np.int64)
+    stamps -= status["first_operand"]
+    return Outcome(words, stamps, seconds)

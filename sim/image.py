@@ -7,6 +7,7 @@ import numpy as np
 from macgrid.golden.codes import Array, encode
 from macgrid.golden.epilogue import bound_values, fixed_point
 from macgrid.golden.operands import Operands
+from macgrid.golden.pieces import compact, pieces, piecewise
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
@@ -36,8 +37,20 @@ class Matrix:
         return np.ndarray((self.shape[0], self.row_bytes), np.uint8, memory, self.address, (self.stride, 1))
 
     def read(self, memory: Array) -> Array:
-        octets = np.pad(self.rows(memory), ((0, 0), (0, -self.row_bytes % 8)))
-        return np.ascontiguousarray(unpack(octets.view(np.uint64), self.bits, self.shape[1]))
+        def piece(rows: slice, cols: slice) -> Array:
+            octets = self._octets(memory, rows, cols)
+            padded = np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8)))
+            return unpack(padded.view(np.uint64), self.bits, cols.stop - cols.start)
+
+        return piecewise(self.shape, np.min_scalar_type((1 << self.bits) - 1), piece, multiple=2)
+
+    def write(self, memory: Array, words: Array) -> None:
+        for rows, cols in pieces(self.shape, multiple=2):
+            octets = self._octets(memory, rows, cols)
+            octets[:] = pack(words[rows, cols], self.bits).view(np.uint8)[:, : octets.shape[1]]
+
+    def _octets(self, memory: Array, rows: slice, cols: slice) -> Array:
+        return self.rows(memory)[rows, cols.start * self.bits // 8 : -(-cols.stop * self.bits // 8)]
 
 
 class Image:
@@ -69,7 +82,7 @@ class Image:
         """As bytes, to a whole number of the widest beats."""
         memory = np.full(self.size + -self.size % 128, FILL, np.uint8)
         for matrix, words in self._contents:
-            matrix.rows(memory)[:] = pack(words, matrix.bits).view(np.uint8)[:, : matrix.row_bytes]
+            matrix.write(memory, words)
         return memory
 
 
@@ -96,8 +109,8 @@ def lay_out(image: Image, operands: Operands, design: Design, *, a: Matrix | Non
         for name, bits in ((side, getattr(arithmetic, side).stored_bits), (f"{side}_scale", 8)):
             if name not in matrices and (words := getattr(operands, name)) is not None:
                 matrices[name] = image.place(words.T if turned[side] else words, bits)
-    if c.any():
-        flags["addend"] = Addend.BIAS if (c == c[0]).all() else Addend.MATRIX
+    if (distinct := compact(c)).any():
+        flags["addend"] = Addend.BIAS if (distinct == distinct[0]).all() else Addend.MATRIX
         matrices["c"] = image.place(
             c[:1] if flags["addend"] == Addend.BIAS else c, max(8, arithmetic.output.stored_bits)
         )

@@ -112,7 +112,8 @@ def check_memory(design: Design, memory: Memory | None) -> None:
 
 def run_from(words: Array, operands: Operands, design: Design, cycles: int, seconds: float) -> Run:
     utilization = math.prod(operands.mnk) / (cycles * design.multipliers << design.sparse)
-    return Run(to_array(words, operands.result), operands.values(words), cycles, utilization, seconds)
+    d = to_array(words, operands.result)
+    return Run(d, d if operands.units is None else operands.values(words), cycles, utilization, seconds)
 
 
 def _bound(counters: dict[str, int], design: Design, memory: Memory) -> str:

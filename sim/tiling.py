@@ -1,11 +1,15 @@
 """Lays a product out as the streams that a design takes, and puts its results back together. It only moves bits."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from macgrid.golden.codes import Array
+from macgrid.golden.codes import PIECE_SIZE, Array
 from macgrid.golden.operands import Operands
+from macgrid.golden.pieces import spans
 from macgrid.rtl.ports import job_layout
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
@@ -28,42 +32,55 @@ class Tiling:
     arithmetic: Arithmetic
 
     def assemble(self, results: Words) -> Array:
-        (m, n), (rows, cols), fmt = self.shape, self.piece, self.arithmetic.output
-        strips = unpack(results, self.bits, rows * cols).reshape(-1, self.height, cols)
-        return np.asarray(strips.transpose(1, 0, 2).reshape(self.height, -1)[:m, :n], fmt.code_dtype, order="C")
+        d = np.empty(self.shape, self.arithmetic.output.code_dtype)
+        rows, cols = self.piece
+        strips = results.reshape(-1, self.height // rows, results.shape[-1])
+        for across, down in _batches(strips.shape[:2], rows * cols):
+            words = strips[across, down]
+            elements = unpack(words.reshape(-1, words.shape[-1]), self.bits, rows * cols)
+            block = elements.reshape(len(words), -1, cols).swapaxes(0, 1).reshape(-1, len(words) * cols)
+            target = d[_times(down, rows), _times(across, cols)]
+            target[:] = block[: len(target), : target.shape[1]]
+        return d
 
 
 def tile(operands: Operands, design: Design) -> Tiling:
+    """Each word of D takes the place of its word of C, which the design has taken by then. So a tiling runs once."""
     m, n, _ = operands.mnk
     height = m if design.kind == "ws" else m + -m % design.rows
-    piece = (design.rows if design.kind == "mma" else 1, design.cols)
-    c = _pad(operands.c, (height, design.cols)).reshape(height, -1, design.cols).transpose(1, 0, 2)
-    c = pack(c.reshape(-1, piece[0] * piece[1]), design.sum_bits)
+    rows, cols = piece = (design.rows if design.kind == "mma" else 1, design.cols)
+    counts = (-(-n // cols), height // rows)
+    c = blank(counts[0] * counts[1], rows * cols * design.sum_bits)
+    strips = c.reshape(*counts, -1)
+    for across, down in _batches(counts, rows * cols):
+        tiles = _tiles(_window(operands.c, _times(down, rows), _times(across, cols)), piece).swapaxes(0, 1)
+        strips[across, down] = pack(tiles, design.sum_bits).reshape(*tiles.shape[:2], -1)
     feeds = {"ws": _weight_stationary, "os": _output_stationary, "mma": _mma}[design.kind](operands, design, c)
-    feeds["d"] = Feed(np.zeros_like(c), feeds["c"].starts, feeds["c"].counts)
+    feeds["d"] = Feed(c, feeds["c"].starts, feeds["c"].counts)
     return Tiling(feeds, (m, n), height, piece, design.sum_bits, operands.arithmetic)
 
 
 def _weight_stationary(operands: Operands, design: Design, c: Words) -> dict[str, Feed]:
     (m, n, k), cols = operands.mnk, design.cols
     n_tiles, k_tiles = -(-n // cols), -(-k // design.tile_k)
-    tiles, outputs = [], []
-    m_blocks, n_blocks = (_ranges(*split) for split in blocks(m, n, design))
-    for rows in m_blocks:
-        for group in n_blocks:
-            k_tile, n_tile = (axis.ravel() for axis in np.meshgrid(np.arange(k_tiles), group, indexing="ij"))
-            tiles.append(np.broadcast_arrays(k_tile * m + rows[0], (k_tile * n_tiles + n_tile) * cols, len(rows)))
-            outputs.append(np.broadcast_arrays(group * m + rows[0], len(rows)))
-    (a_starts, b_starts, heights), (c_starts, c_heights) = (
-        np.concatenate(tiles, axis=1),
-        np.concatenate(outputs, axis=1),
-    )
+    (m_count, m_size, m_last), (n_count, n_size, n_last) = blocks(m, n, design)
+    tops = np.arange(m_count + 1)[:, None] * m_size
+    heights = np.array([m_size] * m_count + [m_last])
+
+    # Every block of rows walks the same tiles: each block of N tiles in turn, once per K tile.
+    block, whole_k, within = np.indices((n_count, k_tiles, n_size)).reshape(3, -1)
+    last_k, last_within = np.indices((k_tiles, n_last)).reshape(2, -1)
+    k_tile = np.concatenate([whole_k, last_k])
+    n_tile = np.concatenate([block * n_size + within, n_count * n_size + last_within])
+    a_starts = (tops + k_tile * m).reshape(-1, 1)
+    b_starts = np.tile((k_tile * n_tiles + n_tile) * cols, len(tops))[:, None]
+    c_starts = (tops + np.arange(n_tiles) * m).reshape(-1, 1)
     a, b = (operand_words(operands, design, side, 1, design.rows, lines) for side, lines in (("a", 1), ("b", cols)))
     return {
         "job": Feed.in_order(_jobs(operands, design, [{"m": m, "n": n, "k": k}])),
-        "a": Feed(_by_k(a), a_starts[:, None], heights),
-        "b": Feed(_by_k(b), b_starts[:, None], np.full_like(heights, cols)),
-        "c": Feed(c, c_starts[:, None], c_heights),
+        "a": Feed(_by_k(a), a_starts, heights.repeat(len(k_tile))),
+        "b": Feed(_by_k(b), b_starts, np.broadcast_to(cols, len(b_starts))),
+        "c": Feed(c, c_starts, heights.repeat(n_tiles)),
     }
 
 
@@ -75,7 +92,7 @@ def _output_stationary(operands: Operands, design: Design, c: Words) -> dict[str
     def feed(words: Words, starts: Array, count: int) -> Feed:
         """The tiles of a round take turns. The last round may have fewer."""
         rounds = np.insert(starts, len(starts) // slots * slots, [-1] * (-len(starts) % slots)).reshape(-1, slots)
-        return Feed(words.reshape(-1, words.shape[-1]), rounds, np.full(len(rounds), count))
+        return Feed(words.reshape(-1, words.shape[-1]), rounds, np.broadcast_to(count, len(rounds)))
 
     return {
         "job": Feed.in_order(_jobs(operands, design, [{"m": m, "n": n, "k": k}])),
@@ -101,7 +118,8 @@ def _mma(operands: Operands, design: Design, c: Words) -> dict[str, Feed]:
     }
     if operands.metadata is not None:
         shape = (design.rows, size // design.pattern.stored)
-        metadata = _tiles(_pad(operands.metadata, shape, design.pattern.codes[0]), shape)
+        whole = slice(0, m_tiles * shape[0]), slice(0, k_tiles * shape[1])
+        metadata = _tiles(_window(operands.metadata, *whole, design.pattern.codes[0]), shape)
         feeds["meta"] = Feed(pack(metadata.swapaxes(0, 1), 4), feeds["a"].starts, counts)
     return feeds
 
@@ -115,15 +133,21 @@ def operand_words(operands: Operands, design: Design, side: str, lines: int, dep
     elements, scales = (operands.a, operands.a_scale) if side == "a" else (operands.b, operands.b_scale)
     if side == "b" and design.sparse:  # A stored zero of the last group may pick a row beyond K, which counts as +0.
         elements = np.pad(elements, ((0, -len(elements) % design.pattern.span), (0, 0)))
-    fields = [(elements, arithmetic.lanes, getattr(arithmetic, side).bits)]
+    fields = [(elements if side == "a" else elements.T, arithmetic.lanes, getattr(arithmetic, side).bits)]
     if scales is not None and arithmetic.scale:
-        fields.append((scales, arithmetic.scales, arithmetic.scale.bits))
-    slots = []
-    for values, count, bits in fields:
-        padded = _pad(values if side == "a" else values.T, (lines * multiple, depth * count))
-        tiles = _tiles(padded, (lines, depth * count))
-        slots.append((tiles.reshape(-1, lines * depth, count), bits))
-    return pack_fields(slots, design.operand_bits(side)).reshape(*tiles.shape[:2], -1)
+        fields.append((scales if side == "a" else scales.T, arithmetic.scales, arithmetic.scale.bits))
+    line_count, length = fields[0][0].shape
+    counts = (-(-line_count // (lines * multiple)) * multiple, -(-length // (depth * arithmetic.lanes)))
+    words = blank(counts[0] * counts[1], lines * depth * design.operand_bits(side))
+    # They lie in the order in which the design's feed wants them, which spares it a copy.
+    words = words.reshape(*counts, -1) if design.kind == "os" else words.reshape(*counts[::-1], -1).swapaxes(0, 1)
+    for down, along in _batches(counts, lines * depth * arithmetic.lanes):
+        slots = []
+        for values, count, bits in fields:
+            tiles = _tiles(_window(values, _times(down, lines), _times(along, depth * count)), (lines, depth * count))
+            slots.append((tiles.reshape(-1, lines * depth, count), bits))
+        words[down, along] = pack_fields(slots, design.operand_bits(side)).reshape(*tiles.shape[:2], -1)
+    return words
 
 
 def _by_k(words: Words) -> Words:
@@ -139,17 +163,27 @@ def _jobs(operands: Operands, design: Design, jobs: list[dict[str, int]]) -> Wor
     return words
 
 
-def _pad(matrix: Array, multiples: tuple[int, int], fill: int | None = None) -> Array:
-    """By default with all-ones words, NaN in most formats: the hardware must ignore them by itself."""
-    spare = [(0, -size % multiple) for size, multiple in zip(matrix.shape, multiples, strict=True)]
-    return np.pad(matrix, spare, constant_values=np.iinfo(matrix.dtype).max if fill is None else fill)
+def _batches(counts: tuple[int, ...], size: int) -> Iterator[tuple[slice, slice]]:
+    """Cuts a grid of words, of `size` elements each, into parts that are small enough to spread into single bits."""
+    most = max(1, PIECE_SIZE // size)
+    width = min(counts[1], max(math.isqrt(most), most // counts[0]))
+    return itertools.product(spans(counts[0], most // width), spans(counts[1], width))
+
+
+def _times(span: slice, factor: int) -> slice:
+    return slice(span.start * factor, span.stop * factor)
+
+
+def _window(matrix: Array, rows: slice, cols: slice, fill: int | None = None) -> Array:
+    """Past the matrix's edges by default all-ones words, NaN in most formats: the hardware must ignore them itself."""
+    inside = matrix[rows, cols]
+    shape = (rows.stop - rows.start, cols.stop - cols.start)
+    window = np.full(shape, np.iinfo(matrix.dtype).max if fill is None else fill, matrix.dtype)
+    window[: len(inside), : inside.shape[1]] = inside
+    return window
 
 
 def _tiles(matrix: Array, shape: tuple[int, int]) -> Array:
     """As [row of tiles, column of tiles, element], each tile row by row."""
     tiles = matrix.reshape(len(matrix) // shape[0], shape[0], -1, shape[1]).swapaxes(1, 2)
     return tiles.reshape(*tiles.shape[:2], -1)
-
-
-def _ranges(count: int, size: int, last: int) -> list[Array]:
-    return np.split(np.arange(count * size + last), np.arange(1, count + 1) * size)
