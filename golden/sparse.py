@@ -40,14 +40,14 @@ class Sparse:
     @staticmethod
     def prune(a: ArrayLike, arithmetic: Arithmetic | str = "fp16") -> Array:
         """A dense copy of A that keeps the larger half of each group, in the arithmetic's pattern."""
-        a, pattern = matrix("A", a), Pattern.of(find_arithmetic(arithmetic).a)
+        a, pattern = matrix("A", a), Pattern.of(find_arithmetic(arithmetic))
         metadata = _largest(_weights(a, pattern))
         return expand(Sparse(compress(a, metadata, pattern), metadata), pattern, a.shape[1])
 
     @classmethod
     def pack(cls, a: ArrayLike, arithmetic: Arithmetic | str = "fp16") -> "Sparse":
         """Pack an A that already has the arithmetic's pattern. The positions in the metadata rise."""
-        a, pattern = matrix("A", a), Pattern.of(find_arithmetic(arithmetic).a)
+        a, pattern = matrix("A", a), Pattern.of(find_arithmetic(arithmetic))
         metadata = find_metadata(a, pattern)
         return cls(compress(a, metadata, pattern), metadata)
 
