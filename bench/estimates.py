@@ -43,7 +43,7 @@ class Case:
 def random_design(seed: int) -> Design:
     rng = np.random.default_rng(seed)
     arithmetic = ARITHMETICS[seed // 2 % len(ARITHMETICS)]
-    sides = (2, 3, 4) if Design(arithmetic, 1, 1).lanes > 1 else (2, 3, 4, 5, 7, 8, 12, 16)
+    sides = (2, 3, 4) if Design(arithmetic, 1, 1).pe_spec.lanes > 1 else (2, 3, 4, 5, 7, 8, 12, 16)
     rows, cols = rng.choice(sides, 2).tolist()
     with warnings.catch_warnings(action="ignore", category=MacgridWarning):  # Of scratchpads that tiles outgrow.
         return Design(
@@ -69,12 +69,14 @@ def random_cases(design: Design, seed: int, count: int, most_cycles: int = MOST_
         ranges = ([(1, 1), (16, 2000), (16, 2000)], [(1, 64)] * 3, [(8, 600)] * 3)[len(cases) % 3]
         m, n, k = (round(between(*each)) for each in ranges)
         bias, *transposed = (rng.random(3) < 0.4).tolist()
-        bandwidth = None if rng.random() < 0.35 else round(between(0.25, 2 * design.bus_bytes), 2)
+        bandwidth = None if rng.random() < 0.35 else round(between(0.25, 2 * design.accelerator.bus_bytes), 2)
         memory = Memory(bandwidth, round(between(1, 501)) - 1)
         arithmetic = design.modes[rng.integers(len(design.modes))]
-        rough_bytes = m * n * 4 + (m + design.block[0]) * n * k * 4 / design.block[0]
-        padded = (m + design.rows + design.cols) * n * k / design.multipliers
-        if max(padded, rough_bytes / (bandwidth or design.bus_bytes)) <= most_cycles:
+        rough_bytes = (
+            m * n * 4 + (m + design.accelerator.blocks.largest[0]) * n * k * 4 / design.accelerator.blocks.largest[0]
+        )
+        padded = (m + design.rows + design.cols) * n * k / design.hardware.multipliers
+        if max(padded, rough_bytes / (bandwidth or design.accelerator.bus_bytes)) <= most_cycles:
             cases.append(Case(Layer("", m, n, k, 1, bias, tuple(transposed)), design, arithmetic, memory))
     return cases
 

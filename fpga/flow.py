@@ -36,7 +36,7 @@ def check_fit(used: Mapping[str, int], device: Device, design: Design, *, at_lea
     for resource, count in used.items():
         if count > (capacity := device.capacity.get(resource, count)):
             mend = _MENDS[resource] + ", or --no-epilogue" * (
-                design.top == "accelerator" and design.epilogue and resource != "brams"
+                design.traits.has_memory and design.epilogue and resource != "brams"
             )
             faults.append(
                 f"it needs {'at least ' * at_least}{count:,} {RESOURCES[resource]} and there are {capacity:,}, "
@@ -51,10 +51,10 @@ def check_before_synthesis(design: Design, device: Device, *, dsps: bool = True)
 
     A PE has a register and an adder for its sum, ten times the logic for a float, and a DSP for a wide multiplier.
     """
-    multipliers = design.lanes if design.top == "pe" else design.multipliers
-    pes, least = multipliers // design.lanes, {}
+    multipliers = design.hardware.multipliers
+    pes, least = multipliers // design.pe_spec.lanes, {}
     if design.pe is None:
-        least["ffs"] = pes * design.sum_bits
+        least["ffs"] = pes * design.pe_spec.sum_bits
         if device.family.nextpnr:  # Xilinx's DSPs can hold the adders too.
             least["luts"] = pes * max(mode.output.bits * (1 if mode.is_integer else 10) for mode in design.modes)
     if dsps and design.pe is None and any(min(x.a.fraction_bits, x.b.fraction_bits) >= 7 for x in design.modes):

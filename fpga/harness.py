@@ -4,9 +4,9 @@ from amaranth.hdl import Cat, Module, Mux, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from macgrid.export.verilog.convert import Separate
+from macgrid.export.verilog.ports import flat_ports
 from macgrid.rtl.delay import delayed
-from macgrid.rtl.verilog.convert import Separate
-from macgrid.rtl.verilog.ports import flat_ports
 
 
 class Harness(wiring.Component):

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from macgrid.export.verilog.convert import convert
 from macgrid.rtl.tops import build
-from macgrid.rtl.verilog.convert import convert
 from macgrid.sim.cache import Entry
 from macgrid.spec.design import Design
 
@@ -36,7 +36,7 @@ def synthesize(
     check_before_synthesis(design, device, dsps=dsps)
     tools = [identity(tool) for tool in ("yosys", family.nextpnr) if tool]
     report("writing Verilog")
-    sources = convert(Harness(build(design), design.top, serial=not family.out_of_context), _TOP, "macgrid")
+    sources = convert(Harness(build(design.hardware), design.top, serial=not family.out_of_context), _TOP, "macgrid")
     script = f"read_verilog {' '.join(sources)}\n{family.script(_TOP, dsps=dsps)}\nwrite_json netlist.json"
     arguments = ["--json", "netlist.json", "--freq", str(_TARGET_MHZ), "--seed", str(seed)]
     arguments += ["--out-of-context"] * family.out_of_context
@@ -57,7 +57,7 @@ def synthesize(
                 figures |= routed.used | {"fmax_mhz": routed.fmax_mhz, "critical_path": routed.critical_path}
         entry.write(json.dumps(figures).encode())
 
-    multipliers, clock = design.lanes if design.top == "pe" else design.multipliers, figures["fmax_mhz"]
-    derived = {"latency": design.stages if design.top == "pe" else design.round_trip, "routed": clock is not None}
+    multipliers, clock = design.hardware.multipliers, figures["fmax_mhz"]
+    derived = {"latency": design.hardware.latency, "routed": clock is not None}
     derived |= {"peak_gops": clock and round(2 * multipliers * clock / 1000, 2), "cached": bool(cached)}
     return {"device": device.name, **figures, **derived}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError, one_of, warn
 from macgrid.spec.formats import Format

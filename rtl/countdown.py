@@ -5,19 +5,15 @@ from dataclasses import dataclass
 from amaranth.hdl import Cat, Signal, Value
 from amaranth.lib import data
 
-from macgrid.spec.design import DIMENSION_BITS
+from macgrid.spec.arrays import DIMENSION_BITS
+
+from .logic import at_most
 
 _LAYOUT = data.StructLayout({"last": 1, "count": DIMENSION_BITS})
 
 
 def countdowns(names: str) -> list[data.View]:
     return [Signal(_LAYOUT, name=name, reset_less=True) for name in names.split()]
-
-
-def at_most(value: Value, limit: Value | int) -> Value:
-    """`value <= limit`, with a carry chain no longer than the limit."""
-    bits = len(Value.cast(limit))
-    return ~value[bits:].any() & (value[:bits] <= limit)
 
 
 @dataclass(frozen=True)

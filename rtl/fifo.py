@@ -7,6 +7,8 @@ from amaranth.utils import ceil_log2
 
 from .ram import Ram
 
+SKID_LATENCY = 1
+
 
 class Fifo(wiring.Component):
     """Holds at least `depth` words in a `Ram`. The writer makes sure of room, by credits or by construction.

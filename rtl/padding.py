@@ -4,16 +4,16 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import Design
+from macgrid.spec.pe import PeSpec
 
 from .delay import delayed
+from .logic import select
 from .pe.element import PE, mode_of
-from .pe.inputs import by_mode
 
 
-def needs_bypass(design: Design) -> bool:
+def needs_bypass(spec: PeSpec) -> bool:
     """Whether a cell must lead `c` around its PE for a block of padding, as no operands are known to leave it be."""
-    return design.pe is not None or not all(map(_keeps_its_results, design.modes))
+    return spec.own is not None or not all(map(_keeps_its_results, spec.modes))
 
 
 def _keeps_its_results(arithmetic: Arithmetic) -> bool:
@@ -25,13 +25,13 @@ def _keeps_its_results(arithmetic: Arithmetic) -> bool:
     return (arithmetic.result_bits or fmt.fraction_bits) + lost_to_floor <= (arithmetic.kept_bits or 0)
 
 
-def operand_layout(design: Design, side: str) -> data.StructLayout:
+def operand_layout(spec: PeSpec, side: str) -> data.StructLayout:
     """One PE's "a" or "b" on its way through a grid. With `a` go the mode, and whether the block is not padding."""
-    extras = {"mode": design.mode_bits, "live": int(needs_bypass(design))} if side == "a" else {}
-    return data.StructLayout({"word": design.operand_bits(side), **extras})
+    extras = {"mode": spec.mode_bits, "live": int(needs_bypass(spec))} if side == "a" else {}
+    return data.StructLayout({"word": spec.operand_bits(side), **extras})
 
 
-def padded(design: Design, side: str, word: Value, mode: Value, live: Value, start: int = 0) -> Value:
+def padded(spec: PeSpec, side: str, word: Value, mode: Value, live: Value, start: int = 0) -> Value:
     """An `operand_layout` in which lane i counts only if `start + i < live`.
 
     The other lanes multiply to a zero that changes no sum. For IEEE addition that is -0, except when rounding down.
@@ -46,25 +46,25 @@ def padded(design: Design, side: str, word: Value, mode: Value, live: Value, sta
             fields += [Mux(live > at, scales.word_select(n, arithmetic.scale.bits), 0) for n, at in enumerate(firsts)]
         return Cat(fields)
 
-    chosen = by_mode(mode, dict(enumerate(map(in_mode, design.modes))))
-    return Cat(chosen, mode, live > start)[: operand_layout(design, side).size]
+    chosen = select(mode, dict(enumerate(map(in_mode, spec.modes))))
+    return Cat(chosen, mode, live > start)[: operand_layout(spec, side).size]
 
 
-def padded_vector(design: Design, side: str, vector: Value, mode: Value, live: Value, starts: list[int]) -> Value:
-    bits = design.operand_bits(side)
-    return Cat(padded(design, side, vector.word_select(at, bits), mode, live, start) for at, start in enumerate(starts))
+def padded_vector(spec: PeSpec, side: str, vector: Value, mode: Value, live: Value, starts: list[int]) -> Value:
+    bits = spec.operand_bits(side)
+    return Cat(padded(spec, side, vector.word_select(at, bits), mode, live, start) for at, start in enumerate(starts))
 
 
-def accumulate(m: Module, design: Design, a: Value, b: Value, c: Value) -> Value:
+def accumulate(m: Module, spec: PeSpec, a: Value, b: Value, c: Value) -> Value:
     """Add a PE to a cell, and return c + a·b. `a` is an `operand_layout`; `c` comes `sum_latency` before the result."""
-    m.submodules.pe = pe = PE(design, late_c=True)
-    operand = operand_layout(design, "a")(a)
+    m.submodules.pe = pe = PE(spec, late_c=True)
+    operand = operand_layout(spec, "a")(a)
     m.d.comb += [pe.a.eq(operand.word), pe.b.eq(b), pe.c.eq(c)]
-    if design.mode_bits:
+    if spec.mode_bits:
         m.d.comb += mode_of(pe).eq(operand.mode)
-    if not needs_bypass(design):
+    if not needs_bypass(spec):
         return pe.d
     result = Signal(len(c))
-    live = delayed(m, "live", operand.live, design.stages)
-    m.d.comb += result.eq(Mux(live, pe.d, delayed(m, "bypass", c, design.sum_latency)))
+    live = delayed(m, "live", operand.live, spec.stages)
+    m.d.comb += result.eq(Mux(live, pe.d, delayed(m, "bypass", c, spec.sum_latency)))
     return result

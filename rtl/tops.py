@@ -1,8 +1,14 @@
-"""From a design to its top-level component."""
+"""The component for each kind of hardware."""
+
+from collections.abc import Callable
+from typing import Any
 
 from amaranth.lib import wiring
 
-from macgrid.spec.design import Design
+from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.arrays import MmaSpec, OutputStationarySpec, WeightStationarySpec
+from macgrid.spec.design import Hardware
+from macgrid.spec.pe import PeSpec
 
 from .accelerator.top import Accelerator
 from .mma import MatrixUnit
@@ -10,11 +16,14 @@ from .os.core import OutputStationaryCore
 from .pe.element import PE
 from .ws.core import WeightStationaryCore
 
-_MACHINES = {"ws": WeightStationaryCore, "os": OutputStationaryCore, "mma": MatrixUnit}
+_COMPONENTS: dict[type, Callable[[Any], wiring.Component]] = {
+    PeSpec: PE,
+    WeightStationarySpec: WeightStationaryCore,
+    OutputStationarySpec: OutputStationaryCore,
+    MmaSpec: MatrixUnit,
+    AcceleratorSpec: lambda spec: Accelerator(spec, build(spec.core)),
+}
 
 
-def build(design: Design) -> wiring.Component:
-    if design.top == "pe":
-        return PE(design)
-    machine = _MACHINES[design.kind](design)
-    return Accelerator(design, machine) if design.top == "accelerator" else machine
+def build(hardware: Hardware) -> wiring.Component:
+    return _COMPONENTS[type(hardware)](hardware)

@@ -9,9 +9,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from macgrid.export.outputs import replacing
 from macgrid.spec.errors import MacgridError
-
-from .atomic import replacing
 
 _MOST_BYTES = 256 << 20  # Of each kind. The entries that were used longest ago go first.
 _CHECKSUM_BYTES = 32

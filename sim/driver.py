@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from macgrid.export.outputs import replacing
 from macgrid.golden.codes import Array
 from macgrid.golden.operands import Operands
 from macgrid.golden.timing import cycles
@@ -16,13 +17,12 @@ from macgrid.rtl.tops import build
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, Misbehaviour
 
-from .atomic import replacing
 from .backends import find_backend
 from .backends.base import Backend
+from .bench.accelerator import AcceleratorBench
 from .bench.base import Bench, Words
 from .bench.noise import STEADY, Traffic
 from .bench.streams import Feed, StreamBench
-from .bench.system import SystemBench
 from .tiling import tile
 
 Progress = Callable[[float], None]
@@ -42,19 +42,13 @@ class Outcome:
         return int(self.stamps.max()) + 1
 
 
-def require_array(design: Design) -> None:
-    if design.top == "pe":
-        raise MacgridError("a lone PE cannot walk a product; use top 'core', with a 1x1 array for a single PE")
-
-
 def patience(design: Design) -> int:
     """The cycles without a move after which a core or an MMA unit has stopped."""
-    return 2 * design.round_trip + 2000 * design.sum_latency
+    return 2 * design.array.latency + 2000 * design.pe_spec.sum_latency
 
 
 def built(design: Design, backend: str, waves: str | os.PathLike[str] | None) -> tuple[Bench, Backend]:
     """The design's bench and its simulator, made once per process."""
-    require_array(design)
     if waves is not None and not os.fspath(waves).lower().endswith(".vcd"):  # It may be an operand, by a slip.
         raise MacgridError(f"waves go to a .vcd file, not {waves}")
     return build_once(design, find_backend(backend), waves is not None)
@@ -62,10 +56,11 @@ def built(design: Design, backend: str, waves: str | os.PathLike[str] | None) ->
 
 @lru_cache(maxsize=64)
 def build_once(design: Design, backend: type[Backend], waves: bool) -> tuple[Bench, Backend]:
-    dut = build(design)
-    bench = (
-        SystemBench(dut) if design.top == "accelerator" else StreamBench(dut, design.top, in_place=design.kind == "mma")
-    )
+    bench: Bench
+    if design.traits.has_memory:
+        bench = AcceleratorBench(build(design.accelerator))
+    else:
+        bench = StreamBench(build(design.array), design.top, in_place=design.array.kind == "mma")
     return bench, backend(bench, waves=waves)
 
 
@@ -94,7 +89,7 @@ def run_jobs(
     """Run the jobs back to back, with no reset between them."""
     bench, simulator = built(design, backend, waves)
     assert isinstance(bench, StreamBench)
-    tilings = [tile(job, design) for job in jobs]
+    tilings = [tile(job, design.array) for job in jobs]
     feeds = {port: Feed.joined([tiling.feeds[port] for tiling in tilings]) for port in tilings[0].feeds}
     arrays = bench.arrays(feeds, patience(design), traffic)
     predicted = sum(cycles(*job.mnk, design=design) for job in jobs)

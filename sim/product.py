@@ -16,9 +16,9 @@ from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.memory import Memory
 
+from .accelerator import run_accelerator
 from .driver import Progress, run_jobs
 from .image import Image, lay_out
-from .system import run_system
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +79,11 @@ def simulate(
     """The run, and the words of its D."""
     check_job(operands, design, memory)
     counters = bound = None
-    if design.top == "accelerator":
-        image, memory = Image(design.bus_bytes), memory or Memory()
+    if design.traits.has_memory:
+        design.accelerator.warn_if_blocks_stall(*operands.mnk)
+        image, memory = Image(design.accelerator.bus_bytes), memory or Memory()
         job = lay_out(image, operands, design)
-        system = run_system(image.memory(), [job], design, memory, backend, waves=waves, progress=progress)
+        system = run_accelerator(image.memory(), [job], design, memory, backend, waves=waves, progress=progress)
         if error := system.errors[0]:
             raise RuntimeError(f"the accelerator ended a valid job with the error {error.name}")
         words, cycles, seconds = job.d.read(system.memory), system.cycles, system.seconds
@@ -97,21 +98,21 @@ def simulate(
 def check_job(operands: Operands, design: Design, memory: Memory | None = None) -> None:
     """Refuse what the design has no hardware for."""
     check_memory(design, memory)
-    if operands.epilogue is not None and design.top != "accelerator":
+    if operands.epilogue is not None and not design.traits.has_memory:
         raise MacgridError("an epilogue belongs to the accelerator; choose top 'accelerator'")
     if operands.epilogue is not None and not design.epilogue:
         raise MacgridError("this accelerator is built without an epilogue")
 
 
 def check_memory(design: Design, memory: Memory | None) -> None:
-    if memory is not None and design.top != "accelerator":
+    if memory is not None and not design.traits.has_memory:
         raise MacgridError("a memory belongs to the accelerator; choose top 'accelerator'")
     if not isinstance(memory, Memory | None):
         raise MacgridError(f"memory must be a macgrid.Memory, not {memory!r}")
 
 
 def run_from(words: Array, operands: Operands, design: Design, cycles: int, seconds: float) -> Run:
-    utilization = math.prod(operands.mnk) / (cycles * design.multipliers << design.sparse)
+    utilization = math.prod(operands.mnk) / (cycles * design.hardware.multipliers << design.sparse)
     d = to_array(words, operands.result)
     return Run(d, d if operands.units is None else operands.values(words), cycles, utilization, seconds)
 
@@ -119,6 +120,6 @@ def run_from(words: Array, operands: Operands, design: Design, cycles: int, seco
 def _bound(counters: dict[str, int], design: Design, memory: Memory) -> str:
     """Memory-bound, where moving the bytes, or waiting for them, takes longer than the grid's own work."""
     read, written = counters["bytes_read"], counters["bytes_written"]
-    moving = max((read + written) / (memory.bandwidth or math.inf), max(read, written) / design.bus_bytes)
+    moving = max((read + written) / (memory.bandwidth or math.inf), max(read, written) / design.accelerator.bus_bytes)
     waiting = counters["waiting_for_operands"] + counters["waiting_to_write"]
     return "memory" if max(moving, waiting) > counters["computing"] + counters["filling_or_draining"] else "compute"

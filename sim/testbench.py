@@ -1,9 +1,9 @@
 """For your own cocotb tests of a dot-product unit: a driver, a scoreboard and hard operands. See docs/your-rtl.md."""
 
-from .unit.driver import Driver
-from .unit.interface import Interface
-from .unit.schedule import stimulus
-from .unit.scoreboard import Scoreboard
-from .verify.dots import Dots
+from macgrid.verify.dots import Dots
+from macgrid.verify.unit.driver import Driver
+from macgrid.verify.unit.interface import Interface
+from macgrid.verify.unit.schedule import stimulus
+from macgrid.verify.unit.scoreboard import Scoreboard
 
 __all__ = ["Dots", "Driver", "Interface", "Scoreboard", "stimulus"]

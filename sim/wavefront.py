@@ -19,11 +19,11 @@ from macgrid.golden.codes import decode
 from macgrid.golden.operands import Operands
 from macgrid.rtl.ports import job_layout
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arrays import ArraySpec, WeightStationarySpec
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 from macgrid.spec.memory import Memory
-from macgrid.spec.schedule import blocks
 
 from .product import simulate
 
@@ -62,7 +62,7 @@ def record_wavefront(
     operands: Operands, design: Design, cycles: int, memory: Memory | None = None, backend: str = "jit"
 ) -> Wavefront:
     """Run a product that took `cycles` again, on "jit" or "amaranth", whose waveforms keep the RTL's names."""
-    if design.kind == "mma":
+    if design.array.kind == "mma":
         raise NoWavefront("an MMA unit takes a whole tile in one cycle, so no wavefront crosses it")
     if math.prod(operands.mnk) > MAX_MACS or design.rows * design.cols > MAX_CELLS or cycles > MAX_CYCLES:
         raise NoWavefront(
@@ -73,7 +73,7 @@ def record_wavefront(
         waves = Path(folder, "waves.vcd")
         simulate(operands, design, backend, memory=memory, waves=waves)
         with waves.open() as lines:
-            core = ".dut.core." if design.top == "accelerator" else ".dut."
+            core = ".dut.core." if design.traits.has_memory else ".dut."
             frames = list(_frames(_cycles(lines, core), design, operands.arithmetic))
     busy = [cycle for cycle, frame in enumerate(frames) if frame]
     return Wavefront(design.dataflow, design.rows, design.cols, frames[busy[0] - _ENTRY : busy[-1] + 1])
@@ -109,7 +109,7 @@ def _cycles(vcd: Iterator[str], core: str) -> Iterator[Signals]:
 
 def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -> Iterator[dict[Place, Cell]]:
     weight_stationary = design.dataflow == "ws"
-    per_row, weight = (design.sum_latency, "active") if weight_stationary else (1, "b_out")
+    per_row, weight = (design.pe_spec.sum_latency, "active") if weight_stationary else (1, "b_out")
     extents: deque[tuple[int, int]] = deque()
     due: dict[int, list[Place]] = defaultdict(list)
 
@@ -120,8 +120,8 @@ def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -
 
     for cycle, signal in enumerate(cycles):
         if signal("sequencer.job__valid") and signal("sequencer.job__ready"):
-            job = job_layout(design).from_bits(signal("sequencer.job__payload"))
-            extents += (_ws_extents if weight_stationary else _os_extents)(job.m, job.n, job.k, design)
+            job = job_layout(design.array).from_bits(signal("sequencer.job__payload"))
+            extents += _extents(job.m, job.n, job.k, design.array)
         if signal("issue") if weight_stationary else signal("go") and signal("takes_ab"):
             for row, col in np.ndindex(extents.popleft()):
                 due[cycle + _ENTRY + row * per_row + col].append((row, col))
@@ -129,9 +129,9 @@ def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -
         frame: dict[Place, Cell] = defaultdict(Cell)
         for place in due[cycle]:
             cell = "grid.mesh.cell_{}_{}.".format(*place)
-            frame[place].a = lanes(signal(cell + "a_out"), arithmetic.a, design.lanes)
-            frame[place].b = lanes(signal(cell + weight), arithmetic.b, design.lanes)
-        for place in due[cycle - design.stages]:
+            frame[place].a = lanes(signal(cell + "a_out"), arithmetic.a, design.pe_spec.lanes)
+            frame[place].b = lanes(signal(cell + weight), arithmetic.b, design.pe_spec.lanes)
+        for place in due[cycle - design.pe_spec.stages]:
             cell = "grid.mesh.cell_{}_{}.".format(*place)
             # Output-stationary, the PE's result has no name of its own in the cell: a swap decides where it goes.
             result = "sum_out" if weight_stationary else "outgoing" if signal(cell + "swap_out") else "c"
@@ -139,21 +139,25 @@ def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -
         yield dict(frame)
 
 
-def _ws_extents(m: int, n: int, k: int, design: Design) -> Iterator[tuple[int, int]]:
+def _extents(m: int, n: int, k: int, array: ArraySpec) -> Iterator[tuple[int, int]]:
     """For each vector of a job, how many rows and columns of the grid are not padding."""
-    depths, widths = _cut(-(-k // design.lanes), design.rows), _cut(n, design.cols)
-    (m_count, m_size, m_last), (n_count, n_size, _) = blocks(m, n, design)
+    return _ws_extents(m, n, k, array) if isinstance(array, WeightStationarySpec) else _os_extents(m, n, k, array)
+
+
+def _ws_extents(m: int, n: int, k: int, array: WeightStationarySpec) -> Iterator[tuple[int, int]]:
+    depths, widths = _cut(-(-k // array.pe.lanes), array.rows), _cut(n, array.cols)
+    (m_count, m_size, m_last), (n_count, n_size, _) = array.output_blocks(m, n)
     groups = [widths[at * n_size :][:n_size] for at in range(n_count)] + [widths[n_count * n_size :]]
     for height, group in product([m_size] * m_count + [m_last], groups):
         for extent in product(depths, group):
             yield from [extent] * height
 
 
-def _os_extents(m: int, n: int, k: int, design: Design) -> Iterator[tuple[int, int]]:
-    """The same, where the tiles of a round take turns."""
-    tiles, slots = list(product(_cut(m, design.rows), _cut(n, design.cols))), design.sum_latency
+def _os_extents(m: int, n: int, k: int, array: ArraySpec) -> Iterator[tuple[int, int]]:
+    """The tiles of a round take turns."""
+    tiles, slots = list(product(_cut(m, array.rows), _cut(n, array.cols))), array.pe.sum_latency
     for first in range(0, len(tiles), slots):
-        yield from tiles[first : first + slots] * -(-k // design.lanes)
+        yield from tiles[first : first + slots] * -(-k // array.pe.lanes)
 
 
 def _cut(total: int, size: int) -> list[int]:

@@ -1,27 +1,27 @@
-"""A whole design, as data: its defaults, and what makes one valid."""
+"""`Design`: the public description of a design, which makes the small values that its components are built from."""
 
 import inspect
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
+from .accelerator import MAX_BUS_BITS, MIN_BUS_BITS, AcceleratorSpec
 from .arithmetic import Arithmetic
-from .errors import MacgridError, one_of, power_of_two, truth, warn, whole_number
-from .geometry import MAX_ACCUMULATOR, Geometry
+from .arrays import MAX_ACCUMULATOR, ArraySpec, MmaSpec, OutputStationarySpec, WeightStationarySpec
+from .errors import MacgridError, one_of, power_of_two, truth, whole_number
+from .pe import MAX_STAGES, PeSpec
 from .presets import find_arithmetic
-from .sparsity import Pattern
 
 MAX_SIDE = 1024
-MAX_STAGES = 16
-MAX_PORT_BITS = 64_000  # Amaranth numbers a module's input bits in 16 bits; the rest is left for control.
-MAX_MMA_PES = 8192
-DIMENSION_BITS = 24
-MAX_DIMENSION = (1 << DIMENSION_BITS) - 1
+DEFAULT_QUEUE = 4
+
+Hardware = PeSpec | ArraySpec | AcceleratorSpec
 
 
-@dataclass(frozen=True, init=False)
-class Design(Geometry):
+@dataclass(frozen=True)
+class Design:
     """A grid of `rows` × `cols` processing elements (PEs), and what is around it. docs/reference.md has every field.
 
     A tuple of arithmetics makes a design that chooses among them for each job. With `top="mma"`, one instruction is a
@@ -29,87 +29,101 @@ class Design(Geometry):
     that makes one, whose `latency` attribute then sets `stages`.
     """
 
-    def __init__(
-        self,
-        arithmetic: Arithmetic | str | Sequence[Arithmetic | str] = "int8",
-        rows: int = 16,
-        cols: int = 16,
-        dataflow: str = "ws",
-        *,
-        top: str = "core",
-        stages: int | None = None,
-        accumulator_depth: int | None = None,
-        k: int | None = None,
-        sparse: bool = False,
-        bus_bits: int | None = None,
-        scratchpad: int | None = None,
-        queue: int = 4,
-        transposes: bool = True,
-        epilogue: bool = True,
-        counters: bool = True,
-        pe: Any = None,
-    ) -> None:
-        modes = _modes(arithmetic)
-        fields = vars(self)  # Frozen to everyone else.
-        fields.update(
-            arithmetic=modes if len(modes) > 1 else modes[0],
-            rows=whole_number("rows", rows, 1, MAX_SIDE),
-            cols=whole_number("cols", cols, 1, MAX_SIDE),
-            dataflow=one_of("dataflow", dataflow, ("ws", "os")),
-            top=one_of("top", top, ("pe", "core", "mma", "accelerator")),
-            k=None if k is None else whole_number("k", k, 1, MAX_SIDE),
-            sparse=truth("sparse", sparse),
-            bus_bits=None if bus_bits is None else power_of_two("bus_bits", bus_bits, 32, 1024),
-            scratchpad=None if scratchpad is None else whole_number("scratchpad", scratchpad, 16, 1 << 26),
-            queue=power_of_two("queue", {True: 4, False: 1}[queue] if isinstance(queue, bool) else queue, 1, 64),
-            transposes=truth("transposes", transposes),
-            epilogue=truth("epilogue", epilogue),
-            counters=truth("counters", counters),
-            accumulator_depth=accumulator_depth
-            and power_of_two("accumulator_depth", accumulator_depth, 2, MAX_ACCUMULATOR),
-            pe=pe,
-        )
-        if pe is not None:
-            stages = _own_latency(pe, stages)
-        elif stages is None:
-            stages = max(map(_default_stages, modes))
-        fields["stages"] = whole_number("stages", stages, 1, MAX_STAGES)
+    arithmetic: Arithmetic | str | Sequence[Arithmetic | str] = "int8"
+    rows: int = 16
+    cols: int = 16
+    dataflow: str = "ws"
+    _: KW_ONLY
+    top: str = "core"
+    stages: int | None = None
+    accumulator_depth: int | None = None
+    k: int | None = None
+    sparse: bool = False
+    bus_bits: int | None = None
+    scratchpad: int | None = None
+    queue: int = DEFAULT_QUEUE
+    transposes: bool = True
+    epilogue: bool = True
+    counters: bool = True
+    pe: Any = None
 
-        if self.top == "mma":
-            self._check_mma()
-        elif k is not None or sparse:
-            raise MacgridError(f"{'sparsity' if sparse else 'k'} belongs to the MMA unit; choose top 'mma'")
-        if self.top == "accelerator":
-            self._check_scratchpad()
-        elif bus_bits or scratchpad or self.queue != 4 or not (transposes and epilogue and counters):
-            options = "bus_bits, scratchpad, queue, transposes, epilogue and counters"
-            raise MacgridError(f"{options} belong to the accelerator; choose top 'accelerator'")
-        if (bits := sum(self.vector_bits.values())) > MAX_PORT_BITS:
-            raise MacgridError(
-                f"a {self.rows}x{self.cols} {self.name} array takes in {bits:,} bits a cycle, "
-                f"and the limit is {MAX_PORT_BITS:,}; use fewer rows or columns"
-            )
+    def __post_init__(self) -> None:
+        for name, value in self._checked_fields().items():
+            object.__setattr__(self, name, value)
+        self._refuse_other_tops_options()
+        _ = self.hardware  # Making it checks the fields against each other.
 
-        if accumulator_depth is not None:
-            power_of_two("accumulator_depth", accumulator_depth, self._least_accumulator, MAX_ACCUMULATOR)
+    def _checked_fields(self) -> dict[str, Any]:
+        def optional(check: Callable[[str, Any, int, int], int], name: str, least: int, most: int) -> int | None:
+            value = getattr(self, name)
+            return None if value is None else check(name, value, least, most)
 
-    def _check_scratchpad(self) -> None:
-        m, n, k = self.block
-        taken = max(2 * k * (m * mode.a.stored_bits + n * mode.b.stored_bits) // 8 for mode in self.modes)
-        if self.scratchpad is not None and taken > self.scratchpad:
-            message = f"whole tiles of this array make the scratchpads {taken:,} bytes, and not {self.scratchpad:,}"
-            warn(message)
+        builtin = PeSpec.of(self.arithmetic)
+        stages = self.stages if self.pe is None else _own_latency(self.pe, self.stages)
+        queue = self.queue
+        if isinstance(queue, bool):
+            queue = DEFAULT_QUEUE if queue else 1
+        return {
+            "arithmetic": builtin.modes if len(builtin.modes) > 1 else builtin.modes[0],
+            "rows": whole_number("rows", self.rows, 1, MAX_SIDE),
+            "cols": whole_number("cols", self.cols, 1, MAX_SIDE),
+            "dataflow": one_of("dataflow", self.dataflow, ("ws", "os")),
+            "top": one_of("top", self.top, TOPS),
+            "stages": whole_number("stages", builtin.stages if stages is None else stages, 1, MAX_STAGES),
+            "accumulator_depth": optional(power_of_two, "accumulator_depth", 2, MAX_ACCUMULATOR),
+            "k": optional(whole_number, "k", 1, MAX_SIDE),
+            "sparse": truth("sparse", self.sparse),
+            "bus_bits": optional(power_of_two, "bus_bits", MIN_BUS_BITS, MAX_BUS_BITS),
+            "scratchpad": optional(whole_number, "scratchpad", 16, 1 << 26),
+            "queue": power_of_two("queue", queue, 1, 64),
+            "transposes": truth("transposes", self.transposes),
+            "epilogue": truth("epilogue", self.epilogue),
+            "counters": truth("counters", self.counters),
+        }
 
-    def _check_mma(self) -> None:
-        if self.tile_k % self.lanes:
-            raise MacgridError(f"k must be a multiple of {self.name}'s {self.lanes} lanes, not {self.k}")
-        if (count := self.multipliers // self.lanes) > MAX_MMA_PES:
-            raise MacgridError(f"this MMA unit has {count:,} PEs, and the limit is {MAX_MMA_PES:,}; use a smaller tile")
-        if self.sparse:
-            if any(mode.scale or Pattern.of(mode) != self.pattern for mode in self.modes):
-                raise MacgridError(f"{self.name} cannot be sparse: that needs one 2:4 pattern, and no block scales")
-            if self.tile_k % self.pattern.stored:
-                raise MacgridError(f"a sparse {self.name} unit needs k to be a multiple of {self.pattern.stored}")
+    def _refuse_other_tops_options(self) -> None:
+        given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        for name, top in TOPS.items():
+            misplaced = [option for option in top.options if option in given]
+            if misplaced and name != self.top:
+                raise MacgridError(f"{misplaced[0]} belongs to {top.noun}; choose top {name!r}")
+
+    @cached_property
+    def pe_spec(self) -> PeSpec:
+        assert self.stages is not None
+        return replace(PeSpec.of(self.arithmetic), stages=self.stages, own=self.pe)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        """What the top level is built from."""
+        return self.traits.make(self)
+
+    @property
+    def traits(self) -> "Top":
+        return TOPS[self.top]
+
+    @property
+    def array(self) -> ArraySpec:
+        """What walks the products. Asking a top that has none is the user's error."""
+        if isinstance(self.hardware, PeSpec):
+            raise MacgridError("a lone PE cannot walk a product; use top 'core', with a 1x1 array for a single PE")
+        return self.hardware.core if isinstance(self.hardware, AcceleratorSpec) else self.hardware
+
+    @property
+    def accelerator(self) -> AcceleratorSpec:
+        """What connects the array to a memory. Likewise."""
+        if not isinstance(self.hardware, AcceleratorSpec):
+            raise MacgridError("a memory belongs to the accelerator; choose top 'accelerator'")
+        return self.hardware
+
+    @property
+    def modes(self) -> tuple[Arithmetic, ...]:
+        """The arithmetics, in the order in which the hardware's `mode` numbers them."""
+        return self.pe_spec.modes
+
+    @property
+    def name(self) -> str:
+        return self.pe_spec.name
 
     def mode(self, arithmetic: Arithmetic | str | None) -> Arithmetic:
         """The arithmetic that a job asks for. With only one, it need not ask."""
@@ -117,13 +131,64 @@ class Design(Geometry):
             raise MacgridError(
                 f"this design has the arithmetics {self.name}; choose one for the product, with arithmetic= or --mode"
             )
-        by_name = [mode for mode in self.modes if arithmetic in (None, mode.name)]
+        if arithmetic is None:
+            return self.modes[0]
+        by_name = [mode for mode in self.modes if mode.name == arithmetic]
         if len(by_name) > 1:
             raise MacgridError(f"several arithmetics are named {arithmetic!r}; give each a name of its own")
-        wanted = by_name[0] if by_name or arithmetic is None else find_arithmetic(arithmetic)
+        wanted = by_name[0] if by_name else find_arithmetic(arithmetic)
         if wanted not in self.modes:
             raise MacgridError(f"this design has {self.name}, and not {wanted.name}")
         return wanted
+
+
+@dataclass(frozen=True)
+class Top:
+    """A top level: how to `make` its hardware, the `options` of `Design` that only it takes, and its traits.
+
+    Other code asks for a trait, or goes by the type of the hardware. It never tests a top's name.
+    """
+
+    noun: str
+    make: Callable[[Design], Hardware]
+    options: tuple[str, ...] = ()
+    has_reset: bool = True
+    runs_products: bool = True
+    has_memory: bool = False
+    fits_boards: bool = False
+
+
+def _pe(design: Design) -> PeSpec:
+    return design.pe_spec
+
+
+def _core(design: Design) -> ArraySpec:
+    if design.dataflow == "os":
+        return OutputStationarySpec(design.pe_spec, design.rows, design.cols)
+    return WeightStationarySpec(design.pe_spec, design.rows, design.cols, design.accumulator_depth)
+
+
+def _mma(design: Design) -> MmaSpec:
+    return MmaSpec(design.pe_spec, design.rows, design.cols, design.k, design.sparse)
+
+
+def _accelerator(design: Design) -> AcceleratorSpec:
+    options = {name: getattr(design, name) for name in design.traits.options}
+    return AcceleratorSpec.around(_core(design), **options)
+
+
+TOPS = {
+    "pe": Top("a lone PE", _pe, has_reset=False, runs_products=False),
+    "core": Top("a core", _core, fits_boards=True),
+    "mma": Top("the MMA unit", _mma, ("sparse", "k")),
+    "accelerator": Top(
+        "the accelerator",
+        _accelerator,
+        ("bus_bits", "scratchpad", "queue", "transposes", "epilogue", "counters"),
+        has_memory=True,
+        fits_boards=True,
+    ),
+}
 
 
 def require_design(design: object) -> Design:
@@ -133,28 +198,7 @@ def require_design(design: object) -> Design:
 
 
 def describe(design: Design) -> str:
-    machine = f"x{design.tile_k} {design.name} {'sparse ' * design.sparse}mma"
-    if design.top == "pe":
-        return f"one {design.stages}-stage {design.name} PE"
-    if design.kind != "mma":
-        machine = f" {design.name} {design.dataflow} {design.top}"
-    return f"{design.rows}x{design.cols}{machine}, {design.stages}-stage PEs"
-
-
-def _default_stages(arithmetic: Arithmetic) -> int:
-    """About the fewest that reach 100 MHz on an ECP5. The trees of a wider PE need more."""
-    levels = arithmetic.lanes.bit_length()
-    return {"integer": 2 + levels // 2, "ieee": 8, "fused": 6 + levels, "staged": MAX_STAGES}[arithmetic.kind]
-
-
-def _modes(arithmetic: Any) -> tuple[Arithmetic, ...]:
-    modes = tuple(map(find_arithmetic, arithmetic if isinstance(arithmetic, tuple | list) else [arithmetic]))
-    if not 1 <= len(set(modes)) == len(modes) <= 8:
-        raise MacgridError(f"a design takes 1 to 8 different arithmetics, not {[mode.name for mode in modes]}")
-    if len({mode.lanes for mode in modes}) > 1:
-        lanes = ", ".join(f"{mode.name} has {mode.lanes}" for mode in modes)
-        raise MacgridError(f"arithmetics that share an array need the same lanes, but {lanes}")
-    return modes
+    return str(design.hardware)
 
 
 def _own_latency(pe: Any, stages: int | None) -> Any:

@@ -22,9 +22,13 @@ class MacgridWarning(UserWarning):
     """The input was usable, but something in it was lost, such as values too large for the format."""
 
 
+_PASSED_OVER = ("macgrid.", "functools")
+
+
 def warn(message: str) -> None:
+    """The warning points at the user's own call."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("macgrid."):  # Point at the user's call.
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PASSED_OVER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, MacgridWarning, stacklevel=level)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from .arithmetic import Arithmetic
 
+METADATA_BITS = 4
+
 
 @dataclass(frozen=True)
 class Pattern:

@@ -9,7 +9,6 @@ from macgrid.golden.codes import Array
 from macgrid.golden.operands import QUANTIZERS, Operands, prepare
 from macgrid.golden.product import product
 from macgrid.sim.backends import BACKENDS
-from macgrid.sim.driver import require_array
 from macgrid.sim.product import Run, check_memory, simulate
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design, require_design
@@ -56,12 +55,11 @@ class Target:
     ) -> "Target":
         mode = require_design(design).mode(arithmetic)
         check_memory(design, memory)
-        require_array(design)
-        if design.sparse:
+        if design.array.sparsity:
             raise MacgridError("a sparse unit needs a 2:4 sparse A, which a model's activations are not; make it dense")
         if not design.counters:  # They change no cycle, and a study lives on them.
             design = replace(design, counters=True)
-        connected = on_bus(memory or Memory(), design.bus_bytes) if design.top == "accelerator" else None
+        connected = on_bus(memory or Memory(), design.accelerator.bus_bytes) if design.traits.has_memory else None
         quantize = None if quantize is None else one_of("quantize", quantize, QUANTIZERS)
         return cls(design, mode, connected, one_of("back end", backend, [*BACKENDS, GOLDEN]), quantize, checked)
 
@@ -75,7 +73,7 @@ class Target:
         return "golden model with estimated cycles, not simulated"
 
     def utilization(self, macs: int, cycles: int) -> float:
-        return macs / (cycles * self.design.multipliers) if cycles else 0.0
+        return macs / (cycles * self.design.hardware.multipliers) if cycles else 0.0
 
     def multiply(self, a: Array, b: Array, c: Array | None = None) -> tuple[Array, Cost]:
         """A·B + C in real units, and its cost."""
@@ -120,6 +118,8 @@ class Target:
         return self.multiply(a, b, np.ones((1, layer.n)) if layer.bias else None)[1]
 
     def predict(self, layer: Layer) -> Cost:
+        if self.design.traits.has_memory:
+            self.design.accelerator.warn_if_blocks_stall(layer.m, layer.n, layer.k)
         return predict(layer, self.design, self.arithmetic, self.memory)
 
     def measured(self, operands: Operands, run: Run) -> Cost:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.errors import whole_number
 
 

@@ -5,12 +5,14 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from macgrid.sim.atomic import guarding_files
+from macgrid.export.outputs import guarding_files
 from macgrid.spec.errors import MacgridError, MacgridWarning
 
 from .bitstream import bitstream
@@ -55,8 +57,10 @@ def _overview(
     """
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def _warning_printer() -> Callable[..., None]:
+    """Prints each warning once, however many products have its cause."""
+    print_once = cache(lambda text: print(f"warning: {text}", file=sys.stderr))
+    return lambda message, *_, **__: print_once(str(message))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -65,7 +69,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A layer's name may be beyond the terminal's encoding.
     warnings.filterwarnings("ignore", ".* created but never used")  # Amaranth's, when an error cuts a build short.
     with warnings.catch_warnings(action="always", category=MacgridWarning), guarding_files():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = _warning_printer()
         try:
             app(arguments, prog_name="macgrid")
         except Exception as error:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from macgrid.rtl import verilog
-from macgrid.sim.atomic import write_folder
+from macgrid.export import export as design_files
+from macgrid.export.outputs import write_folder
 from macgrid.spec.design import Design
 
 from .options import Json, takes_design
@@ -21,7 +21,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the design as Verilog-2005 with a Vivado script, and the accelerator with its driver and register map."""
-    files = write_folder(out.expanduser(), verilog.export(design, prefix))
+    files = write_folder(out.expanduser(), design_files(design, prefix))
     module = f"{prefix}_{design.top}"
     if json:
         print_json(design_fields(design) | {"module": module, "files": files})

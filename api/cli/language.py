@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.study.target import Target
 from macgrid.study.trace import Trace

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from macgrid import golden
+from macgrid.export.outputs import declare_output, replacing, writing
 from macgrid.files.result import write_array
 from macgrid.fpga.board.host import Host
 from macgrid.fpga.board.link import open_link
@@ -16,7 +17,6 @@ from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.golden.epilogue import attach
 from macgrid.golden.operands import prepare
 from macgrid.golden.product import product
-from macgrid.sim.atomic import declare_output, replacing, writing
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.product import simulate
 from macgrid.spec.design import describe
@@ -25,13 +25,13 @@ from macgrid.spec.errors import MacgridError, one_of
 from macgrid.spec.memory import Memory, on_bus
 from macgrid.study.target import Target
 
+from .accelerator_flags import takes_epilogue, takes_memory
 from .board_flags import Baud, DesignFlags, takes_design_flags
 from .matmul_report import check_reportable, matmul_page
 from .matmul_result import comparison, error_fields, result_lines
 from .operands import Sources, takes_sources
 from .options import BackendName, Json, Mode, Quantize, Report, check_suffix
 from .output import design_fields, print_json, print_table, progress_bar
-from .system import takes_epilogue, takes_memory
 
 
 @takes_sources
@@ -81,8 +81,8 @@ def matmul(
         scales = {"a_scale": given.a_scale, "b_scale": given.b_scale}
         operands = prepare(given.a, given.b, given.c, arithmetic, quantize, sparse=design.sparse, **scales)
         operands = attach(operands, after)
-        if memory is not None and design.top == "accelerator":
-            memory = on_bus(memory, design.bus_bytes)
+        if memory is not None and design.traits.has_memory:
+            memory = on_bus(memory, design.accelerator.bus_bytes)
         with progress_bar() as show:
             if host is None:
                 show(f"building for {backend}", None)
@@ -100,7 +100,7 @@ def matmul(
         report = design_fields(design) | {"mode": arithmetic.name} | dict(zip("mnk", operands.mnk, strict=True))
         report |= comparison(words, expected, operands.result) | error_fields(*real, given.c, after, run.values)
         report |= {"cycles": run.cycles, "counters": run.counters, "bound": run.bound}
-        predictable = design.top != "accelerator" and host is None
+        predictable = not design.traits.has_memory and host is None
         report["predicted_cycles"] = golden.cycles(*operands.mnk, design=design) if predictable else None
         report |= {"utilization": run.utilization, "quantized": operands.quantized, "backend": backend}
         report |= {"wall_seconds": run.seconds, "cycles_per_second": run.cycles / run.seconds}

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from macgrid.export.outputs import replacing
 from macgrid.files.energy import read_energy_table
-from macgrid.sim.atomic import replacing
 from macgrid.sim.backends import BACKENDS
-from macgrid.spec.design import MAX_DIMENSION, Design, describe
+from macgrid.spec.arrays import MAX_DIMENSION
+from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.spec.memory import Memory, MemoryOnBus
 from macgrid.study.accuracy import usual_formats
@@ -20,10 +21,10 @@ from macgrid.study.sources import FORMULA, GOLDEN_MODEL
 from macgrid.study.target import GOLDEN, Mismatch, Target
 from macgrid.study.trace import Trace, printable
 
+from .accelerator_flags import takes_memory
 from .language import Request, run_model, takes_request
 from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix, takes_design
 from .output import design_fields, print_json, print_table, progress_bar
-from .system import takes_memory
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from macgrid.sim.atomic import declare_input
+from macgrid.export.outputs import declare_input
 from macgrid.spec.errors import MacgridError
 
 OWN_PE_MODULE = "macgrid_own_pe"

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from macgrid.export.outputs import replacing
 from macgrid.files.sweep import VERSION, SweepFile, open_sweep
 from macgrid.fpga.devices import RESOURCES, find_device
 from macgrid.fpga.tools import find_tool
-from macgrid.sim.atomic import replacing
 from macgrid.sim.parallel import MAX_JOBS, Failure, run_all
+from macgrid.spec.design import TOPS
 from macgrid.spec.errors import MacgridError, warn, whole_number
 from macgrid.study.sources import describe_sources
 from macgrid.study.sweep.columns import AXES, Row, completed, place
@@ -90,7 +91,7 @@ def _objectives(plan: Plan, names: list[str] | None, clock: float | None) -> lis
             raise MacgridError(f"--pareto {name} needs --synth DEVICE")
         if name == "seconds_per_item" and clock is None and not (device and find_device(device).family.nextpnr):
             raise MacgridError(f"--pareto {name} needs --clock MHZ, or --synth with a device that is routed")
-        if name in ("scratchpad_built", "bandwidth", "bus_bytes") and plan.setup.fields["top"] != "accelerator":
+        if name in ("scratchpad_built", "bandwidth", "bus_bytes") and not TOPS[plan.setup.fields["top"]].has_memory:
             raise MacgridError(f"--pareto {name} needs --top accelerator")
     return objectives
 

@@ -17,9 +17,11 @@ from macgrid.files.energy import read_energy_table
 from macgrid.fpga.devices import DEVICES, find_device
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import MAX_DIMENSION, MAX_STAGES
+from macgrid.spec.arrays import MAX_DIMENSION
+from macgrid.spec.design import TOPS
 from macgrid.spec.errors import MacgridError, MacgridWarning, one_of, whole_number
 from macgrid.spec.memory import Memory
+from macgrid.spec.pe import MAX_STAGES
 from macgrid.spec.presets import find_arithmetic
 from macgrid.study.energy import DEFAULT_TABLE
 from macgrid.study.sources import GOLDEN_MODEL, figure_sources
@@ -51,7 +53,7 @@ class Plan:
         """Of the figures in every row. Errors are those of random operands, whatever the back end."""
         sources = figure_sources(
             simulated=self.setup.backend != GOLDEN,
-            accelerator=self.setup.fields["top"] == "accelerator",
+            accelerator=TOPS[self.setup.fields["top"]].has_memory,
             sampled=any(layer.is_sample for layer in self.workload(1)),
         )
         return sources | {"relative_error": GOLDEN_MODEL}
@@ -83,7 +85,7 @@ def plan_from_flags(
     file, pe = flags.pop("design"), flags.pop("pe")
     fields: dict[str, Any] = {"top": "accelerator"} | ({} if file is None else read_design(file))
     fields |= {name: value for name, value in {"top": top, **flags}.items() if value is not None}
-    fields["top"] = one_of("top", fields["top"], ("core", "mma", "accelerator"))
+    fields["top"] = one_of("top", fields["top"], [name for name, top in TOPS.items() if top.runs_products])
 
     # Where the file gives an axis, that is its one value, unless the flag gives others.
     sides = {name: fields.pop(name, usual) for name, usual in (("rows", 16), ("cols", 16), ("k", None))}
@@ -115,7 +117,9 @@ def plan_from_flags(
         energy=DEFAULT_TABLE if energy is None else read_energy_table(energy),
         load_pe=None if pe is None else partial(_load_pe, pe),
     )
-    if fields["top"] != "accelerator" and (any(axes["scratchpad"]) or any(axes["bandwidth"]) or latency is not None):
+    if not TOPS[fields["top"]].has_memory and (
+        any(axes["scratchpad"]) or any(axes["bandwidth"]) or latency is not None
+    ):
         raise MacgridError("--scratchpad, --bandwidth and --latency belong to the accelerator; choose that --top")
     designs = _combinations(axes | {"bandwidth": [None], "batch": [1]})
     _require_one_design(Point(**place, layers=(), setup=setup) for place in designs)

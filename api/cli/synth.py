@@ -36,7 +36,7 @@ def synth(
     for resource, label in RESOURCES.items():
         share = f" ({figures[resource] / target.capacity[resource]:.0%})" if target.capacity else ""
         lines.append([label, f"{figures[resource]:,}{share}"])
-    lines.append(["latency", f"{figures['latency']} cycles" + " through the core" * (design.top == "accelerator")])
+    lines.append(["latency", f"{figures['latency']} cycles" + " through the core" * (design.traits.has_memory)])
     if figures["routed"]:
         lines += [["clock", f"{figures['fmax_mhz']} MHz, routed"], ["peak", f"{figures['peak_gops']} GOP/s"]]
         steps = enumerate(figures["critical_path"])

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Option
 
-from macgrid.sim.unit.instance import Unit
-from macgrid.sim.unit.interface import Interface
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
+from macgrid.verify.unit.instance import Unit
+from macgrid.verify.unit.interface import Interface
 
 from .options import design_from_flags, flags_for
 
@@ -50,7 +50,7 @@ def unit_from_flags(
     whole: Design = design_from_flags(arithmetic=arithmetic, design=design)
     if mode is None and len(whole.modes) > 1:
         raise MacgridError(f"choose one of {', '.join(each.name for each in whole.modes)} with --mode")
-    chosen, latency = whole.mode(mode), whole.stages if latency is None else latency
+    chosen, latency = whole.mode(mode), whole.pe_spec.stages if latency is None else latency
     interface = Interface(
         chosen,
         latency,
@@ -64,9 +64,9 @@ def unit_from_flags(
         valid_in=valid_in,
         valid_out=valid_out,
     )
-    ties = {"mode": whole.modes.index(chosen)} if whole.mode_bits else {}
+    ties = {"mode": whole.modes.index(chosen)} if whole.pe_spec.mode_bits else {}
     ties |= {port: _constant(port, value) for port, value in assignments("--tie", tie).items()}
-    widths = {side: whole.operand_bits(side) for side in "ab"} | dict.fromkeys("cd", whole.sum_bits)
+    widths = {side: whole.pe_spec.operand_bits(side) for side in "ab"} | dict.fromkeys("cd", whole.pe_spec.sum_bits)
     spare_bits = {role: width - interface.width(role) for role, width in widths.items()}
     return Unit(module, interface, assignments("--parameter", parameter), ties, spare_bits)
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from macgrid.sim.atomic import write_folder
-from macgrid.sim.unit.instance import Unit
-from macgrid.sim.unit.schedule import COUNT, stimulus
-from macgrid.sim.unit.vectors import BENCH, is_untouched, vector_files
+from macgrid.export.outputs import write_folder
 from macgrid.spec.errors import MacgridError
+from macgrid.verify.unit.instance import Unit
+from macgrid.verify.unit.schedule import COUNT, stimulus
+from macgrid.verify.unit.vectors import BENCH, is_untouched, vector_files
 
 from .options import Json
 from .output import print_json

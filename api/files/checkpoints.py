@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from macgrid.export.outputs import declare_input
 from macgrid.files import disk, tensors
-from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import named_dtype
 

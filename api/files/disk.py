@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from macgrid.sim.atomic import declare_input
+from macgrid.export.outputs import declare_input
 from macgrid.spec.errors import MacgridError
 
 MAX_TEXT_BYTES = 128 << 20

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from macgrid.export.outputs import declare_input
 from macgrid.files import checkpoints
-from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError, require_extra
 
 if TYPE_CHECKING:

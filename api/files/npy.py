@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from macgrid.export.outputs import declare_input
 from macgrid.files import disk, tensors
-from macgrid.sim.atomic import declare_input
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import named_dtype
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from macgrid.sim.atomic import replacing
+from macgrid.export.outputs import replacing
 from macgrid.spec.errors import MacgridError, warn
 from macgrid.study.sweep.columns import AXES, COLUMNS, MEASURED, REMARKS, Row, one_line, place
 from macgrid.study.sweep.settings import differences, digest

@@ -11,7 +11,7 @@ from pathlib import Path
 from macgrid.files import disk, foreign, rows, spelling, summaries
 from macgrid.files.layout import quote
 from macgrid.files.topology_header import CONVOLUTION, FORMS, GEMM, find_headers, kind_by_width, read_header
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.errors import MacgridError, warn
 from macgrid.study.workload import Layer
 

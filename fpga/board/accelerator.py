@@ -4,8 +4,8 @@ from amaranth.hdl import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.tops import build
-from macgrid.rtl.verilog.convert import Separate
 from macgrid.spec.design import Design
 from macgrid.spec.registers import REGISTERS
 
@@ -30,9 +30,9 @@ class HostedAccelerator(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        accelerator = build(self.design)
+        accelerator = build(self.design.hardware)
         m.submodules.dut = Separate(accelerator, "accelerator")
-        m.submodules.memory = memory = AxiMemory(self.design.bus_bytes, self.capacity)
+        m.submodules.memory = memory = AxiMemory(self.design.accelerator.bus_bytes, self.capacity)
         wiring.connect(m, accelerator.m_axi, memory.axi)
         wiring.connect(m, wiring.flipped(self.memory), memory.bus)
 

@@ -11,8 +11,8 @@ from typing import Any
 from amaranth.hdl import ClockDomain, ClockSignal, Elaboratable, Instance, Module, Signal
 from amaranth.lib import cdc, io
 
-from macgrid.rtl.verilog.convert import convert
-from macgrid.sim.atomic import replacing
+from macgrid.export.outputs import replacing
+from macgrid.export.verilog.convert import convert
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, require_extra
 

@@ -51,12 +51,12 @@ class Board:
         whole_number("--baud", baud, LEAST_BAUD, self.most_baud)
 
     def holding(self, design: Design, clock_mhz: float | None = None) -> Description:
-        if design.top not in ("core", "accelerator"):
+        if not design.traits.fits_boards:
             raise MacgridError(f"a board takes --top core or accelerator, not {design.top}")
-        if design.top == "accelerator" and not self.memory:
+        if design.traits.has_memory and not self.memory:
             luts = self.device.capacity["luts"]
             raise MacgridError(f"the {luts:,} LUTs of {self.name} cannot hold an accelerator; use --top core")
-        capacity = self.memory if design.top == "accelerator" else max(self.vectors, design.rows, design.cols)
+        capacity = self.memory if design.traits.has_memory else max(self.vectors, design.rows, design.cols)
         return Description(self.name, design, capacity, self.clock(clock_mhz)[0])
 
 

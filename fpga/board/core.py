@@ -5,11 +5,11 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.delay import delayed
 from macgrid.rtl.fifo import Skid
 from macgrid.rtl.ram import Ram
 from macgrid.rtl.tops import build
-from macgrid.rtl.verilog.convert import Separate
 from macgrid.spec.design import Design
 
 from .bus import BUS, answer
@@ -102,10 +102,10 @@ class HostedCore(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         design, bus, start = self.design, self.control, Signal()
-        core = build(design)
+        core = build(design.hardware)
         m.submodules.dut = Separate(core, "core")
 
-        side = self.capacity * max(design.rows, design.cols, design.tile_k)
+        side = self.capacity * max(design.rows, design.cols, design.array.tile_k)
         most = dict.fromkeys("mnk", side) | {"mode": len(design.modes) - 1} | dict.fromkeys(STREAMS, self.capacity)
         words = {name: Signal(most[name].bit_length(), name=f"control_{name}") for name in CORE_CONTROL}
         m.d.sync += start.eq(0)
@@ -116,7 +116,7 @@ class HostedCore(wiring.Component):
         m.d.comb += [core.job.payload[field].eq(words[field]) for field, _ in core.job.payload.shape()]
         m.d.sync += core.job.valid.eq(start | (core.job.valid & ~core.job.ready))
 
-        for name, width in design.vector_bits.items():
+        for name, width in design.array.vector_bits.items():
             m.submodules[name] = player = Player(width, self.capacity)
             wiring.connect(m, wiring.flipped(getattr(self, name)), player.bus)
             wiring.connect(m, player.o, getattr(core, name))

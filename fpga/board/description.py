@@ -1,5 +1,6 @@
 """What a board holds, and the form in which its ROM tells the host."""
 
+import dataclasses
 import json
 import struct
 import zlib
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arrays import WeightStationarySpec
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
@@ -53,8 +55,13 @@ class _OwnPE:
 
 def settled(design: Design) -> dict[str, Any]:
     """The design's fields with its defaults worked out, as a later macgrid may choose others."""
-    bus_bits = 8 * design.bus_bytes if design.top == "accelerator" else None
-    return vars(design) | {"accumulator_depth": design.accumulator, "bus_bits": bus_bits, "pe": design.pe is not None}
+    values = {field.name: getattr(design, field.name) for field in dataclasses.fields(design)}
+    values["pe"] = design.pe is not None
+    if isinstance(design.array, WeightStationarySpec):
+        values["accumulator_depth"] = design.array.accumulator
+    if design.traits.has_memory:
+        values["bus_bits"] = 8 * design.accelerator.bus_bytes
+    return values
 
 
 def _plain(value: Any) -> dict[str, Any]:

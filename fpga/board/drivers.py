@@ -13,9 +13,9 @@ from macgrid.sim.bench.streams import Feed
 from macgrid.sim.image import Image, lay_out
 from macgrid.sim.tiling import tile
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arrays import WeightStationarySpec
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.registers import DESCRIPTOR, REGISTERS, Error
-from macgrid.spec.schedule import blocks
 
 from .description import Description
 from .link import Link
@@ -92,18 +92,18 @@ class AcceleratorDriver(Driver):
 class CoreDriver(Driver):
     def fits(self, arithmetic: Arithmetic, m: int, n: int, k: int) -> bool:
         design = self.design
-        n_tiles, k_tiles = -(-n // design.cols), -(-k // design.tile_k)
-        if design.kind == "os":
+        n_tiles, k_tiles = -(-n // design.cols), -(-k // design.array.tile_k)
+        if not isinstance(design.array, WeightStationarySpec):
             return -(-m // design.rows) * n_tiles * max(k_tiles, design.rows) <= self.capacity
-        m_blocks = blocks(m, n, design)[0][0] + 1
+        m_blocks = design.array.output_blocks(m, n)[0].count + 1
         return n_tiles * k_tiles * max(m, m_blocks * design.cols) <= self.capacity
 
     def settle(self) -> None:
         self._wait(lambda: not self.link.read_word(CONTROL))
 
     def run(self, operands: Operands) -> Array:
-        tiling, before = tile(operands, self.design), self.link.read_word(CYCLES)
-        for name, bits in self.design.vector_bits.items():
+        tiling, before = tile(operands, self.design.array), self.link.read_word(CYCLES)
+        for name, bits in self.design.array.vector_bits.items():
             feed, lanes = tiling.feeds[name], lanes_for(bits)
             words = feed.words[_order(feed)].view(np.uint32)
             self.link.write(STREAMS[name], np.pad(words, ((0, 0), (0, lanes)))[:, :lanes].tobytes())
@@ -116,7 +116,7 @@ class CoreDriver(Driver):
         if not 0 <= overhead < 64:
             raise MacgridError(_FORGOTTEN)
 
-        d, lanes = tiling.feeds["d"], lanes_for(self.design.vector_bits["c"])
+        d, lanes = tiling.feeds["d"], lanes_for(self.design.array.vector_bits["c"])
         words = np.frombuffer(self.link.read(STREAMS["d"], len(d) * lanes), np.uint32).reshape(-1, lanes)
         results = d.words.view(np.uint32)
         results[_order(d), :lanes] = words[:, : results.shape[1]]

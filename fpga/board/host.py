@@ -29,7 +29,7 @@ class Host:
         if board := BOARDS.get(self.description.board):
             board.check_baud(link.port.baudrate)
         self.design = self.description.design
-        self._driver = (AcceleratorDriver if self.design.top == "accelerator" else CoreDriver)(link, self.description)
+        self._driver = (AcceleratorDriver if self.design.traits.has_memory else CoreDriver)(link, self.description)
 
     def multiply(self, operands: Operands, progress: Progress = lambda _: None) -> tuple[Run, Array]:
         """The run, and the words of its D. Its cycles are those in which the board was busy."""
@@ -54,7 +54,7 @@ class Host:
 
     def _part_size(self, operands: Operands) -> list[int]:
         """Halve the longest side until a part fits. K stays whole blocks of lanes, and so of scales."""
-        units, whole = (1, 1, self.design.lanes), operands.mnk
+        units, whole = (1, 1, self.design.pe_spec.lanes), operands.mnk
         sizes = [unit << ((total - 1) // unit).bit_length() for total, unit in zip(whole, units, strict=True)]
         while not self._driver.fits(operands.arithmetic, *map(min, sizes, whole)):
             if not (axes := [axis for axis in range(3) if sizes[axis] > units[axis]]):

@@ -51,7 +51,7 @@ class System(wiring.Component):
         m.submodules.receiver = receiver = Receiver(self.divisor)
         m.submodules.transmitter = transmitter = Transmitter(self.divisor)
         m.submodules.bridge = bridge = Bridge()
-        hosted = HostedAccelerator if design.top == "accelerator" else HostedCore
+        hosted = HostedAccelerator if design.traits.has_memory else HostedCore
         m.submodules.machine = machine = hosted(design, self.description.capacity)
         m.d.comb += [receiver.pin.eq(self.rx), self.tx.eq(transmitter.pin)]
         wiring.connect(m, receiver.o, bridge.i)

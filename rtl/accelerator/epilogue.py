@@ -1,4 +1,4 @@
-"""One lane of the epilogue."""
+"""The epilogue: what happens to a finished sum before it is written. Each column has a lane of its own."""
 
 from dataclasses import replace
 
@@ -6,121 +6,190 @@ from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data, wiring
 
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import Design
 from macgrid.spec.formats import FORMATS, Format
+from macgrid.spec.pe import PeSpec
 from macgrid.spec.registers import Convert
 
+from ..logic import resized, select
 from ..mesh import Route, cell_members
-from ..pe.inputs import by_mode
 from ..pe.integer import element
 from ..pe.parts import align, rounded_word, saturated, unpack
 from ..pe.pipeline import Pipeline
 
-_FP32 = FORMATS["fp32"]
-_REQUANTIZE = ("raise", "multiply", "pair", "add", "bias", "divide", "offset")
-_STEPS = tuple((name, 1) for name in ("enter", *_REQUANTIZE, "compare", "clamp", "measure", "align", "round"))
-LATENCY = len(_STEPS)
+LANE_BITS = 32
+MULTIPLIER_BITS = 64
 ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
 
+_REQUANTIZE = ("enter", "shift_left", "multiply", "pair", "add", "bias", "shift_right", "offset")
+_CLAMP = ("compare", "clamp")
+_NARROW = ("measure", "align", "round")
+_STEPS = tuple((name, 1) for name in (*_REQUANTIZE, *_CLAMP, *_NARROW))
+LATENCY = len(_STEPS)
 
-def settings_layout(design: Design) -> data.StructLayout:
-    return data.StructLayout(
-        {"mode": design.mode_bits, "clamp": 1, "convert": 2, "zero_point": 8, "low": 32, "high": 32}
-    )
+_FP32 = FORMATS["fp32"]
+_INT8 = Format.named("int8")
+_NARROW_FLOATS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
+_QUOTIENT_BITS = 10  # A quotient beyond this saturates the result, whatever the zero point.
 
 
-class Lane(wiring.Component):
-    """Requantises, clamps and rounds one column's sum. Latency is `LATENCY` cycles and throughput one sum a cycle.
+def settings_layout(pe: PeSpec) -> data.StructLayout:
+    """What the epilogue needs of a job's descriptor. `low` and `high` are the bounds of the clamp."""
+    return data.StructLayout({"mode": pe.mode_bits, "clamp": 1, "convert": 2, "zero_point": 8, "low": 32, "high": 32})
+
+
+class EpilogueLane(wiring.Component):
+    """Requantises an INT32 sum to INT8, then clamps, and then rounds an FP32 sum to 16 bits, as the settings say.
+
+    Every sum passes all the steps. Latency is `LATENCY` cycles and throughput one sum a cycle.
 
     Members
     -------
     sum : link south. The sum comes in, and the result goes out in the low bits.
-    settings : a `settings_layout`.
-    multiplier : TFLite's pair of int32, the multiplier and then the shift.
+    settings : In(`settings_layout`)
+    multiplier : In. Two int32, as TensorFlow Lite Micro has them: a multiplier in units of 2^-31, and then a shift.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        super().__init__(cell_members(ROUTES, {"sum": 32, "settings": settings_layout(design).size, "multiplier": 64}))
+    def __init__(self, pe: PeSpec) -> None:
+        self._sum_formats = {number: mode.output for number, mode in enumerate(pe.modes)}
+        self._settings = settings_layout(pe)
+        widths = {"sum": LANE_BITS, "settings": self._settings.size, "multiplier": MULTIPLIER_BITS}
+        super().__init__(cell_members(ROUTES, widths))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        pipe, formats = Pipeline(m, _STEPS, [1] * LATENCY), [mode.output for mode in self.design.modes]
-        layout = settings_layout(self.design)
-
-        zero_point = layout(self.settings).zero_point
-        byte = _scaled(pipe, self.sum_in.as_signed(), self.multiplier)
-        byte = pipe.wire("offset", byte + pipe.carry("zero_point", zero_point).as_signed())
-        word, settings = pipe.carry("sum", self.sum_in), layout(pipe.carry("settings", self.settings))
-        if any(fmt.name == "int32" for fmt in formats):
-            word = Mux(
-                settings.convert == Convert.INT8, Mux(byte > 127, 127, Mux(byte < -128, -128, byte)), word.as_signed()
-            )
-        word, raw_settings = pipe.end("offset", (word[:32], settings.as_value()))
-
-        settings = layout(raw_settings)
-        outside = by_mode(settings.mode, {n: _outside(word, settings, fmt) for n, fmt in enumerate(formats)})
-        word, outside, raw_settings = pipe.end("compare", (word, Mux(settings.clamp, outside, 0), raw_settings))
-        settings = layout(raw_settings)
-        clamped = Mux(outside[0], settings.low, Mux(outside[1], settings.high, word))
-        clamped = by_mode(settings.mode, {number: clamped[: fmt.bits] for number, fmt in enumerate(formats)})
-        word, convert = pipe.end("clamp", (clamped, settings.convert))
-
-        targets = [FORMATS[name] for name in ("fp16", "bf16")] if _FP32 in formats else []
-        x = unpack(pipe, "sum", Cat(word, Const(0, 32))[:32], _FP32)
-        fields = [pipe.wire("field", x.exponent + fmt.bias) for fmt in targets]
-        # A number below the target's normal range moves right, onto its subnormal grid.
-        distances = [
-            saturated(Mux(field < 1, 1 - field, 0)[:8], len(x.significand)) if fmt.min_exponent > x.low else Const(0)
-            for fmt, field in zip(targets, fields, strict=True)
-        ]
-        word, convert, x, fields, distances = pipe.end("measure", (word, convert, x, fields, distances))
-        aligned = [Cat(reversed(align(pipe, "aligned", x.significand, distance))) for distance in distances]
-        word, convert, x, fields, aligned = pipe.end("align", (word, convert, x, fields, aligned))
-
-        results = {Convert.NONE.value: word}
-        for fmt, field, significand in zip(targets, fields, aligned, strict=True):
-            rounded = rounded_word(pipe, replace(x, significand=significand), field[:9], Arithmetic(_FP32, output=fmt))
-            results[Convert[fmt.name.upper()]] = rounded
-        m.d.comb += self.sum_out.eq(pipe.end("round", by_mode(convert, results)))
+        pipe = Pipeline(m, _STEPS, [1] * LATENCY)
+        word, settings = self._requantize(pipe)
+        word, convert = self._clamp(pipe, word, settings)
+        m.d.comb += self.sum_out.eq(self._narrow(pipe, word, convert))
         return m
 
+    def _requantize(self, pipe: Pipeline) -> tuple[Value, data.View]:
+        scaled = _scaled(pipe, self.sum_in.as_signed(), self.multiplier)
+        zero_point = pipe.carry("zero_point", self._settings(self.settings).zero_point)
+        word = pipe.carry("sum", self.sum_in)
+        settings = self._settings(pipe.carry("settings", self.settings))
 
-def _scaled(pipe: Pipeline, x: Value, pair: Value) -> Value:
-    """Run the steps up to "divide". A result that is far outside a byte's range only stays outside it."""
-    shift = pair[32:38].as_signed()
-    left, places = Mux(shift < 0, 0, shift[:5]), Mux(shift < 0, -shift, 0)[:5]
-    x, multiplier, left, places = pipe.end("enter", (x, pair[:31], left, places))
+        if any(fmt.name == "int32" for fmt in self._sum_formats.values()):
+            result = pipe.wire("offset", scaled + zero_point.as_signed())
+            result = Mux(result < _INT8.least, _INT8.least, result)
+            result = Mux(result > _INT8.largest, _INT8.largest, result)
+            word = Mux(settings.convert == Convert.INT8, result, word.as_signed())[:LANE_BITS]
+        word, settings_bits = pipe.end("offset", (word, settings.as_value()), "word settings")
+        return word, self._settings(settings_bits)
 
-    lost = pipe.wire("lost", ~(Const(2**31 - 1) >> left))  # Bits that the shift takes into the sign, or past it.
-    overflows = ((x[:31] ^ x[31].replicate(31)) & lost).any()
-    x = Mux(overflows, Cat(~x[31].replicate(31), x[31]), (x << left)[:32]).as_signed()
-    x, multiplier, places = pipe.end("raise", (x, multiplier, places))
+    def _clamp(self, pipe: Pipeline, word: Value, settings: data.View) -> tuple[Value, Value]:
+        """Returns the clamped word, and the setting `convert`."""
+        comparisons = {number: _outside(word, settings, fmt) for number, fmt in self._sum_formats.items()}
+        outside = Mux(settings.clamp, select(settings.mode, comparisons), 0)
+        word, outside, settings_bits = pipe.end(
+            "compare", (word, outside, settings.as_value()), "word outside settings"
+        )
 
-    halves = [(part * each) for part in (x[:16], x[16:].as_signed()) for each in (multiplier[:16], multiplier[16:])]
-    (low, first, second, high), places = pipe.end("multiply", (halves, places))
-    outer, inner, places = pipe.end("pair", (Cat(low, high).as_signed() + (1 << 30), first + second, places))
-    product = outer + inner.shift_left(16)  # With 2^30 added, ties go toward +Inf.
-    scaled, half = product[31:63].as_signed(), pipe.wire("half", (Const(1) << places) >> 1, 31)
-    scaled, half, places = pipe.end("add", (scaled, half, places))
+        settings = self._settings(settings_bits)
+        is_below, is_above = outside
+        clamped = Mux(is_below, settings.low, Mux(is_above, settings.high, word))
+        own_bits = {number: clamped[: fmt.bits] for number, fmt in self._sum_formats.items()}
+        return pipe.end("clamp", (select(settings.mode, own_bits), settings.convert), "word convert")
 
-    biased, places = pipe.end("bias", (scaled + half - ((scaled < 0) & places.any()), places))  # Ties go away from 0.
-    quotient = pipe.wire("quotient", biased >> places)
-    near = (quotient[9:] == 0) | quotient[9:].all()
-    return pipe.end("divide", Mux(near, quotient[:10], Cat(~quotient[-1].replicate(9), quotient[-1])).as_signed())
+    def _narrow(self, pipe: Pipeline, word: Value, convert: Value) -> Value:
+        targets = _NARROW_FLOATS if _FP32 in self._sum_formats.values() else {}
+        number = unpack(pipe, "sum", resized(word, _FP32.bits), _FP32)
+
+        # For each target: the exponent field, and how far a number below its normal range must move right.
+        fields, distances = [], []
+        for fmt in targets.values():
+            field = pipe.wire(f"{fmt.name}_field", number.exponent + fmt.bias)
+            distance: Value = Const(0)
+            if fmt.min_exponent > _FP32.min_exponent:
+                below_normal = Mux(field < 1, 1 - field, 0)[: _FP32.exponent_bits]
+                distance = saturated(below_normal, len(number.significand))
+            fields.append(field)
+            distances.append(distance)
+        bundle = (word, convert, number, fields, distances)
+        word, convert, number, fields, distances = pipe.end("measure", bundle, "word convert sum field distance")
+
+        significands = []
+        for distance in distances:
+            aligned, sticky = align(pipe, "aligned", number.significand, distance)
+            significands.append(Cat(sticky, aligned))
+        bundle = (word, convert, number, fields, significands)
+        word, convert, number, fields, significands = pipe.end("align", bundle, "word convert sum field significand")
+
+        results = {Convert.NONE.value: word}
+        for (conversion, fmt), field, significand in zip(targets.items(), fields, significands, strict=True):
+            unrounded = replace(number, significand=significand)
+            to_nearest_even = Arithmetic(_FP32, output=fmt)
+            results[conversion] = rounded_word(pipe, unrounded, field[: _FP32.exponent_bits + 1], to_nearest_even)
+        return pipe.end("round", select(convert, results))
+
+
+def _scaled(pipe: Pipeline, total: Value, multiplier_and_shift: Value) -> Value:
+    """total · multiplier · 2^(shift - 31), with gemmlowp's two roundings, and saturated to `_QUOTIENT_BITS`.
+
+    This runs the steps from "enter" to "shift_right".
+    """
+    multiplier = multiplier_and_shift[:31]
+    shift = multiplier_and_shift[32:38].as_signed()
+    left = Mux(shift < 0, 0, shift[:5])
+    right = Mux(shift < 0, -shift, 0)[:5]
+    bundle = (total, multiplier, left, right)
+    total, multiplier, left, right = pipe.end("enter", bundle, "total multiplier left right")
+
+    # A positive shift comes first. It overflows if it moves a bit that differs from the sign into the sign, or past it.
+    sign = total[31]
+    differs_from_sign = total[:31] ^ sign.replicate(31)
+    shifted_out = pipe.wire("shifted_out", ~(Const(2**31 - 1) >> left))
+    overflows = (differs_from_sign & shifted_out).any()
+    total = Mux(overflows, _extreme(sign, 32), (total << left)[:32]).as_signed()
+    total, multiplier, right = pipe.end("shift_left", (total, multiplier, right), "total multiplier right")
+
+    # The product is made from four of 16 bits, each of which fits a DSP block.
+    total_low, total_high = total[:16], total[16:].as_signed()
+    low_by_low = total_low * multiplier[:16]
+    low_by_high = total_low * multiplier[16:]
+    high_by_low = total_high * multiplier[:16]
+    high_by_high = total_high * multiplier[16:]
+    parts = (low_by_low, low_by_high, high_by_low, high_by_high)
+    (low_by_low, low_by_high, high_by_low, high_by_high), right = pipe.end("multiply", (parts, right), "part right")
+
+    # The first rounding drops 31 bits. With half of their weight added, ties go toward +Inf.
+    outer = Cat(low_by_low, high_by_high).as_signed() + (1 << 30)
+    middle = low_by_high + high_by_low
+    outer, middle, right = pipe.end("pair", (outer, middle, right), "outer middle right")
+    product = (outer + middle.shift_left(16))[31:63].as_signed()
+    half = pipe.wire("half", (Const(1) << right) >> 1, 31)
+    product, half, right = pipe.end("add", (product, half, right), "product half right")
+
+    # The second comes with a negative shift. A negative number gets one less than half, so ties go away from zero.
+    rounds_down_at_tie = (product < 0) & right.any()
+    biased, right = pipe.end("bias", (product + half - rounds_down_at_tie, right), "biased right")
+    quotient = pipe.wire("quotient", biased >> right)
+    sign_bits = quotient[_QUOTIENT_BITS - 1 :]
+    fits = (sign_bits == 0) | sign_bits.all()
+    quotient = Mux(fits, quotient[:_QUOTIENT_BITS], _extreme(quotient[-1], _QUOTIENT_BITS))
+    return pipe.end("shift_right", quotient.as_signed())
+
+
+def _extreme(sign: Value, bits: int) -> Value:
+    """The most negative number of this width if the sign is set, or else the most positive."""
+    return Cat(~sign.replicate(bits - 1), sign)
 
 
 def _outside(word: Value, settings: data.View, fmt: Format) -> Value:
-    """Whether the word is below the clamp, and whether it is above. NaN is neither."""
-
-    def rank(bits: Value) -> Value:
-        """A float's words, in the order of their values, with -0 just below +0."""
-        if fmt.is_integer:
-            return element(bits, 0, fmt)
-        magnitude, sign = bits[: fmt.bits - 1], bits[fmt.bits - 1]
-        return Cat(magnitude ^ sign.replicate(len(magnitude)), ~sign)
-
-    outside = Cat(rank(word) < rank(settings.low), rank(word) > rank(settings.high))
+    """Two bits: whether the word is below the clamp, and whether it is above. NaN is neither."""
+    rank = _rank(word, fmt)
+    outside = Cat(rank < _rank(settings.low, fmt), rank > _rank(settings.high, fmt))
     if fmt.is_integer:
         return outside
-    return Mux(word[: fmt.bits - 1] > (1 << fmt.exponent_bits) - 1 << fmt.fraction_bits, 0, outside)
+    infinity = ((1 << fmt.exponent_bits) - 1) << fmt.fraction_bits
+    is_nan = word[: fmt.bits - 1] > infinity
+    return Mux(is_nan, 0, outside)
+
+
+def _rank(word: Value, fmt: Format) -> Value:
+    """An integer that compares as the word's value does, with -0 just below +0."""
+    if fmt.is_integer:
+        return element(word, 0, fmt)
+    magnitude = word[: fmt.bits - 1]
+    sign = word[fmt.bits - 1]
+    return Cat(magnitude ^ sign.replicate(len(magnitude)), ~sign)

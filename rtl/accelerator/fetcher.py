@@ -2,83 +2,151 @@
 
 from collections.abc import Sequence
 
-from amaranth.hdl import Const, Elaboratable, Module, Mux, Signal, Value
-from amaranth.lib import stream
+from amaranth.hdl import Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..names import signals
-from ..pe.inputs import by_mode
-from .axi import ADDRESS_BITS, row_offset
-from .feeder import LOOPS
-from .operands import Operand
-from .reader import Reader
+from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.arrays import DIMENSION_BITS
+
+from ..logic import select, transfers
+from .addresses import row_offset
+from .axi import ADDRESS_BITS
+from .layouts import descriptor_layout, job_id_bits, task_layout
+from .loops import LOOPS
+from .operands import Need, Operand
+from .reader import row_request_layout, unit_bits
+from .scratchpad import INDEX_BITS
+
+CYCLES_TO_SKIP = 2
+"""For an operand that needs nothing from memory: the states "reserve" and "next_operand"."""
+CYCLES_TO_FETCH = 5
+"""For any other operand: those two, and three to work out the address. Each row then takes one more."""
+
+_NIBBLE = 4
 
 
-class Fetcher(Elaboratable):
-    """For each operand in turn, claims a half of its scratchpad and asks the reader for the rows that go there.
+class Fetcher(wiring.Component):
+    """For each operand in turn, reserves a buffer of its scratchpad, and requests the rows of memory that go there.
 
-    That takes 5 cycles and one a row, or 2 if there is nothing to read. It takes the task at the end.
+    The task stays at its input until the last operand is done. See `CYCLES_TO_SKIP` and `CYCLES_TO_FETCH`.
+
+    States
+    ------
+    reserve : Wait for a task. If it wants a block of this operand, wait until the feeder takes that.
+    add_column : Add the first column's offset to the matrix's address. Meanwhile the first row's is being multiplied.
+    multiply : Wait for that product.
+    add_row : Add it to the address.
+    request : Request one row after the other.
+    next_operand : Go on to the next operand. After the last, take the task.
+
+    Members
+    -------
+    job, job_id : In. The descriptor and the ID of the task's job.
+    task : In(stream of `task_layout`)
+    NAME_block : Out(stream); NAME_free_buffer : In. To the feeder of the operand NAME.
+    rows : Out(stream of `row_request_layout`). To the reader.
     """
 
-    def __init__(self, operands: Sequence[Operand], task: stream.Interface, ticket: Value, reader: Reader) -> None:
-        self.operands, self.task, self.ticket, self.reader = operands, task, ticket, reader
+    def __init__(self, spec: AcceleratorSpec, operands: Sequence[Operand]) -> None:
+        self.operands = operands
+        members = {
+            "job": In(descriptor_layout()),
+            "job_id": In(job_id_bits(spec)),
+            "task": In(stream.Signature(task_layout(spec))),
+            "rows": Out(stream.Signature(row_request_layout(spec, [operand.formats for operand in operands]))),
+        }
+        for operand in operands:
+            members[f"{operand.name}_block"] = Out(stream.Signature(operand.block_layout))
+            members[f"{operand.name}_free_buffer"] = In(1)
+        super().__init__(members)
+
+    def block_of(self, operand: Operand) -> stream.Interface:
+        return getattr(self, f"{operand.name}_block")
+
+    def free_buffer_of(self, operand: Operand) -> Value:
+        return getattr(self, f"{operand.name}_free_buffer")
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        request, unit = self.reader.i.payload, self.reader.unit
-        row, column, stride, skipped = signals(ADDRESS_BITS, "row column stride skipped")
-        rows_left = Signal(16)
-        turn = Signal(range(len(self.operands)))
-        m.d.comb += [request.ends_block.eq(rows_left == 1), request.ticket.eq(self.ticket), request.target.eq(turn)]
-        held = {name: Signal(len(request[name]), name=name) for name in ("address", "length", "variant", "half")}
-        m.d.comb += [request[name].eq(value) for name, value in held.items()]
+        request = self.rows.payload  # Its address, length, format and buffer are registers.
+        needs = [operand.need(self.job, self.task.payload) for operand in self.operands]
+        for operand, need in zip(self.operands, needs, strict=True):
+            _describe_block(m, self.block_of(operand).payload, need)
 
-        m.d.sync += skipped.eq(row_offset(m, row[:24], stride))
+        turn = Signal(range(len(self.operands)))  # The operand that is being served.
+        first_row = Signal(DIMENSION_BITS)
+        rows_left = Signal(INDEX_BITS)
+        stride = Signal(ADDRESS_BITS)
+        first_column_offset = Signal(ADDRESS_BITS)
+        first_row_offset = Signal(ADDRESS_BITS)  # It follows `first_row` and `stride` by 2 cycles.
+        m.d.sync += first_row_offset.eq(row_offset(m, first_row, stride))
+
+        m.d.comb += request.target.eq(turn)
+        m.d.comb += request.ends_block.eq(rows_left == 1)
+        m.d.comb += request.job_id.eq(self.job_id)
+
+        def load_registers(operand: Operand, need: Need) -> None:
+            # Columns are counted in elements, and the smallest element is a nibble.
+            shifts = {index: Const(exact_log2(fmt.bits // _NIBBLE), 3) for index, fmt in operand.formats.items()}
+            nibbles_log2 = select(need.format, shifts)
+            start_in_nibbles = need.columns.start << nibbles_log2
+            length_in_nibbles = need.columns.length << nibbles_log2
+            nibbles_per_unit = unit_bits([each.formats for each in self.operands]) // _NIBBLE
+            m.d.sync += first_row.eq(need.rows.start)
+            m.d.sync += rows_left.eq(need.rows.length)
+            m.d.sync += stride.eq(need.stride)
+            m.d.sync += first_column_offset.eq(start_in_nibbles >> 1)  # Every block starts on a byte.
+            m.d.sync += request.address.eq(need.address)
+            m.d.sync += request.length.eq(length_in_nibbles >> exact_log2(nibbles_per_unit))
+            m.d.sync += request.format.eq(need.format)
+            m.d.sync += request.buffer.eq(self.free_buffer_of(operand))
 
         with m.FSM():
-            with m.State("claim"), m.If(self.task.valid), m.Switch(turn):
-                for number, operand in enumerate(self.operands):
+            with m.State("reserve"), m.If(self.task.valid), m.Switch(turn):
+                for number, (operand, need) in enumerate(zip(self.operands, needs, strict=True)):
                     with m.Case(number):
-                        block = operand.feeder.block
-                        m.d.comb += block.valid.eq(operand.needed)
-                        with m.If(~operand.needed | block.ready):
-                            m.next = "pass"
-                        if not operand.feeder.geometries:
-                            continue
-                        with m.If(block.valid & block.ready & operand.fetched):
-                            m.next = "multiply"
-                        shifts = {n: Const(exact_log2(x.bits // 4), 3) for n, x in operand.feeder.geometries.items()}
-                        start, length = (
-                            count << by_mode(operand.variant, shifts) for count in operand.columns
-                        )  # Nibbles.
-                        m.d.sync += [
-                            [row.eq(operand.rows[0]), rows_left.eq(operand.rows[1]), stride.eq(operand.stride)],
-                            [column.eq(start >> 1), held["length"].eq(length >> (unit == 8))],
-                            [held["address"].eq(operand.address), held["variant"].eq(operand.variant)],
-                            held["half"].eq(operand.feeder.claimed_half),
-                        ]
-            with m.State("multiply"):
-                m.d.sync += held["address"].eq(held["address"] + column)
-                m.next = "gather"
-            with m.State("gather"):
-                m.next = "add"
-            with m.State("add"):
-                m.d.sync += held["address"].eq(held["address"] + skipped)
-                m.next = "request"
-            with m.State("request"):
-                m.d.comb += self.reader.i.valid.eq(1)
-                with m.If(self.reader.i.ready):
-                    m.d.sync += [held["address"].eq(held["address"] + stride), rows_left.eq(rows_left - 1)]
-                    with m.If(request.ends_block):
-                        m.next = "pass"
-            with m.State("pass"):
-                m.d.comb += self.task.ready.eq(turn == len(self.operands) - 1)
-                m.d.sync += turn.eq(Mux(self.task.ready, 0, turn + 1))
-                m.next = "claim"
+                        block = self.block_of(operand)
+                        m.d.comb += block.valid.eq(need.wanted)
+                        if operand.formats:
+                            load_registers(operand, need)
+                        with m.If(transfers(block) & need.from_memory):
+                            m.next = "add_column"
+                        with m.Elif(~need.wanted | block.ready):
+                            m.next = "next_operand"
 
-        for operand in self.operands:
-            block = operand.feeder.block.payload
-            m.d.comb += [block[name].eq(size) for name, size in zip(LOOPS, operand.sizes, strict=True)]
-            m.d.comb += [block.variant.eq(operand.variant), block.fetched.eq(operand.fetched)]
-            m.d.comb += [block.tag[name].eq(value) for name, value in operand.tag.items()]
+            with m.State("add_column"):
+                m.d.sync += request.address.eq(request.address + first_column_offset)
+                m.next = "multiply"
+
+            with m.State("multiply"):
+                m.next = "add_row"
+
+            with m.State("add_row"):
+                m.d.sync += request.address.eq(request.address + first_row_offset)
+                m.next = "request"
+
+            with m.State("request"):
+                m.d.comb += self.rows.valid.eq(1)
+                with m.If(self.rows.ready):
+                    m.d.sync += request.address.eq(request.address + stride)
+                    m.d.sync += rows_left.eq(rows_left - 1)
+                    with m.If(request.ends_block):
+                        m.next = "next_operand"
+
+            with m.State("next_operand"):
+                is_last_operand = turn == len(self.operands) - 1
+                m.d.comb += self.task.ready.eq(is_last_operand)
+                m.d.sync += turn.eq(Mux(is_last_operand, 0, turn + 1))
+                m.next = "reserve"
         return m
+
+
+def _describe_block(m: Module, block: data.View, need: Need) -> None:
+    for loop, size in zip(LOOPS, need.sizes, strict=True):
+        m.d.comb += block.sizes[loop].eq(size)
+    for field, value in need.tag.items():
+        m.d.comb += block.tag[field].eq(value)
+    m.d.comb += block.format.eq(need.format)
+    m.d.comb += block.from_memory.eq(need.from_memory)

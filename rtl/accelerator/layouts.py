@@ -1,13 +1,19 @@
-"""What the accelerator's parts pass to each other."""
+"""The descriptors, tasks and faults that the accelerator's parts pass to each other."""
 
 from amaranth.hdl import Const, Mux, Value
 from amaranth.lib import data
-from amaranth.utils import ceil_log2
+from amaranth.utils import exact_log2
 
-from macgrid.spec.design import DIMENSION_BITS, Design
+from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arrays import DIMENSION_BITS
+from macgrid.spec.formats import Format
 from macgrid.spec.registers import DESCRIPTOR, Convert, Register
 
-from ..pe.inputs import by_mode
+from ..logic import select
+
+ERROR_BITS = 4
+SIZE_LOG2_BITS = 2  # An element takes 1, 2 or 4 bytes.
 
 
 def register_layout(register: Register) -> data.FlexibleLayout:
@@ -15,32 +21,62 @@ def register_layout(register: Register) -> data.FlexibleLayout:
 
 
 def descriptor_layout() -> data.StructLayout:
+    """A job: each of the descriptor's registers, by its name."""
     return data.StructLayout({each.name: register_layout(each) if each.fields else 32 for each in DESCRIPTOR})
 
 
-def ticket_bits(design: Design) -> int:
-    """Jobs are numbered modulo twice the queue's depth."""
-    return design.queue.bit_length()
+def job_id_bits(spec: AcceleratorSpec) -> int:
+    """Jobs are numbered like a FIFO's pointers: by their slot in the queue, with one more bit that counts laps."""
+    return spec.queue.bit_length()
 
 
-def fault_layout(design: Design) -> data.StructLayout:
-    """A job's error, where the code is not 0."""
-    return data.StructLayout({"ticket": ticket_bits(design), "code": 4})
+def queue_slot(job_id: Value) -> Value:
+    return job_id[:-1]
 
 
-def task_layout(design: Design) -> data.StructLayout:
-    """A block of D, and a stretch of K for it: where each starts, and how long it is."""
-    starts = {f"{axis}_start": DIMENSION_BITS for axis in "mnk"}
-    sizes = {axis: range(size + 1) for axis, size in zip("mnk", design.block, strict=True)}
-    return data.StructLayout(starts | sizes | {"first_k": 1, "last_k": 1, "last_block": 1, "tall": 1})
+def fault_layout(spec: AcceleratorSpec) -> data.StructLayout:
+    """Reports an `Error` of a job, in any cycle in which `code` is not 0."""
+    return data.StructLayout({"job_id": job_id_bits(spec), "code": ERROR_BITS})
 
 
-def sum_size(design: Design, mode: Value) -> Value:
-    """The logarithm of the bytes that an element of C takes."""
-    return by_mode(mode, {n: Const(ceil_log2(-(-x.output.bits // 8)), 2) for n, x in enumerate(design.modes)})
+def task_layout(spec: AcceleratorSpec) -> data.StructLayout:
+    largest = spec.blocks.largest
+    return data.StructLayout(
+        {
+            # Where the task starts along each axis of the job.
+            "m_start": DIMENSION_BITS,
+            "n_start": DIMENSION_BITS,
+            "k_start": DIMENSION_BITS,
+            # Its length along each.
+            "m": range(largest.m + 1),
+            "n": range(largest.n + 1),
+            "k": range(largest.k + 1),
+            "first_k": 1,  # It has the block's first slice of K.
+            "last_k": 1,  # It has the last.
+            "last_block": 1,  # The job ends with this block.
+            "tall": 1,  # The job has so few columns that it takes the tall block.
+        }
+    )
 
 
-def result_size(design: Design, flags: data.View) -> Value:
-    """The same for D."""
-    size = sum_size(design, flags.mode)
-    return Mux(flags.convert, flags.convert != Convert.INT8, size) if design.epilogue else size
+def sum_stored_bits(arithmetic: Arithmetic) -> int:
+    """The room for an element of C in memory. Unlike A's and B's, these are never packed two to a byte."""
+    return max(8, arithmetic.output.stored_bits)
+
+
+def size_log2(fmt: Format) -> Const:
+    """The base-2 logarithm of the bytes that an element takes, at least one."""
+    return Const(exact_log2(max(1, fmt.stored_bits // 8)), SIZE_LOG2_BITS)
+
+
+def c_size_log2(spec: AcceleratorSpec, mode: Value) -> Value:
+    return select(mode, {number: size_log2(each.output) for number, each in enumerate(spec.pe.modes)})
+
+
+def d_size_log2(spec: AcceleratorSpec, flags: data.View) -> Value:
+    """An element of D is as large as one of C, unless the epilogue converts it."""
+    unconverted = c_size_log2(spec, flags.mode)
+    if not spec.epilogue:
+        return unconverted
+    converted = Mux(flags.convert == Convert.INT8, size_log2(Format.named("int8")), size_log2(Format.named("fp16")))
+    return Mux(flags.convert == Convert.NONE, unconverted, converted)

@@ -1,141 +1,231 @@
-"""The DMA's read side: from rows of memory, at any address, to the pieces that scratchpads store."""
+"""The DMA's read side: from rows of memory, at any address, to the words that scratchpads store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from macgrid.spec.design import Design
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.registers import Error
 
-from ..countdown import at_most
 from ..fifo import Queue, buffered
-from ..names import signals
-from ..pe.inputs import by_mode
-from .axi import ADDRESS_BITS, Bursts, axi_signature, join
-from .layouts import fault_layout, ticket_bits
-from .scratchpad import Geometry, piece_layout
+from ..logic import at_most, select, transfers
+from .addresses import Bursts
+from .axi import ADDRESS_BITS, READ_CHANNELS, axi_signature, connect_channels
+from .layouts import fault_layout, job_id_bits
+from .scratchpad import BlockFormat, Formats, word_layout
 
 ROWS_IN_FLIGHT = 256
+LATENCY = 2
+"""From a block's last beat until its feeder counts it as loaded."""
+
+
+def _all_formats(targets: Sequence[Formats]) -> list[BlockFormat]:
+    return [fmt for formats in targets for fmt in formats.values()]
+
+
+def unit_bits(targets: Sequence[Formats]) -> int:
+    """The reader counts in *units*: bytes, or nibbles if any format has 4-bit elements."""
+    return min(8, *(fmt.bits for fmt in _all_formats(targets)))
+
+
+def _longest_row(targets: Sequence[Formats]) -> int:
+    return max(fmt.row_bits for fmt in _all_formats(targets)) // unit_bits(targets)
+
+
+def _row_fields(spec: AcceleratorSpec, targets: Sequence[Formats]) -> dict[str, object]:
+    return {
+        "length": range(_longest_row(targets) + 1),  # In units.
+        "target": range(len(targets)),  # The scratchpad that it goes to.
+        "format": spec.pe.mode_bits + 1,
+        "buffer": 1,
+        "ends_block": 1,
+        "job_id": job_id_bits(spec),
+    }
+
+
+def row_request_layout(spec: AcceleratorSpec, targets: Sequence[Formats]) -> data.StructLayout:
+    """A row to read: its byte address, its length, and where it goes."""
+    return data.StructLayout({"address": ADDRESS_BITS, **_row_fields(spec, targets)})
 
 
 class Reader(wiring.Component):
-    """Keeps up to `ROWS_IN_FLIGHT` rows in flight. Their room is claimed beforehand, so the bus never waits long.
+    """Reads rows, with up to `ROWS_IN_FLIGHT` in flight, and cuts them into words for the scratchpads `targets`.
 
-    A piece follows its last beat by 2 cycles. In a cycle it takes up to a beat and gives up to a piece.
+    A row may start anywhere in a beat, and a word may be narrower or wider than a beat. So a word is put together from
+    *chunks* of at most one beat, each cut from a *window* of two: the previous beat, and the one on the bus.
+
+        window:  | previous beat             | beat on the bus           |
+                               ^ last_used
+                                [--- the next chunk ---]
+
+    Where the chunks lie does not depend on the data. `_plan` works that out ahead of time, as a stream of *moves*, and
+    `_execute` makes each move when its beat is there. That keeps the arithmetic away from RREADY.
+
+    Latency is `LATENCY` cycles. In a cycle it takes at most one beat, and cuts at most one chunk. The scratchpads have
+    reserved the room, so they never keep it waiting.
 
     Members
     -------
-    i : In(stream). A row: its byte `address`, its `length` in units of `unit` bits, and where it goes.
+    i : In(stream of `row_request_layout`)
     bus : Out(AXI's read channels)
-    writes : Out. A bit per target. piece : Out. See `piece_layout`.
-    fault : Out. For a beat that came with an error.
+    write : Out. A bit for each target: store `word`.
+    word : Out(`word_layout`)
+    fault : Out(`fault_layout`). For a beat that came with an error. Its data is stored all the same.
     """
 
-    def __init__(self, design: Design, targets: Sequence[Mapping[int, Geometry]]) -> None:
-        self.design, self.targets = design, targets
-        geometries = [geometry for target in targets for geometry in target.values()]
-        self.unit = min(8, *(each.bits for each in geometries))
-        self.longest = max(each.across * each.run * each.bits for each in geometries) // self.unit
-        self.row = {"length": range(self.longest + 1), "target": range(len(targets)), "variant": design.mode_bits + 1}
-        self.row |= {"half": 1, "ends_block": 1, "ticket": ticket_bits(design)}
-        members = {"i": In(stream.Signature(data.StructLayout({"address": ADDRESS_BITS, **self.row})))}
-        members |= {"bus": Out(axi_signature(design.bus_bytes, "ar r")), "fault": Out(fault_layout(design))}
-        piece = piece_layout(max(each.piece * each.bits for each in geometries), design.mode_bits + 1)
-        super().__init__(members | {"writes": Out(len(targets)), "piece": Out(piece)})
+    def __init__(self, spec: AcceleratorSpec, targets: Sequence[Formats]) -> None:
+        self.spec = spec
+        self.targets = targets
+        self._unit = unit_bits(targets)
+        self._beat_units = 8 * spec.bus_bytes // self._unit
+        word_bits = max(fmt.word_bits for fmt in _all_formats(targets))
+        self._chunks_per_word = -(-word_bits // (8 * spec.bus_bytes))
+        super().__init__(
+            {
+                "i": In(stream.Signature(row_request_layout(spec, targets))),
+                "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS)),
+                "fault": Out(fault_layout(spec)),
+                "write": Out(len(targets)),
+                "word": Out(word_layout(word_bits, spec.pe.mode_bits + 1)),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus_bytes, request = self.design.bus_bytes, self.i.payload
-        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, self.longest)
-        m.submodules.rows = rows = Queue(data.StructLayout({"skip": exact_log2(bus_bytes), **self.row}), ROWS_IN_FLIGHT)
-        join(m, self.bus, bursts.bus)
-        m.d.comb += [
-            self.i.ready.eq(bursts.i.ready & rows.i.ready),
-            [bursts.i.valid.eq(self.i.valid & rows.i.ready), rows.i.valid.eq(self.i.valid & bursts.i.ready)],
-            bursts.i.payload.address.eq(request.address),
-            bursts.i.payload.size.eq((request.length + 1) >> 1 if self.unit == 4 else request.length),
-            rows.i.payload.skip.eq(request.address),
-            [rows.i.payload[name].eq(request[name]) for name in self.row],
-        ]
-        self._follow(m, buffered(m, "next_move", self._plan(m, buffered(m, "next_row", rows.o))))
+        bus_bytes = self.spec.bus_bytes
+        request = self.i.payload
+        row_fields = _row_fields(self.spec, self.targets)
+        row_layout = data.StructLayout({"first_byte": exact_log2(bus_bytes), **row_fields})
+        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, _longest_row(self.targets))
+        m.submodules.in_flight = in_flight = Queue(row_layout, ROWS_IN_FLIGHT)
+        connect_channels(m, self.bus, bursts.bus)
+
+        # A request goes to both at once: to the bus, and into the queue where it waits for its data.
+        m.d.comb += self.i.ready.eq(bursts.i.ready & in_flight.i.ready)
+        m.d.comb += bursts.i.valid.eq(self.i.valid & in_flight.i.ready)
+        m.d.comb += in_flight.i.valid.eq(self.i.valid & bursts.i.ready)
+
+        length_in_bytes = request.length if self._unit == 8 else (request.length + 1) >> 1
+        m.d.comb += bursts.i.payload.address.eq(request.address)
+        m.d.comb += bursts.i.payload.size.eq(length_in_bytes)
+        m.d.comb += in_flight.i.payload.first_byte.eq(request.address[: exact_log2(bus_bytes)])
+        for field in row_fields:
+            m.d.comb += in_flight.i.payload[field].eq(request[field])
+
+        moves = self._plan(m, buffered(m, "row_skid", in_flight.o))
+        self._execute(m, buffered(m, "move_skid", moves))
         return m
 
-    def _piece_length(self, row: data.View) -> Value:
-        lengths = [{n: Const(x.piece * x.bits // self.unit) for n, x in target.items()} for target in self.targets]
-        return by_mode(row.target, {number: by_mode(row.variant, each) for number, each in enumerate(lengths) if each})
-
     def _plan(self, m: Module, rows: stream.Interface) -> stream.Interface:
-        """Cut each row into parts of up to a beat, ahead of its data.
+        beat = self._beat_units
+        move_layout = data.StructLayout(
+            {
+                "takes_beat": 1,  # The move needs the beat on the bus, which then becomes the previous one.
+                "cuts_chunk": 1,  # Only a row's first move may not: its chunk can need two new beats.
+                "last_used": range(2 * beat),  # The chunk starts after this unit of the window.
+                "chunk": range(self._chunks_per_word + 1),  # Its number within its word.
+                "ends_word": 1,
+                "ends_row": 1,
+                "row": rows.payload.shape(),
+            }
+        )
+        moves = stream.Signature(move_layout).create(path=("move",))
+        move = moves.payload
 
-        A part comes from a window of two beats: the one before, and the one on the bus. A move takes that beat, or
-        cuts a part, or both.
-        """
-        beat, row = self._beat, Signal.like(rows.payload, name="row")
-        move = {"takes": 1, "cuts": 1, "used": range(2 * beat), "part": range(self._parts + 1), "ends_piece": 1}
-        moves = stream.Signature(data.StructLayout(move | {"ends_row": 1, "row": row.shape()})).create(path=("move",))
-        used = Signal(range(2 * beat))  # The window's last spent unit.
-        part = Signal(range(self._parts + 1))
-        piece_length, piece_left = signals(range(len(self.piece.data) // self.unit + 1), "piece_length piece_left")
-        take = Signal(range(beat + 1))
-        end = Signal(range(4 * beat))
-        now = moves.payload
-        fits = at_most(piece_left, beat)
-        m.d.comb += [
-            now.ends_row.eq(at_most(row.length, beat) & at_most(row.length, piece_left)),
-            take.eq(Mux(now.ends_row, row.length, Mux(fits, piece_left, beat))),
-            end.eq(used + take),
-            [now.takes.eq(end[-2:].any()), now.cuts.eq(~end[-1]), now.ends_piece.eq(now.ends_row | fits)],
-            [now.used.eq(used), now.part.eq(part), now.row.eq(row)],
-            rows.ready.eq(~moves.valid | (moves.ready & now.cuts & now.ends_row)),
-        ]
-        with m.If(moves.valid & moves.ready):
-            m.d.sync += used.eq(Mux(now.cuts, end, used)[: exact_log2(beat)])
-            with m.If(now.cuts):
-                m.d.sync += [row.length.eq(row.length - take), part.eq(Mux(now.ends_piece, 0, part + 1))]
-                m.d.sync += piece_left.eq(Mux(fits, piece_length, piece_left - beat))
+        word_units = range(len(self.word.data) // self._unit + 1)
+        row = Signal.like(rows.payload, name="row")  # Its `length` counts down to what is left.
+        word_length = Signal(word_units)
+        word_left = Signal(word_units)
+        chunk = Signal.like(move.chunk, name="chunk")
+        last_used = Signal.like(move.last_used, name="last_used")
+
+        # A chunk ends with the row, or with the word, or after one beat: whichever comes first.
+        word_ends_first = at_most(word_left, beat)
+        chunk_length = Signal(range(beat + 1))
+        chunk_end = Signal(range(4 * beat))  # Its last unit.
+        end_beat = chunk_end[exact_log2(beat) :]  # 0 is the previous beat, 1 the one on the bus, and 2 the one after.
+        m.d.comb += move.ends_row.eq(at_most(row.length, beat) & at_most(row.length, word_left))
+        m.d.comb += move.ends_word.eq(move.ends_row | word_ends_first)
+        m.d.comb += chunk_length.eq(Mux(move.ends_row, row.length, Mux(word_ends_first, word_left, beat)))
+        m.d.comb += chunk_end.eq(last_used + chunk_length)
+        m.d.comb += move.takes_beat.eq(end_beat != 0)
+        m.d.comb += move.cuts_chunk.eq(end_beat < 2)
+        m.d.comb += move.last_used.eq(last_used)
+        m.d.comb += move.chunk.eq(chunk)
+        m.d.comb += move.row.eq(row)
+
+        with m.If(transfers(moves)):
+            # Where a beat is taken, the window slides on by one, which drops the position's top bits.
+            position = Mux(move.cuts_chunk, chunk_end, last_used)
+            m.d.sync += last_used.eq(position[: exact_log2(beat)])
+            with m.If(move.cuts_chunk):
+                m.d.sync += row.length.eq(row.length - chunk_length)
+                m.d.sync += chunk.eq(Mux(move.ends_word, 0, chunk + 1))
+                m.d.sync += word_left.eq(Mux(word_ends_first, word_length, word_left - beat))
+
+        row_is_done = moves.ready & move.cuts_chunk & move.ends_row
+        m.d.comb += rows.ready.eq(~moves.valid | row_is_done)
         with m.If(rows.ready):
-            length = self._piece_length(rows.payload)
-            m.d.sync += [
-                moves.valid.eq(rows.valid),
-                row.eq(rows.payload),
-                piece_length.eq(length),
-                piece_left.eq(length),
-            ]
-            m.d.sync += used.eq(beat - 1 + rows.payload.skip * (8 // self.unit))
+            # A row starts in a new beat. So all of the previous one counts as used, and what lies before the row.
+            units_before_row = rows.payload.first_byte * (8 // self._unit)
+            new_word_length = self._word_length(rows.payload)
+            m.d.sync += moves.valid.eq(rows.valid)
+            m.d.sync += row.eq(rows.payload)
+            m.d.sync += word_length.eq(new_word_length)
+            m.d.sync += word_left.eq(new_word_length)
+            m.d.sync += last_used.eq(beat - 1 + units_before_row)
         return moves
 
-    def _follow(self, m: Module, moves: stream.Interface) -> None:
-        """Make each move once its beat is there."""
-        bus, piece, move, row = self.bus, self.piece, moves.payload, moves.payload.row
-        before = Signal(len(bus.rdata), reset_less=True)
-        m.d.comb += [bus.rready.eq(moves.valid & move.takes), moves.ready.eq(bus.rvalid | ~move.takes)]
-        m.d.sync += [self.writes.eq(0), self.fault.code.eq(0), self.fault.ticket.eq(row.ticket)]
+    def _word_length(self, row: data.View) -> Value:
+        """In units, for this row's target and format."""
+        by_target = {}
+        for target, formats in enumerate(self.targets):
+            if formats:
+                lengths = {index: Const(fmt.word_bits // self._unit) for index, fmt in formats.items()}
+                by_target[target] = select(row.format, lengths)
+        return select(row.target, by_target)
+
+    def _execute(self, m: Module, moves: stream.Interface) -> None:
+        bus = self.bus
+        move = moves.payload
+        previous_beat = Signal(len(bus.rdata), reset_less=True)
+        m.d.comb += bus.rready.eq(moves.valid & move.takes_beat)
+        m.d.comb += moves.ready.eq(bus.rvalid | ~move.takes_beat)
+
+        m.d.sync += self.fault.code.eq(0)
+        m.d.sync += self.fault.job_id.eq(move.row.job_id)
         with m.If(bus.rvalid & bus.rready):
-            m.d.sync += before.eq(bus.rdata)
-            with m.If(bus.rresp[1]):
-                m.d.sync += self.fault.code.eq(Mux(bus.rresp[0], Error.READ_DECERR, Error.READ_SLVERR))
+            is_decerr, is_error = bus.rresp
+            m.d.sync += previous_beat.eq(bus.rdata)
+            with m.If(is_error):
+                m.d.sync += self.fault.code.eq(Mux(is_decerr, Error.READ_DECERR, Error.READ_SLVERR))
 
-        window = Cat(before, bus.rdata)[self.unit :]
-        for level in reversed(range(len(move.used))):
-            shifted = Signal(min(len(window), len(before) + (self.unit << level) - self.unit), name="shifted")
-            m.d.comb += shifted.eq(Mux(move.used[level], window[self.unit << level :], window))
+        chunk_data = self._beat_after(m, Cat(previous_beat, bus.rdata), move.last_used)
+        m.d.sync += self.write.eq(0)
+        with m.If(transfers(moves) & move.cuts_chunk):
+            for number in range(self._chunks_per_word):
+                with m.If(move.chunk == number):
+                    m.d.sync += self.word.data[number * len(chunk_data) :][: len(chunk_data)].eq(chunk_data)
+            m.d.sync += self.write.eq(move.ends_word << move.row.target)
+            m.d.sync += self.word.format.eq(move.row.format)
+            m.d.sync += self.word.buffer.eq(move.row.buffer)
+            m.d.sync += self.word.ends_row.eq(move.ends_row)
+            m.d.sync += self.word.ends_block.eq(move.ends_row & move.row.ends_block)
+
+    def _beat_after(self, m: Module, window: Value, last_used: Value) -> Value:
+        """A beat's worth of the window, from the unit after `last_used` on.
+
+        This barrel shifter takes the longest step first, so each stage keeps only the bits that later ones can reach.
+        """
+        beat_bits = len(window) // 2
+        window = window[self._unit :]
+        for level in reversed(range(len(last_used))):
+            step = self._unit << level
+            later_steps = step - self._unit
+            shifted = Signal(min(len(window), beat_bits + later_steps), name=f"window_shift{level}")
+            m.d.comb += shifted.eq(Mux(last_used[level], window[step:], window))
             window = shifted
-        with m.If(moves.valid & moves.ready & move.cuts):
-            for index in range(self._parts):
-                with m.If(move.part == index):
-                    m.d.sync += piece.data[index * len(window) :][: len(window)].eq(window)
-            m.d.sync += [
-                [self.writes.eq(move.ends_piece << row.target), piece.variant.eq(row.variant), piece.half.eq(row.half)],
-                [piece.ends_row.eq(move.ends_row), piece.ends_block.eq(move.ends_row & row.ends_block)],
-            ]
-
-    @property
-    def _beat(self) -> int:
-        return 8 * self.design.bus_bytes // self.unit
-
-    @property
-    def _parts(self) -> int:
-        return -(-len(self.piece.data) // len(self.bus.rdata))
+        return window

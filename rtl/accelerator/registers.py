@@ -1,110 +1,178 @@
-"""The register file, the job queue and the results of finished jobs."""
+"""The register file, the job queue, and the results of finished jobs."""
 
 from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.spec.design import Design
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.registers import COUNTER_BITS, COUNTERS, MAP_VERSION, REGISTERS
 
 from ..fifo import Queue
-from ..names import signals
-from .axi import SLVERR, axi_lite_signature
-from .layouts import descriptor_layout, fault_layout, register_layout, ticket_bits
+from .axi import OKAY, SLVERR, axi_lite_signature
+from .layouts import ERROR_BITS, descriptor_layout, fault_layout, job_id_bits, queue_slot, register_layout
+
+WRITE_CYCLES = 3
+START_LATENCY = 3
+"""From the cycle in which a job is started until it is on offer at `job`, if the queue was empty."""
 
 
 class Registers(wiring.Component):
-    """The map of `spec.registers`. A write takes 3 cycles and a read 2. Other addresses read 0 and ignore writes.
+    """The map of `spec.registers`. Other addresses read as 0 and ignore writes.
+
+    A write takes `WRITE_CYCLES` cycles and a read 2, one at a time. A job is started by software, finished by the
+    hardware, and then acknowledged by software, all in order. It keeps its slot in the queue until then.
 
     Members
     -------
-    bus : In(AXI4-Lite); irq : Out
-    job : Out(stream of descriptors). Their tickets count up from 0.
-    faults : In. Each sets its job's error, unless that has one.
-    finish : In. The oldest unfinished job is over. `oldest` is its ticket, and `busy` says that there is one.
-    failed : Out. A bit for each ticket, modulo the queue's depth: that job has an error.
-    counters : In; clear : Out
+    bus : In(AXI4-Lite)
+    irq : Out. A finished job waits to be acknowledged, and the interrupt is enabled.
+    job : Out(stream of `descriptor_layout`). The jobs that were started. Their IDs count up from 0.
+    planner_fault, read_fault, write_fault : In(`fault_layout`). The first to name a job sets that job's error.
+    finish : In. The oldest unfinished job is over.
+    busy : Out. There is an unfinished job.
+    oldest_id : Out. The ID of the oldest one.
+    failed : Out. A bit for each slot of the queue: the job there has an error.
+    counters : In. The value of each of `COUNTERS`.
+    clear : Out. Set the counters to 0.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        members = {"bus": In(axi_lite_signature()), "irq": Out(1), "job": Out(stream.Signature(descriptor_layout()))}
-        members |= {"faults": In(fault_layout(design)).array(3), "finish": In(1), "busy": Out(1)}
-        members |= {"oldest": Out(ticket_bits(design)), "failed": Out(design.queue)}
-        super().__init__(members | {"counters": In(COUNTER_BITS).array(len(COUNTERS)), "clear": Out(1)})
+    def __init__(self, spec: AcceleratorSpec) -> None:
+        self.spec = spec
+        super().__init__(
+            {
+                "bus": In(axi_lite_signature()),
+                "irq": Out(1),
+                "job": Out(stream.Signature(descriptor_layout())),
+                "planner_fault": In(fault_layout(spec)),
+                "read_fault": In(fault_layout(spec)),
+                "write_fault": In(fault_layout(spec)),
+                "finish": In(1),
+                "busy": Out(1),
+                "oldest_id": Out(job_id_bits(spec)),
+                "failed": Out(spec.queue),
+                "counters": In(data.StructLayout(dict.fromkeys(COUNTERS, COUNTER_BITS))),
+                "clear": Out(1),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design, bus = self.design, self.bus
-        m.submodules.queue = queue = Queue(descriptor_layout(), design.queue)
-        m.d.comb += queue.o.ready.eq(~self.job.valid)  # A register, as a block RAM's output comes late in the cycle.
-        m.d.sync += self.job.valid.eq(Mux(self.job.valid, ~self.job.ready, queue.o.valid))
+        descriptor = Signal(descriptor_layout())
+        control = Signal(register_layout(REGISTERS["control"]))  # Each bit is high for one cycle after it is written.
+        status = Signal(register_layout(REGISTERS["status"]))
+        interrupt = Signal(register_layout(REGISTERS["interrupt"]))
+
+        self._queue_jobs(m, descriptor, control.start)
+        self._track_jobs(m, control, status)
+        m.d.comb += self.clear.eq(control.clear)
+        m.d.sync += self.irq.eq(status.done & interrupt.enable & ~control.acknowledge)
+
+        writable = {name: Value.cast(descriptor[name]) for name, _ in descriptor_layout()}
+        writable["interrupt"] = interrupt.as_value()
+        self._serve_writes(m, writable, control, status.full)
+        self._serve_reads(m, writable | self._read_only(status))
+        return m
+
+    def _queue_jobs(self, m: Module, descriptor: data.View, start: Value) -> None:
+        m.submodules.queue = queue = Queue(descriptor_layout(), self.spec.queue)
+        m.d.comb += queue.i.payload.eq(descriptor)
+        m.d.comb += queue.i.valid.eq(start)  # There is room: a start is refused while the queue is full.
+
+        # The job on offer is in a register, because a block RAM's output comes late in the cycle.
         job = Signal(descriptor_layout(), reset_less=True)
         m.d.comb += self.job.payload.eq(job)
+        m.d.comb += queue.o.ready.eq(~self.job.valid)
+        m.d.sync += self.job.valid.eq(Mux(self.job.valid, ~self.job.ready, queue.o.valid))
         with m.If(~self.job.valid):
             m.d.sync += job.eq(queue.o.payload)
-        descriptor = Signal(descriptor_layout())
-        control, status, interrupt = (
-            Signal(register_layout(REGISTERS[x]), name=x) for x in ("control", "status", "interrupt")
-        )
 
-        started, acknowledged = signals(len(self.oldest), "started acknowledged")
-        errors = Array(Signal(4, name=f"error{slot}") for slot in range(design.queue))
-        m.d.comb += [
-            [self.busy.eq(started != self.oldest), status.busy.eq(self.busy)],
-            status.full.eq(started == acknowledged ^ design.queue),
-            status.done.eq(acknowledged != self.oldest),
-            status.error.eq(Mux(acknowledged != self.oldest, errors[acknowledged[:-1]], 0)),
-            [queue.i.payload.eq(descriptor), queue.i.valid.eq(control.start), self.clear.eq(control.clear)],
-        ]
-        m.d.sync += [started.eq(started + control.start), self.oldest.eq(self.oldest + self.finish)]
-        m.d.sync += [acknowledged.eq(acknowledged + (control.acknowledge & status.done))]
-        m.d.sync += self.irq.eq(status.done & interrupt.enable & ~control.acknowledge)
+    def _track_jobs(self, m: Module, control: data.View, status: data.View) -> None:
+        """Three IDs chase each other: the next to be started, to be finished (`oldest_id`), and to be acknowledged."""
+        next_id = Signal.like(self.oldest_id, name="next_id")
+        unacknowledged_id = Signal.like(self.oldest_id, name="unacknowledged_id")
+        errors = Array(Signal(ERROR_BITS, name=f"error{slot}") for slot in range(self.spec.queue))
+
+        has_finished_job = unacknowledged_id != self.oldest_id
+        one_lap_ahead = unacknowledged_id ^ self.spec.queue  # The same slot, with the other value of the lap bit.
+        m.d.comb += self.busy.eq(next_id != self.oldest_id)
+        m.d.comb += status.busy.eq(self.busy)
+        m.d.comb += status.full.eq(next_id == one_lap_ahead)
+        m.d.comb += status.done.eq(has_finished_job)
+        m.d.comb += status.error.eq(Mux(has_finished_job, errors[queue_slot(unacknowledged_id)], 0))
+
+        with m.If(control.start):
+            m.d.sync += next_id.eq(next_id + 1)
+        with m.If(self.finish):
+            m.d.sync += self.oldest_id.eq(self.oldest_id + 1)
+        with m.If(control.acknowledge & status.done):
+            m.d.sync += unacknowledged_id.eq(unacknowledged_id + 1)
+
         for slot, error in enumerate(errors):
             m.d.comb += self.failed[slot].eq(error.any())
-            for fault in self.faults:
-                with m.If((fault.ticket[:-1] == slot) & fault.code.any() & ~error.any()):
+            for fault in (self.planner_fault, self.read_fault, self.write_fault):
+                names_this_job = (queue_slot(fault.job_id) == slot) & fault.code.any()
+                with m.If(names_this_job & ~error.any()):
                     m.d.sync += error.eq(fault.code)
-            with m.If(control.start & (started[:-1] == slot)):
+            with m.If(control.start & (queue_slot(next_id) == slot)):
                 m.d.sync += error.eq(0)
 
-        words = {name: Value.cast(descriptor[name]) for name, _ in descriptor_layout()}
-        words["interrupt"] = interrupt.as_value()
-        self._writes(m, words, control, status.full)
-
-        features = {name: getattr(design, name) for name in ("transposes", "epilogue", "counters", "queue")}
-        constants = {
-            "version": {"major": MAP_VERSION[0], "minor": MAP_VERSION[1]},
-            "features": features | {"modes": len(design.modes)},
-            "array": {"rows": design.rows, "cols": design.cols},
+    def _read_only(self, status: data.View) -> dict[str, Value]:
+        spec = self.spec
+        major, minor = MAP_VERSION
+        features = REGISTERS["features"].encode(
+            transposes=spec.transposes,
+            epilogue=spec.epilogue,
+            counters=spec.counters,
+            modes=len(spec.pe.modes),
+            queue=spec.queue,
+        )
+        words = {
+            "version": Const(REGISTERS["version"].encode(major=major, minor=minor), 32),
+            "features": Const(features, 32),
+            "array": Const(REGISTERS["array"].encode(rows=spec.core.rows, cols=spec.core.cols), 32),
+            "status": status.as_value(),
         }
-        words |= {name: Const(REGISTERS[name].encode(**fields), 32) for name, fields in constants.items()}
-        words["status"] = status.as_value()
-        for name, count in zip(COUNTERS, self.counters, strict=True):
-            words |= {f"{name}_low": count[:32], f"{name}_high": count[32:]}
+        for name in COUNTERS:
+            words[f"{name}_low"] = self.counters[name][:32]
+            words[f"{name}_high"] = self.counters[name][32:]
+        return words
+
+    def _serve_reads(self, m: Module, words: dict[str, Value]) -> None:
+        bus = self.bus
         m.d.comb += bus.arready.eq(~bus.rvalid)
         m.d.sync += bus.rvalid.eq(Mux(bus.rvalid, ~bus.rready, bus.arvalid))
         with m.If(bus.arready), m.Switch(bus.araddr[2:]):
             for name, word in words.items():
-                with m.Case(REGISTERS[name].offset >> 2):
+                with m.Case(_word_address(name)):
                     m.d.sync += bus.rdata.eq(word)
             with m.Default():
                 m.d.sync += bus.rdata.eq(0)
-        return m
 
-    def _writes(self, m: Module, words: dict[str, Value], control: Value, full: Value) -> None:
+    def _serve_writes(self, m: Module, words: dict[str, Value], control: data.View, full: Value) -> None:
+        """Wait for both the address and the data, take them together in the next cycle, and then respond."""
         bus = self.bus
-        m.d.comb += bus.wready.eq(bus.awready)
-        m.d.sync += [bus.awready.eq(bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid), control.eq(0)]
-        m.d.sync += bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready))
-        with m.If(bus.awready):
-            m.d.sync += bus.bresp.eq(0)
+        do_write = bus.awready
+        is_idle = ~do_write & ~bus.bvalid
+        m.d.sync += bus.awready.eq(bus.awvalid & bus.wvalid & is_idle)
+        m.d.comb += bus.wready.eq(do_write)
+        m.d.sync += bus.bvalid.eq(do_write | (bus.bvalid & ~bus.bready))
+
+        m.d.sync += control.eq(0)
+        with m.If(do_write):
+            m.d.sync += bus.bresp.eq(OKAY)
             for name, word in words.items():
+                is_addressed = bus.awaddr[2:] == _word_address(name)
                 for byte in range(4):
-                    with m.If((bus.awaddr[2:] == REGISTERS[name].offset >> 2) & bus.wstrb[byte]):
+                    with m.If(is_addressed & bus.wstrb[byte]):
                         m.d.sync += word.word_select(byte, 8).eq(bus.wdata.word_select(byte, 8))
-            with m.If((bus.awaddr[2:] == REGISTERS["control"].offset >> 2) & bus.wstrb[0]):
-                with m.If(register_layout(REGISTERS["control"])(bus.wdata).start & full):
+
+            command = control.shape()(bus.wdata)
+            with m.If((bus.awaddr[2:] == _word_address("control")) & bus.wstrb[0]):
+                with m.If(command.start & full):
                     m.d.sync += bus.bresp.eq(SLVERR)
                 with m.Else():
-                    m.d.sync += control.eq(bus.wdata)
+                    m.d.sync += control.eq(command)
+
+
+def _word_address(register: str) -> int:
+    return REGISTERS[register].offset // 4

@@ -1,20 +1,22 @@
 """The accelerator's top level."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.spec.design import Design
-from macgrid.spec.registers import COUNTER_BITS, COUNTERS
+from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.arrays import OutputStationarySpec
 
 from ..fifo import Queue, buffered
-from ..pe.inputs import by_mode
+from ..logic import resized, select, transfers
 from ..ports import job_layout
-from .axi import axi_lite_signature, axi_signature, join
+from .axi import axi_lite_signature, axi_signature, connect_channels
+from .counters import Counters
 from .drain import Drain
 from .feeder import Feeder
 from .fetcher import Fetcher
-from .operands import operands
+from .layouts import queue_slot
+from .operands import operands_of
 from .planner import Planner
 from .reader import Reader
 from .registers import Registers
@@ -33,120 +35,153 @@ class Accelerator(wiring.Component):
     irq : Out. High while a finished job waits to be acknowledged, if enabled.
     """
 
-    def __init__(self, design: Design, core: wiring.Component) -> None:
-        self.design, self.core = design, core
+    def __init__(self, spec: AcceleratorSpec, core: wiring.Component) -> None:
+        self.spec = spec
+        self.core = core
         super().__init__(
-            {"s_axil": In(axi_lite_signature()), "m_axi": Out(axi_signature(design.bus_bytes)), "irq": Out(1)}
+            {"s_axil": In(axi_lite_signature()), "m_axi": Out(axi_signature(spec.bus_bytes)), "irq": Out(1)}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design = self.design
+        spec = self.spec
+        operands = operands_of(spec)
+        feeders = {operand.name: Feeder(operand) for operand in operands}
         m.submodules.core = core = self.core
-        m.submodules.registers = registers = Registers(design)
-        m.submodules.planner = planner = Planner(design)
-        needs = operands(design, registers.job.payload, planner.task.payload)
-        feeders = {name: operand.feeder for name, operand in needs.items()}
-        m.submodules.reader = reader = Reader(design, [feeder.geometries for feeder in feeders.values()])
-        m.submodules.fetcher = Fetcher(list(needs.values()), planner.task, planner.ticket, reader)
-        m.submodules.drain = drain = Drain(design, feeders["d"].o.payload.shape())
-        m.submodules.writer = writer = Writer(design)
+        m.submodules.registers = registers = Registers(spec)
+        m.submodules.planner = planner = Planner(spec)
+        m.submodules.fetcher = fetcher = Fetcher(spec, operands)
+        m.submodules.reader = reader = Reader(spec, [operand.formats for operand in operands])
+        m.submodules.drain = drain = Drain(spec, feeders["d"].o.payload.shape())
+        m.submodules.writer = writer = Writer(spec)
+        for name, feeder in feeders.items():
+            m.submodules[f"{name}_feeder"] = feeder
 
+        # From software to tasks.
         wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
         wiring.connect(m, registers.job, planner.job)
-        wiring.connect(m, core.d, drain.sums)
-        wiring.connect(m, feeders["d"].o, drain.places)
-        wiring.connect(m, drain.pieces, writer.i)
-        join(m, self.m_axi, reader.bus)
-        join(m, self.m_axi, writer.bus)
-        m.d.comb += [
-            [self.irq.eq(registers.irq), planner.oldest.eq(registers.oldest), planner.failed.eq(registers.failed)],
-            [registers.faults[0].eq(planner.fault), registers.faults[1].eq(reader.fault)],
-            [registers.faults[2].ticket.eq(registers.oldest), registers.faults[2].code.eq(writer.error)],
-            registers.finish.eq(planner.finish | writer.finish),
-            writer.failed.eq(registers.failed.bit_select(registers.oldest[:-1], 1)),
-        ]
-        for number, (name, feeder) in enumerate(feeders.items()):
-            m.submodules[f"{name}_feeder"] = feeder
-            if feeder.geometries:
-                m.d.comb += feeder.write.eq(reader.writes[number])
-                m.d.comb += [feeder.piece[field].eq(reader.piece[field]) for field, _ in feeder.piece.shape()]
-            if name != "c":
-                m.d.comb += feeder.begin.ready.eq(1)
-        for side in "ab":
-            self._feed_factor(m, side, feeders[side], feeders.get(f"{side}_scale"))
+        wiring.connect(m, planner.task, fetcher.task)
+        m.d.comb += planner.oldest_id.eq(registers.oldest_id)
+        m.d.comb += planner.failed.eq(registers.failed)
+        m.d.comb += fetcher.job.eq(registers.job.payload)
+        m.d.comb += fetcher.job_id.eq(planner.job_id)
+
+        # From memory to the scratchpads.
+        wiring.connect(m, fetcher.rows, reader.i)
+        connect_channels(m, self.m_axi, reader.bus)
+        for target, operand in enumerate(operands):
+            feeder = feeders[operand.name]
+            wiring.connect(m, fetcher.block_of(operand), feeder.block)
+            m.d.comb += fetcher.free_buffer_of(operand).eq(feeder.free_buffer)
+            if operand.formats:
+                m.d.comb += feeder.write.eq(reader.write[target])
+                for field, _ in feeder.word.shape():  # Field by field, as the reader's are as wide as any target's.
+                    m.d.comb += feeder.word[field].eq(reader.word[field])
+            if operand.name != "c":  # A block of C waits until the core can be given its job.
+                m.d.comb += feeder.start.ready.eq(1)
+
+        # From the scratchpads to the core.
+        self._feed_factor(m, "a", feeders["a"], feeders.get("a_scale"))
+        self._feed_factor(m, "b", feeders["b"], feeders.get("b_scale"))
+        self._start_core_jobs(m, feeders["c"], drain)
         self._feed_sums(m, feeders["c"], drain)
-        if design.counters:
-            self._count(m, registers, feeders, drain, writer)
+
+        # From the core to memory.
+        wiring.connect(m, core.d, drain.sums)
+        wiring.connect(m, feeders["d"].o, drain.positions)
+        wiring.connect(m, drain.requests, writer.i)
+        connect_channels(m, self.m_axi, writer.bus)
+        m.d.comb += writer.failed.eq(registers.failed.bit_select(queue_slot(registers.oldest_id), 1))
+
+        # Back to software.
+        m.d.comb += registers.planner_fault.eq(planner.fault)
+        m.d.comb += registers.read_fault.eq(reader.fault)
+        m.d.comb += registers.write_fault.job_id.eq(registers.oldest_id)
+        m.d.comb += registers.write_fault.code.eq(writer.error)
+        m.d.comb += registers.finish.eq(planner.finish | writer.finish)
+        m.d.comb += self.irq.eq(registers.irq)
+        if spec.counters:
+            self._add_counters(m, registers, feeders, drain, writer)
         return m
 
     def _feed_factor(self, m: Module, side: str, elements: Feeder, scales: Feeder | None) -> None:
-        """Pack the scratchpads' slots into the operands that the PEs take."""
-        design, port, bits = self.design, getattr(self.core, side), self.design.operand_bits(side)
+        """Pack a vector of elements, and any of scales, into one operand for each PE: its lanes, then its scales."""
+        pe = self.spec.pe
+        port = getattr(self.core, side)
         sources = [elements] if scales is None else [elements, scales]
         m.d.comb += port.valid.eq(Cat(source.o.valid for source in sources).all())
-        m.d.comb += [source.o.ready.eq(port.valid & port.ready) for source in sources]
+        for source in sources:
+            m.d.comb += source.o.ready.eq(transfers(port))
 
-        def fields(source: Feeder | None, first: int, count: int, width: int) -> list[Value]:
-            slot = source.scratchpad.slot if source and source.scratchpad else 0
-            return [source.o.payload.vector[at * slot :][:width] for at in range(first, first + count) if source]
-
+        operand_bits = pe.operand_bits(side)
         vectors = {}
-        for number, mode in enumerate(design.modes):
-            words = (
-                Cat(
-                    fields(elements, pe * mode.lanes, mode.lanes, getattr(mode, side).bits),
-                    fields(scales, pe * mode.scales, mode.scales, mode.scale.bits if mode.scale else 0),
-                    Const(0, bits - mode.operand_bits(side)),
-                )
-                for pe in range(len(port.payload) // bits)
-            )
-            vectors[number] = Cat(words)
-        m.d.comb += port.payload.eq(by_mode(elements.o.payload.at.tag.mode, vectors))
+        for number, mode in enumerate(pe.modes):
+            operands = []
+            for place in range(len(port.payload) // operand_bits):
+                fields = _elements(elements, place * mode.lanes, mode.lanes, getattr(mode, side).bits)
+                if scales and mode.scale:
+                    fields += _elements(scales, place * mode.scales, mode.scales, mode.scale.bits)
+                operands.append(resized(Cat(fields), operand_bits))
+            vectors[number] = Cat(operands)
+        m.d.comb += port.payload.eq(select(elements.o.payload.tag.mode, vectors))
+
+    def _start_core_jobs(self, m: Module, feeder: Feeder, drain: Drain) -> None:
+        """Each block of C starts a job of the core, which its tag describes."""
+        layout = job_layout(self.spec.core)
+        m.submodules.core_jobs = jobs = Queue(layout, 2)
+        wiring.connect(m, buffered(m, "core_job_skid", jobs.o), self.core.job)
+        tag = feeder.start.payload
+        for field, _ in layout:
+            m.d.comb += jobs.i.payload[field].eq(tag[field])
+
+        may_start: Value | int = 1
+        if isinstance(self.spec.core, OutputStationarySpec):
+            # This core drains a job's last sums only while it runs no other, or one that has its C. Given a job whose
+            # C is those very sums, it would wait for itself. So that job starts only once they have begun to arrive.
+            partial_sums_arrive = ~feeder.sending & drain.partial.valid
+            may_start = ~tag.from_partial | partial_sums_arrive
+        m.d.comb += jobs.i.valid.eq(feeder.start.valid & may_start)
+        m.d.comb += feeder.start.ready.eq(jobs.i.ready & may_start)
 
     def _feed_sums(self, m: Module, feeder: Feeder, drain: Drain) -> None:
-        """Start a job of the core with each block of C, and feed it that block: fetched, zero, or partial sums."""
-        design, core, tag = self.design, self.core, feeder.o.payload.at.tag
-        m.submodules.jobs = jobs = Queue(job_layout(design), 2)
-        wiring.connect(m, buffered(m, "next_job", jobs.o), core.job)
-        # An output-stationary core that took a job before its C had started to come out would wait for itself.
-        possible = ~feeder.begin.payload.partial | (~feeder.sending & drain.partial.valid)
-        m.d.comb += [jobs.i.valid.eq(feeder.begin.valid & possible), feeder.begin.ready.eq(jobs.i.ready & possible)]
-        m.d.comb += [jobs.i.payload[field].eq(feeder.begin.payload[field]) for field, _ in job_layout(design)]
+        """The core's C is the scratchpad's vector, or zero, or the partial sums of the task before."""
+        spec, port = self.spec, self.core.c
+        tag = feeder.o.payload.tag
+        stored = Cat(_elements(feeder, 0, spec.core.cols, spec.pe.sum_bits))
+        m.d.comb += port.payload.eq(Mux(tag.from_memory, stored, 0))
+        m.d.comb += port.valid.eq(feeder.o.valid)
+        m.d.comb += feeder.o.ready.eq(transfers(port))
+        if isinstance(spec.core, OutputStationarySpec):
+            with m.If(tag.from_partial):
+                m.d.comb += port.payload.eq(drain.partial.payload)
+                m.d.comb += port.valid.eq(feeder.o.valid & drain.partial.valid)
+                m.d.comb += drain.partial.ready.eq(transfers(port))
 
-        vector = feeder.o.payload.vector
-        fetched = Cat(vector[col * len(vector) // design.cols :][: design.sum_bits] for col in range(design.cols))
-        partial = tag.partial & (design.kind == "os")
-        m.d.comb += [
-            core.c.payload.eq(Mux(partial, drain.partial.payload, Mux(tag.fetched, fetched, 0))),
-            core.c.valid.eq(feeder.o.valid & (~partial | drain.partial.valid)),
-            feeder.o.ready.eq(core.c.valid & core.c.ready),
-            drain.partial.ready.eq(feeder.o.ready & partial),
-        ]
+    def _add_counters(
+        self, m: Module, registers: Registers, feeders: dict[str, Feeder], drain: Drain, writer: Writer
+    ) -> None:
+        core, bus = self.core, self.m_axi
+        m.submodules.counters = counters = Counters(self.spec.bus_bytes)
 
-    def _count(self, m: Module, registers: Registers, feeders: dict[str, Feeder], drain: Drain, writer: Writer) -> None:
-        core, bus, beat = self.core, self.m_axi, self.design.bus_bytes
-        events = {name: Signal(name=name) for name in COUNTERS}
-        loading = core.b.valid & core.b.ready
+        sums_lack_room = core.d.valid & drain.full
+        only_writes_are_left = writer.busy & feeders["d"].empty
         lacks_factor = Cat(feeder.starved for name, feeder in feeders.items() if name not in ("c", "d")).any()
-        lacks_addend = feeders["c"].starved & ~core.d.valid
+        lacks_c = feeders["c"].starved & ~core.d.valid
         lacks_multipliers = core.d.valid & ~feeders["d"].o.valid  # Only a finished sum has to wait for those.
-        with m.If(~registers.busy):
-            m.d.comb += events["idle"].eq(1)
-        with m.Elif(core.a.valid & core.a.ready):
-            m.d.comb += events["computing"].eq(1)
-        with m.Elif(~loading & ((drain.blocked & core.d.valid) | (writer.busy & feeders["d"].empty))):
-            m.d.comb += events["waiting_to_write"].eq(1)
-        with m.Elif(~loading & (lacks_factor | lacks_addend | lacks_multipliers)):
-            m.d.comb += events["waiting_for_operands"].eq(1)
-        with m.Else():
-            m.d.comb += events["filling_or_draining"].eq(1)
-        m.d.comb += [
-            events["bytes_read"].eq(bus.rvalid & bus.rready),
-            events["bytes_written"].eq(bus.wvalid & bus.wready),
-        ]
 
-        for (name, event), total in zip(events.items(), registers.counters, strict=True):
-            seen, count = Signal(name=f"{name}_seen"), Signal(COUNTER_BITS, name=f"{name}_count")
-            m.d.sync += [seen.eq(event & ~registers.clear), count.eq(Mux(registers.clear, 0, count + seen))]
-            m.d.comb += total.eq(count * (beat if name.startswith("bytes") else 1))
+        m.d.comb += counters.busy.eq(registers.busy)
+        m.d.comb += counters.takes_a.eq(transfers(core.a))
+        m.d.comb += counters.takes_b.eq(transfers(core.b))
+        m.d.comb += counters.output_stalls.eq(sums_lack_room | only_writes_are_left)
+        m.d.comb += counters.input_stalls.eq(lacks_factor | lacks_c | lacks_multipliers)
+        m.d.comb += counters.reads_beat.eq(bus.rvalid & bus.rready)
+        m.d.comb += counters.writes_beat.eq(bus.wvalid & bus.wready)
+        m.d.comb += counters.clear.eq(registers.clear)
+        m.d.comb += registers.counters.eq(counters.counts)
+
+
+def _elements(feeder: Feeder, first: int, count: int, bits: int) -> list[Value]:
+    """The low bits of some elements of the feeder's vector."""
+    assert feeder.scratchpad is not None
+    room = feeder.scratchpad.element_bits
+    return [feeder.o.payload.vector.word_select(at, room)[:bits] for at in range(first, first + count)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from amaranth.hdl import Mux, Value
+from amaranth.hdl import Value
 
 from macgrid.spec.arithmetic import Arithmetic
 
@@ -31,14 +31,6 @@ class Inputs:
 
     def addend(self, pipe: Pipeline) -> Value:
         return pipe.carry("c", self.c[: self.arithmetic.output.bits], self.c_stage)
-
-
-def by_mode(mode: Value, choices: Mapping[int, Value]) -> Value:
-    """The choice for the mode's number. The first also stands for any that are not listed."""
-    chosen, *_ = choices.values()
-    for number, value in list(choices.items())[1:]:
-        chosen = Mux(mode == number, value, chosen)
-    return chosen
 
 
 def tree(pipe: Pipeline, step: str, items: Sequence[Value], join: Callable[[Value, Value], Value]) -> Value:

@@ -7,7 +7,8 @@ from amaranth.hdl import Mux, Value
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import Format
 
-from .inputs import Inputs, by_mode, levels, tree
+from ..logic import select
+from .inputs import Inputs, levels, tree
 from .pipeline import Pipeline, Steps
 
 
@@ -21,7 +22,7 @@ def build(pipe: Pipeline, inputs: Inputs) -> Value:
 
     def operand(side: str, lane: int) -> Value:
         word = getattr(inputs, side)
-        return by_mode(inputs.mode, {n: element(word, lane, getattr(x, side)) for n, x in inputs.modes.items()})
+        return select(inputs.mode, {n: element(word, lane, getattr(x, side)) for n, x in inputs.modes.items()})
 
     pairs = pipe.end("unpack", [(operand("a", lane), operand("b", lane)) for lane in range(arithmetic.lanes)])
     products = tree(pipe, "sum", pipe.end("multiply", [inputs.times(x, y) for x, y in pairs], "product"), add)

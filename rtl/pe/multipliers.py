@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from amaranth.hdl import Module, Signal, Value
 
-from .inputs import by_mode
+from ..logic import select
 
 
 class Multipliers:
@@ -31,6 +31,6 @@ class Multipliers:
         for index, uses in enumerate(self._uses):
             _, x, y, _ = uses[0]
             if len(uses) > 1:
-                x, y = (by_mode(mode, {number: use[side] for use in uses for number in use[0]}) for side in (1, 2))
+                x, y = (select(mode, {number: use[side] for use in uses for number in use[0]}) for side in (1, 2))
             shared = Signal((x * y).shape(), name=f"multiplier{index}")
             m.d.comb += [shared.eq(x * y), *(product.eq(shared) for *_, product in uses)]

@@ -10,7 +10,8 @@ from amaranth.utils import ceil_log2
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import Format
 
-from .inputs import Inputs, by_mode
+from ..logic import select
+from .inputs import Inputs
 from .pipeline import Pipeline
 
 ROUND_STEPS = (("count", 5), ("normalize", 7), ("round", 6))
@@ -65,7 +66,7 @@ def unpack_lane(pipe: Pipeline, inputs: Inputs, side: str, lane: int) -> Raw:
     width = max(len(raw.significand) for raw in raws.values())
     raws = {number: replace(raw, significand=fit(raw.significand, width)) for number, raw in raws.items()}
     fields = ("sign", "exponent", "significand", "zero", "inf", "nan")
-    chosen = {field: by_mode(inputs.mode, {n: getattr(raw, field) for n, raw in raws.items()}) for field in fields}
+    chosen = {field: select(inputs.mode, {n: getattr(raw, field) for n, raw in raws.items()}) for field in fields}
     return Raw(**chosen, low=min(raw.low for raw in raws.values()), high=max(raw.high for raw in raws.values()))
 
 

@@ -3,7 +3,7 @@
 from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 
-from macgrid.spec.design import Design
+from macgrid.spec.arrays import WeightStationarySpec
 
 from ..delay import delayed_flag
 from ..fifo import Fifo
@@ -18,7 +18,7 @@ from .sequencer import Sequencer, tile_layout
 class WeightStationaryCore(wiring.Component):
     """D = A·B + C for any M, N and K, job after job.
 
-    A vector's sums leave `design.round_trip` cycles after its last K tile went in. Each stream moves up to one vector
+    A vector's sums leave `spec.latency` cycles after its last K tile went in. Each stream moves up to one vector
     a cycle; `golden.cycles` gives a job's exact length. An input's `ready` may depend on the other inputs' `valid`.
 
     Members
@@ -26,23 +26,23 @@ class WeightStationaryCore(wiring.Component):
     job, a, b, c : In(stream); d : Out(stream). See `core_signature`.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        super().__init__(core_signature(design))
+    def __init__(self, spec: WeightStationarySpec) -> None:
+        self.spec = spec
+        super().__init__(core_signature(spec))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design = self.design
-        m.submodules.sequencer = sequencer = Sequencer(design)
-        m.submodules.grid = grid = Grid(design)
+        spec = self.spec
+        m.submodules.sequencer = sequencer = Sequencer(spec)
+        m.submodules.grid = grid = Grid(spec)
         # Partial sums come round in the order in which they are needed, and a block of them always fits.
-        m.submodules.accumulator = accumulator = Fifo(len(grid.d), design.accumulator)
+        m.submodules.accumulator = accumulator = Fifo(len(grid.d), spec.accumulator)
         m.submodules.results = results = Results(len(grid.d), grid.latency)
         wiring.connect(m, wiring.flipped(self.job), sequencer.job)
         wiring.connect(m, results.o, wiring.flipped(self.d))
 
         # Activations: the grid cannot stall, so a vector goes in only with its sums at hand and room for its result.
-        tile = Signal(tile_layout(design))
+        tile = Signal(tile_layout(spec))
         active = Signal()
         unswapped = Signal()  # The tile's first vector has yet to go in.
         may_issue = Signal()
@@ -58,13 +58,13 @@ class WeightStationaryCore(wiring.Component):
             m.d.sync += [unswapped.eq(0), active.eq(tile.more_rows.any()), tile.more_rows.eq(tile.more_rows - 1)]
 
         # Weights: the next tile loads from the moment that this one's swap frees the shadow registers.
-        column = Signal(range(design.cols + 1))
+        column = Signal(range(spec.cols + 1))
         loaded = Signal()  # The sequencer's tile is in the shadow registers, and waits for its turn.
         completes = Signal()
         m.d.comb += [
             self.b.ready.eq(sequencer.tile.valid & ~loaded & (~unswapped | issue)),
             grid.load.eq(self.b.valid & self.b.ready),
-            completes.eq(grid.load & (column == design.cols - 1)),
+            completes.eq(grid.load & (column == spec.cols - 1)),
             sequencer.tile.ready.eq((loaded | completes) & (~active | (issue & ~tile.more_rows.any()))),
         ]
         with m.If(grid.load):
@@ -72,10 +72,10 @@ class WeightStationaryCore(wiring.Component):
         with m.If(sequencer.tile.ready):
             m.d.sync += [tile.eq(sequencer.tile.payload), active.eq(1), unswapped.eq(1), loaded.eq(0)]
 
-        starts, next_tile = list(range(0, design.tile_k, design.lanes)), sequencer.tile.payload
+        starts, next_tile = list(range(0, spec.tile_k, spec.pe.lanes)), sequencer.tile.payload
         m.d.comb += [
-            grid.a.eq(padded_vector(design, "a", self.a.payload, mode_of(tile), tile.live, starts)),
-            grid.b.eq(padded_vector(design, "b", self.b.payload, mode_of(next_tile), next_tile.live, starts)),
+            grid.a.eq(padded_vector(spec.pe, "a", self.a.payload, mode_of(tile), tile.live, starts)),
+            grid.b.eq(padded_vector(spec.pe, "b", self.b.payload, mode_of(next_tile), next_tile.live, starts)),
             grid.swap.eq(issue & unswapped),
             grid.first.eq(column == 0),
             grid.c.eq(Mux(tile.first_k, self.c.payload, accumulator.o.payload)),

@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.spec.design import Design
+from macgrid.spec.arrays import WeightStationarySpec
 
 from ..delay import delayed, skewed
 from ..mesh import Mesh, Route, cell_members
@@ -14,7 +14,7 @@ from ..padding import accumulate, operand_layout
 class Cell(wiring.Component):
     """A PE with two weight registers: one that it multiplies by, and a shadow that loads meanwhile.
 
-    Links eastward take 1 cycle and the sum takes `design.sum_latency`. Throughput is one result a cycle.
+    Links eastward take 1 cycle and the sum takes `spec.pe.sum_latency`. Throughput is one result a cycle.
 
     Members
     -------
@@ -34,9 +34,9 @@ class Cell(wiring.Component):
         ("sum", Route.SOUTH),
     )
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        widths = {"a": operand_layout(design, "a").size, "weight": design.operand_bits("b"), "sum": design.sum_bits}
+    def __init__(self, spec: WeightStationarySpec) -> None:
+        self.spec = spec
+        widths = {"a": operand_layout(spec.pe, "a").size, "weight": spec.pe.operand_bits("b"), "sum": spec.pe.sum_bits}
         super().__init__(cell_members(dict(self.ROUTES), widths))
 
     def elaborate(self, platform: object) -> Module:
@@ -54,7 +54,7 @@ class Cell(wiring.Component):
             self.a_out.eq(delayed(m, "a", self.a_in, 1)),
             self.swap_out.eq(delayed(m, "swap", self.swap_in, 1)),
             self.turn_out.eq(turn),
-            self.sum_out.eq(accumulate(m, self.design, self.a_out, active, self.sum_in)),
+            self.sum_out.eq(accumulate(m, self.spec.pe, self.a_out, active, self.sum_in)),
         ]
         return m
 
@@ -75,33 +75,33 @@ class Grid(wiring.Component):
     c : In; d : Out. One sum per column.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        self.latency = (design.rows - 1) * design.sum_latency + design.stages + design.cols + 1
-        members = {port: In(width) for port, width in design.vector_bits.items()}
+    def __init__(self, spec: WeightStationarySpec) -> None:
+        self.spec = spec
+        self.latency = (spec.rows - 1) * spec.pe.sum_latency + spec.pe.stages + spec.cols + 1
+        members = {port: In(width) for port, width in spec.vector_bits.items()}
         members |= {
-            "a": In(design.rows * operand_layout(design, "a").size),
+            "a": In(spec.rows * operand_layout(spec.pe, "a").size),
             "swap": In(1),
             "load": In(1),
             "first": In(1),
         }
-        super().__init__(members | {"d": Out(design.vector_bits["c"])})
+        super().__init__(members | {"d": Out(spec.vector_bits["c"])})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design = self.design
-        rows, cols = range(design.rows), range(design.cols)
-        m.submodules.mesh = mesh = Mesh(lambda: Cell(design), design.rows, design.cols, dict(Cell.ROUTES), ["sum"])
+        spec = self.spec
+        rows, cols = range(spec.rows), range(spec.cols)
+        m.submodules.mesh = mesh = Mesh(lambda: Cell(spec), spec.rows, spec.cols, dict(Cell.ROUTES), ["sum"])
 
         flags = Cat(self.swap, self.load, self.first)
         west = [
             Cat(self.b.word_select(row, mesh.widths["weight"]), self.a.word_select(row, mesh.widths["a"]), flags)
             for row in rows
         ]
-        delays = [1 + row * design.sum_latency for row in rows]
+        delays = [1 + row * spec.pe.sum_latency for row in rows]
         mesh.drive(m, ["weight", "a", "swap", "load", "turn"], skewed(m, "west", west, delays))
-        north = [self.c.word_select(col, design.sum_bits) for col in cols]
-        lag = design.stages - design.sum_latency
+        north = [self.c.word_select(col, spec.pe.sum_bits) for col in cols]
+        lag = spec.pe.c_delay
         mesh.drive(m, ["sum"], skewed(m, "north", north, [2 + lag + col for col in cols]))
         m.d.comb += self.d.eq(Cat(skewed(m, "south", mesh.outputs["sum"], cols[::-1])))
         return m

@@ -10,10 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from macgrid.rtl.verilog.convert import convert
+from macgrid.export.outputs import writing
+from macgrid.export.verilog.convert import convert
 from macgrid.spec.errors import MacgridError
 
-from ..atomic import writing
 from ..bench.base import Bench, Words, pieces
 
 SLICE_SECONDS = 0.1

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from macgrid.export.outputs import writing
 from macgrid.spec.errors import MacgridError, Misbehaviour, require_extra
 
-from ..atomic import writing
 from ..bench.base import Bench, Words
 from .base import SLICE_SECONDS, Backend, last_lines, require_program, run_build, write_files
 

@@ -10,8 +10,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 from numpy.typing import NDArray
 
+from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.names import signals
-from macgrid.rtl.verilog.convert import Separate
 
 from .base import ADDRESS_BITS, Bench, Words, blank, pack
 from .noise import Traffic, noise_from

@@ -6,8 +6,8 @@ from amaranth.hdl import Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.rtl.verilog.convert import Separate
-from macgrid.rtl.verilog.ports import flat_ports
+from macgrid.export.verilog.convert import Separate
+from macgrid.export.verilog.ports import flat_ports
 
 from .base import ADDRESS_BITS, Bench, Words, blank
 

@@ -9,9 +9,9 @@ from amaranth.hdl import ResetSignal as Reset
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
+from macgrid.export.verilog.ports import flat_ports
 from macgrid.rtl.mesh import Mesh
 from macgrid.rtl.ram import Ram
-from macgrid.rtl.verilog.ports import flat_ports
 
 from .graph import BITWISE, Graph, Memory, Nets, Uncompilable, Write, constant, nets_of
 

@@ -21,6 +21,6 @@ def predict(layer: Layer, design: Design, arithmetic: Arithmetic, memory: Memory
 
 @functools.lru_cache(maxsize=4096)
 def _one_product(layer: Layer, design: Design, arithmetic: Arithmetic, memory: Memory | None) -> Cost:
-    if design.top == "accelerator":
-        return accelerator_cost(layer, design, arithmetic, memory or Memory())
-    return core_cost(layer, design, arithmetic)
+    if design.traits.has_memory:
+        return accelerator_cost(layer, design.accelerator, arithmetic, memory or Memory())
+    return core_cost(layer, design.array, arithmetic)

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Mapping
 
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import Design
 from macgrid.spec.memory import Memory
 
 from ..workload import Cost, Layer
@@ -25,24 +25,24 @@ _TASKS_TO_TIME = 600  # Some tens of milliseconds.
 _SETTLING_TASKS = (160, 80, 40, 20, 10, 5)  # The double buffers settle in a few tasks, but the FIFO for D may creep.
 
 
-def accelerator_cost(layer: Layer, design: Design, arithmetic: Arithmetic, memory: Memory) -> Cost:
-    loops = axes(layer, design, arithmetic)
+def accelerator_cost(layer: Layer, spec: AcceleratorSpec, arithmetic: Arithmetic, memory: Memory) -> Cost:
+    loops = axes(layer, spec, arithmetic)
     tasks, counts = {}, []
     for choice in itertools.product(*(enumerate(axis.spans()) for axis in loops)):
         kinds, (m, n, k) = zip(*choice, strict=True)
-        tasks[kinds] = Task.of(m, n, k, layer, design, arithmetic)
-        counts.append(_counts(tasks[kinds], m.count * n.count, k.count, k.start + k.size == layer.k, design))
+        tasks[kinds] = Task.of(m, n, k, layer, spec, arithmetic)
+        counts.append(_counts(tasks[kinds], m.count * n.count, k.count, k.start + k.size == layer.k, spec))
 
-    counted, timing = sum(counts, Cost()), _timing(tasks, loops, design, memory)
+    counted, timing = sum(counts, Cost()), _timing(tasks, loops, spec, memory)
     spare = max(0, round(timing.cycles) - counted.computing)
     to_write = min(spare, max(0, round(timing.waiting_to_write)))
     for_operands = min(spare - to_write, max(0, round(timing.waiting_for_operands)))
     return counted + Cost(0, for_operands, to_write, spare - for_operands - to_write)
 
 
-def _counts(task: Task, blocks: int, stretches: int, last_k: bool, design: Design) -> Cost:
+def _counts(task: Task, blocks: int, stretches: int, last_k: bool, spec: AcceleratorSpec) -> Cost:
     """What needs no timing, for this task in `blocks` blocks of D, `stretches` times in each."""
-    vectors, tasks, results = Vectors.of(task.m, task.n, task.k, design), blocks * stretches, blocks * last_k
+    vectors, tasks, results = Vectors.of(task.m, task.n, task.k, spec.core), blocks * stretches, blocks * last_k
     reads = [(rows, tasks) for _, rows in task.factors] + [(task.bias, results)]
     writes = [(row, results * task.m) for row in (task.whole_tiles, task.last_tile)]
     # Each sum goes into a memory and out again: the accumulator, or after the last of K, the FIFO for D.
@@ -50,20 +50,22 @@ def _counts(task: Task, blocks: int, stretches: int, last_k: bool, design: Desig
     filled = sum(rows.bits * times for rows, times in reads)
 
     def on_bus(moves: list[tuple[Bursts, int]]) -> int:
-        return int(sum(bursts.count * bursts.beats * times for bursts, times in moves)) * design.bus_bytes
+        return int(sum(bursts.count * bursts.beats * times for bursts, times in moves)) * spec.bus_bytes
 
     return Cost(
         computing=tasks * vectors.a,
         bytes_read=on_bus(reads),
         bytes_written=on_bus(writes),
-        scratchpad_bytes=ceil_div(filled + tasks * vectors.factor_bits(design) + sums * design.vector_bits["c"], 8),
+        scratchpad_bytes=ceil_div(
+            filled + tasks * vectors.factor_bits(spec.core) + sums * spec.core.vector_bits["c"], 8
+        ),
     )
 
 
-def _timing(tasks: Tasks, loops: list[Axis], design: Design, memory: Memory) -> Timing:
+def _timing(tasks: Tasks, loops: list[Axis], spec: AcceleratorSpec, memory: Memory) -> Timing:
     """Time is linear in the length of each loop once that has settled, so two short lengths give any other."""
-    schedule = weight_stationary if design.kind == "ws" else output_stationary
-    spill = _tasks_while_writing(tasks[0, 0, 0], design)
+    schedule = weight_stationary if spec.core.kind == "ws" else output_stationary
+    spill = _tasks_while_writing(tasks[0, 0, 0], spec)
     samples: list[Samples] = [[(axis.count, 1)] for axis in loops]
     for settling in _SETTLING_TASKS:
         if math.prod(sum(length for length, _ in each) for each in samples) > _TASKS_TO_TIME:
@@ -79,15 +81,15 @@ def _timing(tasks: Tasks, loops: list[Axis], design: Design, memory: Memory) -> 
             Step(tasks[row, column, depth], at == 0, at == len(depths) - 1)
             for row, column, (at, depth) in itertools.product(rows, columns, enumerate(depths))
         ]
-        timing = schedule(steps, design, Dma(design, memory))
+        timing = schedule(steps, spec.core, Dma(spec, memory))
         totals = [total + math.prod(weights) * each for total, each in zip(totals, timing, strict=True)]
     return Timing(*totals)
 
 
-def _tasks_while_writing(task: Task, design: Design) -> int:
+def _tasks_while_writing(task: Task, spec: AcceleratorSpec) -> int:
     """At most how many tasks go by while a block of D is written. A shorter K would be bound by what a longer hides."""
     reads, row = [rows for _, rows in task.factors], (task.whole_tiles, task.last_tile)
-    busy = max(Vectors.of(task.m, task.n, task.k, design).a, sum(x.count * x.cycles for x in reads))
+    busy = max(Vectors.of(task.m, task.n, task.k, spec.core).a, sum(x.count * x.cycles for x in reads))
     by_turns = sum(x.count * x.beats for x in row) / sum(x.count * x.beats for x in reads)
     return math.ceil(task.m * max(by_turns, sum(x.count * x.cycles for x in row) / busy))
 

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
 
-from macgrid.spec.design import Design
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.memory import Memory
 from macgrid.spec.registers import DESCRIPTOR
 
@@ -95,11 +95,11 @@ class Channel:
 class Bus:
     """Its clock runs only as far as a question needs, so flows that are added in the meantime still compete."""
 
-    def __init__(self, design: Design, memory: Memory) -> None:
+    def __init__(self, spec: AcceleratorSpec, memory: Memory) -> None:
         self.latency = max(3, memory.latency)
         self.reads = Channel(_ROWS_IN_FLIGHT, self.latency + 2)
         self.writes = Channel(_WRITES_IN_FLIGHT, self.latency + 2, setup=2)
-        self._beats_a_cycle = (memory.bandwidth or math.inf) / design.bus_bytes
+        self._beats_a_cycle = (memory.bandwidth or math.inf) / spec.bus_bytes
         self._most_credit = _SAVED_BEATS - min(1, self._beats_a_cycle)  # A beat takes its own cycle too.
         self._now, self._credit = 0.0, min(self._most_credit, SINCE_RESET * self._beats_a_cycle)
 

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from macgrid.golden.timing import cycles
+from macgrid.golden.timing import array_cycles
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import Design
-from macgrid.spec.schedule import blocks
+from macgrid.spec.arrays import ArraySpec, WeightStationarySpec
 
 from ..workload import Cost, Layer
 
@@ -29,25 +28,25 @@ class Vectors:
     partial: int = 0
 
     @classmethod
-    def of(cls, m: int, n: int, k: int, design: Design) -> "Vectors":
-        n_tiles, k_tiles = ceil_div(n, design.cols), ceil_div(k, design.tile_k << design.sparse)
-        if design.kind == "ws":
-            m_blocks, sums = blocks(m, n, design)[0][0] + 1, m * n_tiles
-            return cls(sums * k_tiles, m_blocks * n_tiles * k_tiles * design.cols, sums, sums * (k_tiles - 1))
-        tiles = ceil_div(m, design.rows) * n_tiles
-        return cls(tiles * k_tiles, tiles * k_tiles, tiles * (design.rows if design.kind == "os" else k_tiles))
+    def of(cls, m: int, n: int, k: int, array: ArraySpec) -> "Vectors":
+        n_tiles, k_tiles = ceil_div(n, array.cols), ceil_div(k, array.tile_span)
+        if isinstance(array, WeightStationarySpec):
+            m_blocks, sums = array.output_blocks(m, n)[0][0] + 1, m * n_tiles
+            return cls(sums * k_tiles, m_blocks * n_tiles * k_tiles * array.cols, sums, sums * (k_tiles - 1))
+        tiles = ceil_div(m, array.rows) * n_tiles
+        return cls(tiles * k_tiles, tiles * k_tiles, tiles * (array.rows if array.kind == "os" else k_tiles))
 
-    def factor_bits(self, design: Design) -> int:
-        width = design.vector_bits
+    def factor_bits(self, array: ArraySpec) -> int:
+        width = array.vector_bits
         return self.a * (width["a"] + width.get("meta", 0)) + self.b * width["b"]
 
 
-def core_cost(layer: Layer, design: Design, arithmetic: Arithmetic) -> Cost:
+def core_cost(layer: Layer, array: ArraySpec, arithmetic: Arithmetic) -> Cost:
     m, n, k = layer.m, layer.n, layer.k
-    total, vectors, element = cycles(m, n, k, design=design), Vectors.of(m, n, k, design), result_bits(arithmetic) // 8
+    total, vectors, element = array_cycles(m, n, k, array), Vectors.of(m, n, k, array), result_bits(arithmetic) // 8
     a, b = ceil_div(m * k * arithmetic.a.stored_bits, 8), ceil_div(k * n * arithmetic.b.stored_bits, 8)
     scales = (m + n) * ceil_div(k, arithmetic.scale_block) if arithmetic.scale_block else 0
-    on_chip = vectors.factor_bits(design) + 2 * (vectors.c + vectors.partial) * design.vector_bits["c"]
+    on_chip = vectors.factor_bits(array) + 2 * (vectors.c + vectors.partial) * array.vector_bits["c"]
     return Cost(
         computing=vectors.a,
         filling_or_draining=total - vectors.a,

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from macgrid.spec.design import Design
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.memory import Memory
 
 from .bus import Bus
@@ -45,18 +45,18 @@ def last_few(outer: int, inner: int) -> list[tuple[int, int]]:
 class Dma:
     """Tells a core when its operands arrive and its results have room, and is told when it is done with a half."""
 
-    def __init__(self, design: Design, memory: Memory) -> None:
-        self._bus, self._fetcher = Bus(design, memory), float(_FIRST_TASK)
+    def __init__(self, spec: AcceleratorSpec, memory: Memory) -> None:
+        self._bus, self._fetcher = Bus(spec, memory), float(_FIRST_TASK)
         self._free = {name: deque([0.0, 0.0]) for name in "abcd"}
         self._taken = {name: deque([0.0], READ_AHEAD + 1) for name in "abcd"}
         self._reads = {side: deque[int]() for side in "ab"}
         self._claims_d = False
         self._starved = self._blocked = 0.0
-        drain = 16 if design.epilogue else 7
-        self._to_writer = design.round_trip + drain
+        drain = 16 if spec.epilogue else 7
+        self._to_writer = spec.core.latency + drain
         # In vectors: the FIFO for D, the buffer behind it and the writer's register; then the core's own FIFO.
-        self._room = max(design.blocks.sum_vectors(design.cols), drain) + 3
-        self._room_in_core = design.round_trip + 1
+        self._room = max(spec.block_vectors, drain) + 3
+        self._room_in_core = spec.core.latency + 1
 
     def fetch(self, task: Task, first_k: bool, starts_job: bool) -> Fetch:
         """Ask for a task's operands, once the task two before it has released its A and B."""

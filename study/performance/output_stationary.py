@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from macgrid.spec.design import Design
+from macgrid.spec.arrays import ArraySpec
 
 from .bus import SINCE_RESET
 from .core import ceil_div
@@ -33,27 +33,27 @@ class _Set:
     last: bool
 
 
-def _sets(steps: Sequence[Step], design: Design) -> Iterator[_Set]:
-    slots = design.sum_latency
+def _sets(steps: Sequence[Step], array: ArraySpec) -> Iterator[_Set]:
+    slots = array.pe.sum_latency
     for number, step in enumerate(steps):
-        m, across = step.task.m, ceil_div(step.task.n, design.cols)
-        tiles = ceil_div(m, design.rows) * across
+        m, across = step.task.m, ceil_div(step.task.n, array.cols)
+        tiles = ceil_div(m, array.rows) * across
         count = ceil_div(tiles, slots)
         # Only two sets at either end share a round with another task's.
         bounds = range(count + 1) if count <= 5 else (0, 1, 2, count - 2, count - 1, count)
         for first, after in itertools.pairwise(bounds):
             start, stop = first * slots, min(after * slots, tiles)
-            ragged = max(0, stop - max(start, tiles - across)) if m % design.rows else 0
-            size, real = min(slots, stop - start), (stop - start) * design.rows - ragged * (-m % design.rows)
-            rows = min(design.rows, m - start // across * design.rows)
+            ragged = max(0, stop - max(start, tiles - across)) if m % array.rows else 0
+            size, real = min(slots, stop - start), (stop - start) * array.rows - ragged * (-m % array.rows)
+            rows = min(array.rows, m - start // across * array.rows)
             tallest = min(size, stop - start - ragged) or size
             yield _Set(number, step, size, rows, tallest, real, after - first, not first, after == count)
 
 
-def output_stationary(steps: Sequence[Step], design: Design, dma: Dma) -> Timing:
+def output_stationary(steps: Sequence[Step], array: ArraySpec, dma: Dma) -> Timing:
     """In each round one set of tiles loads its C, one computes and one drains. A set that is late misses the round."""
-    slots, rows, round_trip = design.sum_latency, design.rows, design.round_trip
-    waiting, partial_sums = deque(_sets(steps, design)), deque[float]()
+    slots, rows, round_trip = array.pe.sum_latency, array.rows, array.latency
+    waiting, partial_sums = deque(_sets(steps, array)), deque[float]()
     computing = draining = None
     fetched = [dma.fetch(each.task, each.first_k, True) for each in steps[:2]]
     now = drained = c_read = c_sent = computed = 0.0
@@ -90,20 +90,20 @@ def output_stationary(steps: Sequence[Step], design: Design, dma: Dma) -> Timing
             if loading.last:
                 c_read, c_sent = dma.release("c"), taken[-1]
 
-        depth = ceil_div(computing.step.task.k, design.lanes) if computing else 0
+        depth = ceil_div(computing.step.task.k, array.pe.lanes) if computing else 0
         length = max(rows, depth) * slots
         if draining:
             drained = now + (rows - 1) * slots + draining.tiles
             if not draining.step.last_k:
                 partial_sums.append(now + round_trip + 2)
             elif draining.repeats == 1:
-                _write(dma, draining, now, 0, design)
+                _write(dma, draining, now, 0, array)
             dma.take("d", [time + round_trip for time in last_taken(draining.tiles, rows)])
             if draining.last:
                 dma.release("d")
         if computing and computing.repeats > 1:
             if computing.step.last_k:
-                _write(dma, computing, now + length, length, design)
+                _write(dma, computing, now + length, length, array)
             now += (computing.repeats - 1) * length
             now += dma.wait_for_room(now + length + rows * slots)
         if computing:
@@ -120,15 +120,15 @@ def output_stationary(steps: Sequence[Step], design: Design, dma: Dma) -> Timing
     return dma.finish(drained)
 
 
-def _write(dma: Dma, tiles: _Set, start: float, period: int, design: Design) -> None:
+def _write(dma: Dma, tiles: _Set, start: float, period: int, array: ArraySpec) -> None:
     """A set leaves row by row. Its padding takes a cycle of the writer for each vector, and none of the bus."""
-    whole, last, slots = tiles.step.task.whole_tiles, tiles.step.task.last_tile, design.sum_latency
+    whole, last, slots = tiles.step.task.whole_tiles, tiles.step.task.last_tile, array.pe.sum_latency
     beats = (whole.count * float(whole.beats) + float(last.beats)) / (whole.count + 1)
     cycles = (whole.count * whole.cycles + last.cycles) / (whole.count + 1)
     last_set = start + (tiles.repeats - 1) * period
     last_row = last_set + (tiles.rows - 1) * slots
-    trailing = (design.rows - tiles.rows + 1) * tiles.tiles - tiles.tallest  # The padding after the last beat.
-    leading = tiles.repeats * tiles.tiles * design.rows - trailing
+    trailing = (array.rows - tiles.rows + 1) * tiles.tiles - tiles.tallest  # The padding after the last beat.
+    leading = tiles.repeats * tiles.tiles * array.rows - trailing
     share, end = tiles.real / leading, last_row + (tiles.tallest - 1) * (cycles if beats > 1 else 1)
     dma.write(start, end + (1 - share) * beats, leading, share * beats, share * cycles + 1 - share)
-    dma.write(start, last_set + (design.rows - 1) * slots + tiles.tiles - 2, trailing, 0, 1)
+    dma.write(start, last_set + (array.rows - 1) * slots + tiles.tiles - 2, trailing, 0, 1)

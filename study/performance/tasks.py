@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.design import Design
 
 from ..workload import Layer
 from .core import ceil_div, result_bits
@@ -61,9 +61,9 @@ class Axis:
         return [at % self.period for at in range(count - 1)] + [min(self.period, self.count - 1)]
 
 
-def axes(layer: Layer, design: Design, arithmetic: Arithmetic) -> list[Axis]:
-    beat, bits = 8 * design.bus_bytes, min(arithmetic.a.stored_bits, arithmetic.b.stored_bits)
-    blocks = design.blocks.for_job(layer.m, layer.n)
+def axes(layer: Layer, spec: AcceleratorSpec, arithmetic: Arithmetic) -> list[Axis]:
+    beat, bits = 8 * spec.bus_bytes, min(arithmetic.a.stored_bits, arithmetic.b.stored_bits)
+    blocks = spec.blocks.for_job(layer.m, layer.n)
     along_rows = (layer.transposed[0], True, not layer.transposed[0] or layer.transposed[1])
     return [
         Axis(
@@ -100,25 +100,25 @@ class Task:
     """With `whole_tiles`, one row of the block of D."""
 
     @classmethod
-    def of(cls, m: Span, n: Span, k: Span, layer: Layer, design: Design, arithmetic: Arithmetic) -> "Task":
-        beat = 8 * design.bus_bytes
+    def of(cls, m: Span, n: Span, k: Span, layer: Layer, spec: AcceleratorSpec, arithmetic: Arithmetic) -> "Task":
+        beat = 8 * spec.bus_bytes
 
         def factor(side: str, bits: int, shared: int) -> Bursts:
-            lines, depth, depths = (m if side == "a" else n), design.tile_k // shared, k.divided(shared)
-            width = 1 if design.kind == "ws" else design.rows if side == "a" else design.cols
-            if (side == "a") != (layer.transposed[side == "b"] and design.transposes):  # Stored rows run along K.
+            lines, depth, depths = (m if side == "a" else n), spec.core.tile_k // shared, k.divided(shared)
+            width = 1 if spec.core.kind == "ws" else spec.core.rows if side == "a" else spec.core.cols
+            if (side == "a") != (layer.transposed[side == "b"] and spec.transposes):  # Stored rows run along K.
                 return _reads(lines.size, depths, bits, _power_of_two(width) * depth, beat)
             return _reads(depths.size, lines, bits, _power_of_two(depth) * width, beat)
 
         factors = [(side, factor(side, getattr(arithmetic, side).stored_bits, 1)) for side in "ab"]
-        if any(mode.scale for mode in design.modes):
+        if any(mode.scale for mode in spec.pe.modes):
             shared = arithmetic.scale_block
             factors += [(side, factor(side, 8, shared) if shared else Bursts()) for side in "ab"]
         bits = result_bits(arithmetic)
-        bias = _reads(1, n, bits, design.cols, beat) if layer.bias else Bursts()
+        bias = _reads(1, n, bits, spec.core.cols, beat) if layer.bias else Bursts()
         # How many rows of one tile leave the core before those of the next.
-        run = m.size if design.kind == "ws" else min(m.size, design.rows) if design.sum_latency == 1 else 1
-        return cls(m.size, n.size, k.size, tuple(factors), bias, *_writes(n, bits, design.cols, beat, run))
+        run = m.size if spec.core.kind == "ws" else min(m.size, spec.core.rows) if spec.pe.sum_latency == 1 else 1
+        return cls(m.size, n.size, k.size, tuple(factors), bias, *_writes(n, bits, spec.core.cols, beat, run))
 
 
 class Step(NamedTuple):

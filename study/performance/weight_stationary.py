@@ -3,22 +3,22 @@
 from collections import deque
 from collections.abc import Sequence
 
-from macgrid.spec.design import Design
+from macgrid.spec.arrays import ArraySpec
 
 from .core import ceil_div
 from .dma import READ_AHEAD, Dma, Timing, last_few
 from .tasks import Step
 
 
-def weight_stationary(steps: Sequence[Step], design: Design, dma: Dma) -> Timing:
+def weight_stationary(steps: Sequence[Step], array: ArraySpec, dma: Dma) -> Timing:
     """A task is passes of tiles, one for each K tile. A tile's weights load while the tile before it computes."""
-    cols, round_trip = design.cols, design.round_trip
+    cols, round_trip = array.cols, array.latency
     last_pass = last_tile = end = 0.0
     fetched = deque([dma.fetch(steps[0].task, True, True)])
     for number, (task, first_k, last_k) in enumerate(steps):
         fetched += (dma.fetch(each.task, each.first_k, each.first_k) for each in steps[number + 1 : number + 2])
         ready = dma.wait_for_operands(fetched.popleft(), end)
-        m, tiles, passes = task.m, ceil_div(task.n, cols), ceil_div(task.k, design.tile_k)
+        m, tiles, passes = task.m, ceil_div(task.n, cols), ceil_div(task.k, array.tile_k)
         tile = max(m, cols)
         period = max(tiles * tile, round_trip)
         load = max(ready, last_tile)

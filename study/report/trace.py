@@ -73,12 +73,12 @@ def trace_page(
     phases = {rows[0].phase: Group.of(rows, target) for rows in _grouped(trace.rows, lambda row: row.phase)}
     layers = [Group.of(rows, target) for rows in _grouped(trace.rows, lambda row: (row.module, row.op, row.phase))]
 
-    roof = Roof(design.multipliers, None)
+    roof = Roof(design.hardware.multipliers, None)
     reads_alone = []
     if target.memory is not None:
-        roof = Roof(design.multipliers, target.memory.both_ways)
+        roof = Roof(design.hardware.multipliers, target.memory.both_ways)
         if target.memory.each_way < target.memory.both_ways:
-            reads_alone.append(Roof(design.multipliers, target.memory.each_way))
+            reads_alone.append(Roof(design.hardware.multipliers, target.memory.each_way))
     longest = sorted(layers, key=lambda layer: -layer.cost.cycles)[:_MOST_BARS]
 
     errors = defaultdict(list)

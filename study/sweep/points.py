@@ -89,17 +89,16 @@ def measure(point: Point) -> Row:
     remarks = dict.fromkeys(str(each.message) for each in caught if each.category is MacgridWarning)
     design, cost = target.design, trace.cost
     joules = estimate_energy(trace.macs, cost, point.arithmetic, point.setup.energy)
-    row: Row = {"method": target.method, "warning": "; ".join(remarks) or None, "multipliers": design.multipliers}
+    row: Row = {
+        "method": target.method,
+        "warning": "; ".join(remarks) or None,
+        "multipliers": design.hardware.multipliers,
+    }
     row |= {name: int(getattr(cost, name)) for name in (*CYCLES, "bytes_read", "bytes_written")}
     row |= {f"estimated_joules_{kind}": rounded(amount) for kind, amount in joules.items()}
-    if design.top == "accelerator":
-        row |= {"bus_bytes": design.bus_bytes, "scratchpad_built": _scratchpad_built(design)}
+    if design.traits.has_memory:
+        row |= {"bus_bytes": design.accelerator.bus_bytes, "scratchpad_built": design.accelerator.scratchpad_bytes}
     return row | area | {"relative_error": _mean_error(trace)}
-
-
-def _scratchpad_built(design: Design) -> int:
-    m, n, k = design.block
-    return max(2 * k * (m * mode.a.stored_bits + n * mode.b.stored_bits) // 8 for mode in design.modes)
 
 
 def _mean_error(trace: Trace) -> float | None:

@@ -8,7 +8,7 @@ import pytest
 from macgrid import PRESETS
 from macgrid.golden.codes import decode
 from macgrid.golden.product import dots
-from macgrid.sim.verify.stimulus import random_dots
+from macgrid.verify.stimulus import random_dots
 from support import SILICON, needs_recordings
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from macgrid import MacgridError, MacgridWarning
 from macgrid.files.topology import read_topology
-from macgrid.spec.design import MAX_DIMENSION
+from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.study.workload import Layer
 from support import ROOT
 

@@ -11,8 +11,8 @@ from .streams import held, moves
 
 def check_accumulator(proof, core):
     """Adds up the partial sums: those there are, and those there will be after each tile that waits for its turn."""
-    design, accumulator, buffer = core.ports.design, core["accumulator"], core["sequencer"]["buffer"]
-    depth, writes, layout = design.accumulator, accumulator.ports.i.valid, tile_layout(design)
+    spec, accumulator, buffer = core.ports.spec, core["accumulator"], core["sequencer"]["buffer"]
+    depth, writes, layout = spec.accumulator, accumulator.ports.i.valid, tile_layout(spec)
     level = proof.tally("accumulator_level", writes, moves(accumulator.ports.o), depth)
     proof.promise("accumulator_fits", level + writes <= depth)
     proof.cover("accumulator_fills", level == min(depth, 8))  # More would take too long a trace.
@@ -39,8 +39,8 @@ def _countdown(signal):
 
 def _sums_of_sent_tiles(proof, sequencer):
     """From where the sequencer stands in a pass: its walk along a block's N tiles, for one tile of K."""
-    design, tile, busy = sequencer.ports.design, sequencer["buffer"].ports.i.payload, sequencer["buffer"].ports.i.valid
-    depth, cols, fits = design.accumulator, design.cols, sequencer.block_fits
+    spec, tile, busy = sequencer.ports.spec, sequencer["buffer"].ports.i.payload, sequencer["buffer"].ports.i.valid
+    depth, cols, fits = spec.accumulator, spec.cols, sequencer.block_fits
     names = {"m_left": depth, "n": cols, "n_left": cols, "n_left_at_block": cols}
     m_left, n, n_left, at_block = countdowns = [_countdown(getattr(sequencer, name)) for name in names]
     for (name, most), left in zip(names.items(), countdowns, strict=True):

@@ -82,7 +82,7 @@ def check_bursts(proof, name, bursts, accepted, request):
     ports, burst = bursts.ports, channel(bursts.ports.bus, name)
     check_addresses(proof, name, ports.bus)
     ranges = Ranges(proof, name, accepted, request, ports.bus_bytes, burst, burst.len + 1)
-    ranges.resumes_at(bursts.busy, bursts.beat, bursts.more + 1)
+    ranges.resumes_at(bursts.busy, bursts.next_beat, bursts.len_to_end + 1)
     start, whole_beats = ranges.oldest.first * ports.bus_bytes, burst.size == exact_log2(ports.bus_bytes)
     proof.promise(f"{name}_starts_at_next_beat", (burst.addr == start) & whole_beats, when=burst.valid)
     proof.promise(f"{name}_length", burst.len + 1 == ranges.burst_left, when=burst.valid)

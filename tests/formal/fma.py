@@ -50,14 +50,19 @@ class Comparison:
 
 
 def _unrolled(design, folder):
-    (folder / "pe.il").write_text(rtlil.convert(PE(design), name="pe", emit_src=False))
+    (folder / "pe.il").write_text(rtlil.convert(PE(design.pe_spec), name="pe", emit_src=False))
     script = "read_rtlil pe.il; setattr -unset init; prep -flatten -top pe; write_smt2 -stbv pe.smt2"
     run_tool("yosys", ["-q", "-p", script], folder, "", lambda _: None)
     last = design.stages
     lines = [(folder / "pe.smt2").read_text()]
     lines += [f"(declare-const s{cycle} pe_s)" for cycle in range(last + 1)]
     lines += [f"(assert (pe_t s{cycle} s{cycle + 1}))" for cycle in range(last)]
-    widths = {"a": design.operand_bits("a"), "b": design.operand_bits("b"), "c": design.sum_bits, "d": design.sum_bits}
+    widths = {
+        "a": design.pe_spec.operand_bits("a"),
+        "b": design.pe_spec.operand_bits("b"),
+        "c": design.pe_spec.sum_bits,
+        "d": design.pe_spec.sum_bits,
+    }
     for port, width in widths.items():
         lines += [f"(declare-const {port} (_ BitVec {width}))"]
         lines += [f"(assert (= {port} (|pe_n {port}| s{last if port == 'd' else 0})))"]

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from macgrid import Design
-from macgrid.rtl.accelerator.axi import SLVERR, Bursts, burst_beats
+from macgrid.rtl.accelerator.addresses import Bursts, burst_beats
+from macgrid.rtl.accelerator.axi import SLVERR
 from macgrid.rtl.accelerator.reader import Reader
 from macgrid.rtl.accelerator.registers import Registers
-from macgrid.rtl.accelerator.scratchpad import Geometry
+from macgrid.rtl.accelerator.scratchpad import BlockFormat
 from macgrid.rtl.accelerator.writer import Writer
 
 from .axi import Ranges, channel, check_addresses, check_bursts
@@ -19,7 +20,7 @@ full = pytest.mark.full
 
 
 def accelerator(**options):
-    return Design("int8", 4, 4, top="accelerator", **options)
+    return Design("int8", 4, 4, top="accelerator", **options).accelerator
 
 
 def bursts(bus_bits=256, longest=65535):
@@ -30,7 +31,7 @@ def bursts(bus_bits=256, longest=65535):
 
 
 def reader(bus_bits=64):
-    proof = Proof(component := Reader(accelerator(bus_bits=bus_bits), [{0: Geometry(1, 4, 32, 8, bits=8)}]))
+    proof = Proof(component := Reader(accelerator(bus_bits=bus_bits), [{0: BlockFormat(1, 4, 32, 8, bits=8)}]))
     row = component.i.payload
     proof.assume("no_empty_row", row.length != 0, when=component.i.valid)
     request = SimpleNamespace(address=row.address, size=row.length)
@@ -48,8 +49,7 @@ def writer(bus_bits=32):
     # AW and W are held to the same cuts of the same ranges, so WLAST agrees with AWLEN whichever of them runs ahead.
     check_handshake(proof, "w", w)
     ranges = Ranges(proof, "w", accepted, piece, width, w, 1)
-    beat = inside.beat
-    ranges.resumes_at(inside.sending, beat, (inside.left + width - 1) // width)
+    ranges.resumes_at(inside.sending, inside.beat_address, (inside.bytes_left + width - 1) // width)
     proof.promise("w_last", w.last == (ranges.burst_left == 1), when=w.valid)
     proof.promise("w_goes_on", w.valid, when=proof.previous(ranges.count.any() & ~w.valid))
     return proof
@@ -70,13 +70,13 @@ def registers(queue=2):
     running = proof.tally("running", moves(component.job), component.finish, queue)
     proof.assume("only_taken_jobs_finish", running.any() | moves(component.job), when=component.finish)
     proof.promise("no_job_lost", jobs.ports.i.ready, when=jobs.ports.i.valid)
-    unfinished = (inside.started - component.oldest)[: len(component.oldest)]
-    finished = (component.oldest - inside.acknowledged)[: len(component.oldest)]
+    unfinished = (inside.next_id - component.oldest_id)[: len(component.oldest_id)]
+    finished = (component.oldest_id - inside.unacknowledged_id)[: len(component.oldest_id)]
     proof.invariant("queue_counts", jobs.level == held(jobs["fifo"]))
     proof.invariant("jobs_add_up", unfinished == jobs.level + component.job.valid + running)
     proof.invariant("tickets_suffice", unfinished + finished + jobs.ports.i.valid <= queue)
     proof.cover("start_refused", moves(b) & (b.resp == SLVERR))
-    proof.cover("job_acknowledged", inside.acknowledged.any())
+    proof.cover("job_acknowledged", inside.unacknowledged_id.any())
     return proof
 
 
@@ -113,31 +113,37 @@ def test_registers(prover, queue):
 @pytest.mark.parametrize(
     ("harness", "function", "right", "wrong", "promise"),
     [
-        pytest.param(bursts, burst_beats, "4096", "8192", "ar_within_4_kib", id="pages of 8 KiB"),
+        pytest.param(bursts, burst_beats, "PAGE_BYTES", "8192", "ar_within_4_kib", id="pages of 8 KiB"),
         pytest.param(
             bursts,
             Bursts.elaborate,
-            "span.size - 1",
-            "span.size",
+            "request.size - 1",
+            "request.size",
             "ar_stays_in_range",
             id="a byte too many",
             marks=full,
         ),
         pytest.param(
-            writer, Writer.elaborate, "last | beat.all()", "last", "w_last", id="no WLAST at a cut", marks=full
+            writer,
+            Writer.elaborate,
+            "is_last_beat | beat_address.all()",
+            "is_last_beat",
+            "w_last",
+            id="no WLAST at a cut",
+            marks=full,
         ),
         pytest.param(
             writer,
             Writer.elaborate,
-            "sends | (bus.wvalid & ~bus.wready)",
-            "sends",
+            "do_send | (bus.wvalid & ~bus.wready)",
+            "do_send",
             "w_stays",
             id="WVALID falls",
             marks=full,
         ),
         pytest.param(
             registers,
-            Registers.elaborate,
+            Registers._serve_reads,
             "m.If(bus.arready)",
             "m.If(bus.arvalid)",
             "r_stays",
@@ -146,7 +152,7 @@ def test_registers(prover, queue):
         ),
         pytest.param(
             registers,
-            Registers._writes,
+            Registers._serve_writes,
             ".start & full",
             ".start & 0",
             "no_job_lost",

@@ -17,13 +17,13 @@ SEQUENCERS = {"ws": ws.Sequencer, "os": os.Sequencer}
 
 
 def sequencer(dataflow="os"):
-    proof = Proof(component := SEQUENCERS[dataflow](Design(("int8", "int4"), 16, 16, dataflow)))
+    proof = Proof(component := SEQUENCERS[dataflow](Design(("int8", "int4"), 16, 16, dataflow).array))
     check_handshake(proof, "tile", component.tile)
     return proof
 
 
 def core(dataflow="ws", cols=2, depth=4):
-    proof = Proof(component := build(Design("int4", 2, cols, dataflow, stages=1, accumulator_depth=depth)))
+    proof = Proof(component := build(Design("int4", 2, cols, dataflow, stages=1, accumulator_depth=depth).hardware))
     results = proof.inside["results"].ports
     check_handshake(proof, "d", component.d)
     proof.promise("orders_need_room", results.room, when=results.order)

@@ -18,7 +18,7 @@ from macgrid.fpga.board.simulated import SimulatedBoard
 from macgrid.fpga.flow import Routed
 from macgrid.fpga.tools import run_tool
 from macgrid.golden.product import product
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 
 # A host with a UART of its own, at 8 cycles a bit. In its script, 100 waits for an answer and 200 ends the run.
 GATE_BENCH = """

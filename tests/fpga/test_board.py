@@ -22,8 +22,8 @@ from macgrid.fpga.board.protocol import CONTROL, ESCAPE, FLAG, MEMORY, STREAMS
 from macgrid.fpga.board.simulated import SimulatedBoard, pseudo_terminal
 from macgrid.golden.epilogue import attach
 from macgrid.golden.product import product
-from macgrid.sim.verify.stimulus import random_product
 from macgrid.spec.registers import REGISTERS
+from macgrid.verify.stimulus import random_product
 from support import ROOT
 
 ACCELERATOR = macgrid.Design(("int8", "bf16"), 2, 2, top="accelerator", bus_bits=64)
@@ -99,7 +99,7 @@ def multiply_and_check(host, operands):
         (macgrid.Design("int4", 3, 3, accumulator_depth=4), 64, (19, 7, 20)),
         (macgrid.Design(("fp16", "e4m3"), 3, 1, "os"), 32, (7, 9, 19)),
     ],
-    ids=lambda value: f"{value.name}-{value.kind}-{value.top}" if isinstance(value, macgrid.Design) else "",
+    ids=lambda value: f"{value.name}-{value.dataflow}-{value.top}" if isinstance(value, macgrid.Design) else "",
 )
 def test_split_products_match_golden(connect, rng, design, capacity, mnk):
     host, _ = connect(design, capacity)

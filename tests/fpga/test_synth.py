@@ -5,13 +5,13 @@ from importlib.resources import files
 import pytest
 
 from macgrid import Design, MacgridError
+from macgrid.export import export
 from macgrid.fpga import flow, synth, tools
 from macgrid.fpga.devices import DEVICES
-from macgrid.rtl.verilog import export
 from macgrid.sim import driver
 from macgrid.sim.backends import icarus
 from macgrid.sim.bench.noise import Traffic
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import run_and_check
 
 

@@ -8,7 +8,7 @@ from macgrid import PRESETS, MacgridError, golden
 from macgrid.golden.codes import decode
 from macgrid.golden.operands import prepare
 from macgrid.golden.product import dots
-from macgrid.sim.verify.stimulus import random_dots
+from macgrid.verify.stimulus import random_dots
 from strategies import arithmetics
 
 E8M0, E4M3, E2M1 = ml_dtypes.float8_e8m0fnu, ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn

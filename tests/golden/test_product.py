@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import rational
 from macgrid import Arithmetic, golden
 from macgrid.golden.product import dots
-from macgrid.sim.verify.stimulus import random_dots
 from macgrid.spec.arithmetic import ROUNDINGS
 from macgrid.spec.presets import PRESETS
+from macgrid.verify.stimulus import random_dots
 
 
 @pytest.mark.parametrize(("name", "low", "high"), [("int8", -128, 128), ("uint8", 0, 256)])

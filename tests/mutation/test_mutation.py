@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from macgrid import Design
-from macgrid.sim.verify.case import Rig
-from macgrid.sim.verify.regression import Regression
+from macgrid.verify.case import Rig
+from macgrid.verify.regression import Regression
 
 from .mutants import mutants_of
 from .parts import PARTS

@@ -13,8 +13,8 @@ from amaranth.back import rtlil
 
 from macgrid import Design
 from macgrid.rtl.tops import build
-from macgrid.sim.verify.case import Case, Rig
-from macgrid.sim.verify.regression import Regression
+from macgrid.verify.case import Case, Rig
+from macgrid.verify.regression import Regression
 
 from .isolation import Crash, forked
 from .mutants import RTL, Mutant, shuffled
@@ -116,7 +116,7 @@ def _stopwatch() -> Callable[[], None]:
 def _circuit(design: Design, mutant: Mutant | None = None) -> bytes:
     if mutant:
         mutant.plant()
-    text, numbers = rtlil.convert(build(design), emit_src=False), {}
+    text, numbers = rtlil.convert(build(design.hardware), emit_src=False), {}
     nameless = re.sub(r"\\\S+", lambda name: f"n{numbers.setdefault(name[0], len(numbers))}", text)
     return hashlib.sha256(nameless.encode()).digest()
 

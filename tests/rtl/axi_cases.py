@@ -13,8 +13,8 @@ from cocotbext.axi import AxiResp
 from macgrid import Design, Epilogue
 from macgrid.golden.epilogue import attach
 from macgrid.sim.image import Image, Matrix, lay_out
-from macgrid.sim.verify.stimulus import random_product
 from macgrid.spec.registers import DESCRIPTOR, MAP_VERSION, REGISTERS, Error
+from macgrid.verify.stimulus import random_product
 
 DESIGN = Design(**json.loads(os.environ["MACGRID_DESIGN"]))
 IDLE = {"busy": 0, "full": 0, "done": 0, "error": 0}
@@ -49,12 +49,14 @@ async def edges(dut):
     assert all(bench.monitor.stalls.values()), "a channel never stalled, so its stability went unchecked"
     assert bench.monitor.most_reads_open >= 4
     for counter, channel in (("bytes_read_low", "m_axi_ar"), ("bytes_written_low", "m_axi_aw")):
-        assert await bench.read(counter) == bench.monitor.beats(channel) * DESIGN.bus_bytes * DESIGN.counters
+        assert (
+            await bench.read(counter) == bench.monitor.beats(channel) * DESIGN.accelerator.bus_bytes * DESIGN.counters
+        )
 
 
 @case
 async def transposes(dut):
-    bench, k = await Bench.started(dut), DESIGN.block[2] + 3
+    bench, k = await Bench.started(dut), DESIGN.accelerator.blocks.square.k + 3
     turns = [(True, False), (False, True), (True, True)]
     await run(bench, *load(bench, *(operands(bench, 5, 6, k, transposed=turn) for turn in turns)))
 
@@ -95,7 +97,9 @@ async def boundary(dut, matrix):
 @cocotb.parametrize(matrix=["b", "d"], response=["SLVERR", "DECERR"])
 async def bus_error(dut, matrix, response):
     bench = await Bench.started(dut)
-    (bad, _), good = load(bench, operands(bench, DESIGN.block[0] + 1, 5, 3), operands(bench, 3, 5, 4))
+    (bad, _), good = load(
+        bench, operands(bench, DESIGN.accelerator.blocks.square.m + 1, 5, 3), operands(bench, 3, 5, 4)
+    )
     address = bad.registers[f"{matrix}_address"] + bad.registers[f"{matrix}_stride"]
     bench.store.faulty, bench.response = range(address, address + 1), AxiResp[response]
     await bench.write("interrupt", 1)

@@ -8,13 +8,13 @@ from macgrid import Arithmetic, Design, Epilogue, MacgridError, Memory, golden
 from macgrid.golden.epilogue import attach
 from macgrid.golden.operands import prepare
 from macgrid.golden.product import product
-from macgrid.sim import system
+from macgrid.sim import accelerator as system
+from macgrid.sim.accelerator import run_accelerator
 from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.image import Image, Job, lay_out
 from macgrid.sim.jit.program import Machine
-from macgrid.sim.system import run_system
-from macgrid.sim.verify.stimulus import hard_words, random_product
 from macgrid.spec.registers import CYCLE_COUNTERS, REGISTERS, Error
+from macgrid.verify.stimulus import hard_words, random_product
 from support import assert_same_bits
 
 MODES = ("int8", "fp16", "bf16")
@@ -57,13 +57,13 @@ def any_job(rng, design, *shape):
 
 
 def laid_out(rng, design, products, start=0):
-    image = Image(design.bus_bytes, start=start, rng=rng)
+    image = Image(design.accelerator.bus_bytes, start=start, rng=rng)
     return [lay_out(image, operands, design) for operands in products], image.memory()
 
 
 def check(design, products, jobs, before, errors=None, memory=None, **options):
     """Run the jobs. Each that is not meant to fail must write its D, and no other byte may change."""
-    outcome = run_system(before, jobs, design, memory or Memory(), **options)
+    outcome = run_accelerator(before, jobs, design, memory or Memory(), **options)
     errors, expected = errors or [Error.NONE] * len(jobs), before.copy()
     assert outcome.errors == errors
     for operands, laid, error in zip(products, jobs, errors, strict=True):
@@ -161,7 +161,9 @@ def test_a_two_layer_network_needs_no_host(rng):
     one = lay_out(image, attach(prepare(x, w1, bias1, arithmetic), first), SMALL)
     two = lay_out(image, attach(prepare(0 * hidden, w2, bias2, arithmetic), second), SMALL, a=one.d)
     unfenced = Job(two.registers | {"flags": two.registers["flags"] ^ REGISTERS["flags"].encode(fence=1)}, two.d)
-    results = [two.d.read(run_system(image.memory(), [one, last], SMALL, Memory()).memory) for last in (two, unfenced)]
+    results = [
+        two.d.read(run_accelerator(image.memory(), [one, last], SMALL, Memory()).memory) for last in (two, unfenced)
+    ]
     assert_same_bits(results[0].view(np.int8), expected)
     assert (results[0] != results[1]).any()
 

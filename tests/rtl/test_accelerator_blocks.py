@@ -2,14 +2,15 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 
 import macgrid
-from macgrid import Design, Epilogue, Memory
-from macgrid.sim.verify.regression import Regression
-from macgrid.spec.blocks import Block
+from macgrid import Design, Epilogue, MacgridWarning, Memory
+from macgrid.spec.accelerator import Block
+from macgrid.verify.regression import Regression
 from support import assert_same_bits
 
 
@@ -18,12 +19,12 @@ def accelerator(*arguments, **options):
 
 
 def test_blocks_stretch_only_where_the_pipeline_is_deeper_than_they_are():
-    assert accelerator("int8").blocks == (Block(64, 64, 64),) * 3
-    assert accelerator("e4m3").blocks == (Block(64, 64, 64), Block(36, 256, 64), Block(256, 32, 64))
+    assert accelerator("int8").accelerator.blocks == (Block(64, 64, 64),) * 3
+    assert accelerator("e4m3").accelerator.blocks == (Block(64, 64, 64), Block(36, 256, 64), Block(256, 32, 64))
 
 
 def test_an_accumulator_for_the_square_block_is_still_enough():
-    assert accelerator("e4m3", accumulator_depth=256).blocks == (Block(64, 64, 64),) * 3
+    assert accelerator("e4m3", accumulator_depth=256).accelerator.blocks == (Block(64, 64, 64),) * 3
 
 
 @pytest.mark.parametrize("shape", [(4, 256, 256), (256, 4, 256), (1, 256, 256), (70, 70, 70)], ids=str)
@@ -60,3 +61,16 @@ def test_a_small_job_does_not_pay_for_a_large_scratchpad():
     total, kilobytes = np.array(subprocess.check_output([sys.executable, "-c", script]).split(), int)
     assert total == 9**3
     assert kilobytes < 500_000
+
+
+@pytest.mark.parametrize("options", [{"scratchpad": 16384}, {"accumulator_depth": 256}], ids=str)
+def test_a_block_of_the_users_that_is_too_small_for_the_pipeline_is_named_once(cli, options):
+    design = accelerator("e4m3", **options)
+    with pytest.warns(MacgridWarning, match="147 cycles to come round 16 rows of 8-stage PEs.*64x64"):
+        macgrid.study.estimate(16, 512, 512, design=design)
+    with warnings.catch_warnings(action="error"):
+        macgrid.study.estimate(512, 512, 512, design=design)
+        macgrid.study.estimate(16, 16, 512, design=design)
+    flags = "--top accelerator --arithmetic e4m3 --array 4x2 --scratchpad 256"
+    for command in ("matmul --random 2x64x64", "model 2x64x64"):
+        assert cli(f"{command} {flags}")[2].count("fewer --stages") == 1

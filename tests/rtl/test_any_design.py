@@ -6,8 +6,8 @@ import pytest
 
 from circuits import seeds
 from macgrid import Arithmetic, Design
-from macgrid.rtl.verilog import export
-from macgrid.sim.verify.regression import Regression
+from macgrid.export import export
+from macgrid.verify.regression import Regression
 from strategies import random_design
 
 AWKWARD = {

@@ -7,10 +7,10 @@ import pytest
 from amaranth.lib.wiring import In
 
 from macgrid import Design
-from macgrid.rtl.accelerator.axi import Bursts
-from macgrid.rtl.software.page import page
+from macgrid.export.software.page import page
+from macgrid.export.verilog.ports import flat_ports
+from macgrid.rtl.accelerator.addresses import Bursts
 from macgrid.rtl.tops import build
-from macgrid.rtl.verilog.ports import flat_ports
 from macgrid.sim.bench.base import blank
 from support import ROOT, trace
 
@@ -22,7 +22,7 @@ def documented(signal):
 
 
 def test_the_attributes_are_the_manuals():
-    accelerator = build(Design("int8", 1, 1, top="accelerator"))
+    accelerator = build(Design("int8", 1, 1, top="accelerator").hardware)
     idle = {name: blank(2, len(value)) for name, flow, value in flat_ports(accelerator) if flow == In}
     ports = trace(accelerator, idle, 2)
     for channel in ("m_axi_ar", "m_axi_aw"):

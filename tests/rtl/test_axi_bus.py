@@ -8,7 +8,7 @@ import pytest
 from cocotb_tools.runner import get_runner
 
 from macgrid import Design
-from macgrid.rtl.verilog import export
+from macgrid.export import export
 
 TOP = "macgrid_accelerator"
 PRODUCTS = "edges transposes epilogue"

@@ -11,7 +11,7 @@ from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.bench.streams import Feed, StreamBench
 from macgrid.sim.jit.program import Machine, Program
 from macgrid.sim.tiling import tile
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import run_and_check
 
 MODES = ("int8", "fp16", "bf16")
@@ -64,12 +64,12 @@ class TestEveryDesign:
 
     def test_a_reset_clears_any_state(self, rng, design):
         bench, operands = (
-            StreamBench(build(design), "dut", in_place=design.top == "mma"),
+            StreamBench(build(design.hardware), "dut", in_place=design.top == "mma"),
             any_job(rng, design, 9, 21, 30),
         )
-        program, tiling = Program(bench), tile(operands, design)
+        program, tiling = Program(bench), tile(operands, design.array)
         for _ in range(10):
-            arrays = bench.arrays(tile(operands, design).feeds, 1000, Traffic())
+            arrays = bench.arrays(tile(operands, design.array).feeds, 1000, Traffic())
             machine = Machine(program, arrays)
             machine.scramble(rng)
             assert machine.advance(100_000)
@@ -79,10 +79,10 @@ class TestEveryDesign:
 @pytest.mark.parametrize("dataflow", ["ws", "os"])
 def test_a_job_with_a_zero_is_ignored(rng, dataflow):
     design = Design("int8", 5, 3, dataflow)
-    bench, operands = StreamBench(build(design), "core"), random_product(rng, design.arithmetic, 4, 4, 4)
-    tiling = tile(operands, design)
+    bench, operands = StreamBench(build(design.hardware), "core"), random_product(rng, design.arithmetic, 4, 4, 4)
+    tiling = tile(operands, design.array)
     empty = [
-        tile(operands, design).feeds["job"].words & ~np.array(mask, np.uint64)
+        tile(operands, design.array).feeds["job"].words & ~np.array(mask, np.uint64)
         for mask in ([4, 0], [4 << 24, 0], [4 << 48, 0])
     ]
     feeds = tiling.feeds | {"job": Feed.joined([*map(Feed.in_order, empty), tiling.feeds["job"]])}

@@ -8,8 +8,8 @@ import macgrid
 from macgrid import PRESETS, Arithmetic, Design
 from macgrid.golden.codes import decode
 from macgrid.sim.dots import run_dots
-from macgrid.sim.verify.dots import Dots
-from macgrid.sim.verify.stimulus import directed_dots, random_dots
+from macgrid.verify.dots import Dots
+from macgrid.verify.stimulus import directed_dots, random_dots
 
 MODES = {
     "nearest_even": gmpy2.RoundToNearest,

@@ -6,7 +6,7 @@ import pytest
 
 import macgrid
 from macgrid import Design
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import assert_same_bits, run_and_check
 
 IEEE = ["fp16", "bf16", "tf32", "e4m3", "e5m2"]

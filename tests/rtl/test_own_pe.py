@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 import macgrid
 from macgrid import Design, MacgridError, golden
-from macgrid.rtl.verilog import export
+from macgrid.export import export
 from support import ROOT
 
 NibblePE = runpy.run_path(str(ROOT / "examples/own_pe.py"))["NibblePE"]

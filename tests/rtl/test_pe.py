@@ -4,15 +4,15 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from macgrid import PRESETS, Arithmetic, Design
+from macgrid.export import export
 from macgrid.golden.codes import decode, encode, round_to_grid
 from macgrid.golden.product import dots
-from macgrid.rtl.verilog import export
 from macgrid.sim.dots import run_dots
-from macgrid.sim.verify.case import Rig
-from macgrid.sim.verify.dots import Dots
-from macgrid.sim.verify.pe_case import PeCase
-from macgrid.sim.verify.stimulus import corners, random_dots
 from macgrid.spec.arithmetic import ROUNDINGS
+from macgrid.verify.case import Rig
+from macgrid.verify.dots import Dots
+from macgrid.verify.pe_case import PeCase
+from macgrid.verify.stimulus import corners, random_dots
 from strategies import arithmetics
 
 DISTINCT = list({arithmetic: name for name, arithmetic in reversed(PRESETS.items())}.values())

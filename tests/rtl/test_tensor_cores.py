@@ -6,7 +6,7 @@ import pytest
 import macgrid
 from macgrid import PRESETS, Design, MacgridError, Sparse, golden
 from macgrid.rtl.mma import MatrixUnit
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import assert_same_bits, run_and_check, trace
 
 QUICK = ["h100-fp16-fp32", "ada-e4m3-fp32"]
@@ -54,7 +54,7 @@ def test_a_sparse_product_takes_half_the_cycles(rng):
 @pytest.mark.parametrize(("name", "valid"), [("int8", set(range(16)) - {0, 5, 10, 15}), ("tf32", {4, 14})])
 def test_the_hardware_flags_invalid_metadata(name, valid):
     design = Design(name, 1, 1, top="mma", sparse=True)
-    unit, cycles = MatrixUnit(design), 16 + design.round_trip
+    unit, cycles = MatrixUnit(design), 16 + design.array.latency
     ones = np.ones((cycles, 1), np.uint64)
     inputs = {f"{port}_valid": ones for port in ("job", "a", "b", "c", "meta")} | {"d_ready": ones, "job_k": ones}
     inputs |= {f"{port}_data": 0 * ones for port in "abc"} | {

@@ -14,7 +14,7 @@ from macgrid.sim.backends import BACKENDS
 from macgrid.sim.bench.base import pack, unpack
 from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.bench.streams import Feed
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import run_and_check, trace
 
 SHAPES = [(5, 3, 7), (1, 13, 2), (2, 1, 19)]

@@ -18,8 +18,8 @@ from macgrid.sim.jit import codegen
 from macgrid.sim.jit.codegen import compile_module
 from macgrid.sim.jit.host import CPU, Host
 from macgrid.sim.jit.step import BUFFERS, Step
-from macgrid.sim.verify.regression import Regression
 from macgrid.spec.design import describe
+from macgrid.verify.regression import Regression
 
 X86 = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
 ARM = Host("aarch64-unknown-linux-gnu", "cortex-a72")

@@ -20,7 +20,7 @@ from macgrid.sim.cores import THREADS, cores, threads
 from macgrid.sim.jit import kernel
 from macgrid.sim.jit.host import Host
 from macgrid.sim.jit.program import Machine, Program
-from macgrid.sim.verify.stimulus import random_product
+from macgrid.verify.stimulus import random_product
 from support import run_and_check, trace
 
 ROUTES = {"e": Route.EAST, "s": Route.SOUTH, "r": Route.ROW, "c": Route.COLUMN, "x": Route.CELL}

@@ -27,7 +27,7 @@ def events(wavefront, field):
 def test_one_tile_crosses_the_grid_on_the_diagonal(dataflow, arithmetic, rng):
     design = Design(arithmetic, 2, 3, dataflow, stages=2)
     a, b = rng.integers(-9, 9, (2, 2)), rng.integers(-9, 9, (2, 3))
-    wavefront, slow = watch(a, b, design), design.sum_latency
+    wavefront, slow = watch(a, b, design), design.pe_spec.sum_latency
     expected = {"a": [], "b": [], "sum": []}
     for m, n, k in np.ndindex(2, 3, 2):
         cycle, row = 2 + m + n + k * slow, k if dataflow == "ws" else m

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from macgrid import PRESETS, Arithmetic, Design, Format, MacgridError, MacgridWarning
-from macgrid.spec.schedule import split
+from macgrid.spec.arrays import Split
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from macgrid.spec.schedule import split
         ({"arithmetic": "b200-mxfp4-fp32", "top": "mma", "sparse": True}, "cannot be sparse"),
         ({"top": "mma", "k": 3, "sparse": True}, "multiple of 2"),
         ({"top": "mma", "k": 64}, "16,384 PEs"),
-        ({"queue": 8}, "belong to the accelerator"),
+        ({"queue": 8}, "queue belongs to the accelerator"),
         ({"top": "accelerator", "accumulator_depth": 16}, "accumulator_depth must be .* from 256"),
         ({"pe": "mine"}, "Amaranth component"),
         ({"pe": lambda: None}, "latency of your PE is unknown"),
@@ -58,7 +58,7 @@ def test_impossible_arithmetics_name_the_rule(arguments, message):
 
 
 def test_a_scratchpad_too_small_for_whole_tiles_is_reported():
-    assert Design("int8", 4, 4, top="accelerator", scratchpad=4096).block == (32, 32, 32)
+    assert Design("int8", 4, 4, top="accelerator", scratchpad=4096).accelerator.blocks.square == (32, 32, 32)
     with pytest.warns(MacgridWarning, match="38,912 bytes, and not 4,096"):
         Design("h100-fp16-fp32", top="accelerator", scratchpad=4096)
 
@@ -84,6 +84,6 @@ def test_impossible_formats_are_refused(name):
 @pytest.mark.parametrize("capacity", [1, 2, 16])
 def test_split_leaves_no_sliver(capacity):
     for total in range(1, 70):
-        count, size, last = split(total, capacity)
+        count, size, last = Split.of(total, capacity)
         assert count * size + last == total
         assert min(total, size) <= last <= capacity

@@ -56,7 +56,7 @@ def test_values_and_macs_are_pytorchs(seed):
         with offload(DESIGN, backend="golden") as trace:
             ours = torch.autograd.grad(got, wanted, gradient, retain_graph=True)
         assert torch.equal(ours[0], exact[0]) and trace.macs == macs // overcount == forward_macs
-        assert trace.utilization == trace.macs / (trace.cycles * DESIGN.multipliers)
+        assert trace.utilization == trace.macs / (trace.cycles * DESIGN.array.multipliers)
         assert all(row.utilization <= 1 for row in trace)
 
 

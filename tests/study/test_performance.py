@@ -69,7 +69,7 @@ def test_huge_products_take_no_time_and_lie_under_their_roofs(dataflow):
     square = cost_of(Layer("", 100_000, 100_000, 100_000), design, Memory(latency=500))
     decode = cost_of(Layer("", 1, 128_000, 4096), design, Memory(bandwidth=16))
     assert time.process_time() - start < 1
-    assert square.cycles >= 100_000**3 / design.multipliers
+    assert square.cycles >= 100_000**3 / design.hardware.multipliers
     assert decode.cycles == pytest.approx(decode.bytes / 16, rel=0.01)
 
 
@@ -84,8 +84,8 @@ def test_a_core_costs_its_golden_cycles_and_the_words_of_its_streams(options):
     design, (m, n, k) = Design("bf16", 3, 4, **options), (37, 10, 14)
     feeds = tile(prepare(np.ones((m, k)), np.ones((k, n)), None, design.modes[0], None), design).feeds
     words = {name: int(((feeds[name].starts >= 0).sum(axis=1) * feeds[name].counts).sum()) for name in "abcd"}
-    accumulated = 2 * (words["a"] - words["c"]) if design.kind == "ws" else 0
-    widths = design.vector_bits | {"d": design.vector_bits["c"]}
+    accumulated = 2 * (words["a"] - words["c"]) if design.array.kind == "ws" else 0
+    widths = design.array.vector_bits | {"d": design.array.vector_bits["c"]}
 
     cost = cost_of(Layer("", m, n, k, bias=True), design)
     assert (cost.cycles, cost.computing) == (golden.cycles(m, n, k, design=design), words["a"])

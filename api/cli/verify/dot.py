@@ -9,16 +9,16 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from macgrid.export.outputs import replacing
 from macgrid.files.disk import read_input
-from macgrid.sim.atomic import replacing
-from macgrid.sim.unit.check import PATIENCE, check
-from macgrid.sim.unit.instance import Unit
-from macgrid.sim.unit.job import Verdict
-from macgrid.sim.unit.schedule import COUNT, stimulus
-from macgrid.sim.unit.sources import Sources
-from macgrid.sim.verify.junit import Entry
-from macgrid.sim.verify.junit import junit as junit_xml
 from macgrid.spec.errors import MacgridError
+from macgrid.verify.junit import Entry
+from macgrid.verify.junit import junit as junit_xml
+from macgrid.verify.unit.check import PATIENCE, check
+from macgrid.verify.unit.instance import Unit
+from macgrid.verify.unit.job import Verdict
+from macgrid.verify.unit.schedule import COUNT, stimulus
+from macgrid.verify.unit.sources import Sources
 
 from ..options import Json, check_suffix
 from ..output import print_json, print_table, progress_bar

@@ -11,15 +11,15 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option
 
-from macgrid.sim.atomic import replacing
+from macgrid.export.outputs import replacing
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.parallel import MAX_JOBS
-from macgrid.sim.verify.case import Rig
-from macgrid.sim.verify.junit import Entry
-from macgrid.sim.verify.junit import junit as junit_xml
-from macgrid.sim.verify.regression import Regression, Result, Summary
 from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError, one_of, warn, whole_number
+from macgrid.verify.case import Rig
+from macgrid.verify.junit import Entry
+from macgrid.verify.junit import junit as junit_xml
+from macgrid.verify.regression import Regression, Result, Summary
 
 from ..options import BackendName, Json, Scheduler, check_suffix, design_from_flags, takes_design
 from ..output import design_fields, print_json, print_table, progress_bar

@@ -1,0 +1,127 @@
+"""The register map as a Markdown page."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from macgrid.rtl.accelerator.axi import NORMAL_MEMORY
+from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field
+
+from .header import mode_constants
+
+_INTRODUCTION = f"""\
+# The accelerator's registers
+
+This is version {MAP_VERSION[0]}.{MAP_VERSION[1]} of the map. macgrid generates this page from `spec/registers.py`.
+
+The registers have 32 bits each, and lie in {2**ADDRESS_BITS // 1024} KiB behind the AXI4-Lite port `s_axil`.
+Writes honour the byte strobes. Other offsets read 0 and ignore writes. Writable registers are 0 after a reset.
+
+## Running a job
+
+1. Write the descriptor: the registers from `M` to `CLAMP_HIGH`. Matrices are stored row by row and little-endian.
+   Four-bit elements are packed, the first in a byte's low half.
+2. Unless `STATUS.full`, write `CONTROL.start`. The descriptor keeps its values, and may be changed at once.
+3. Wait for `STATUS.done` or the interrupt, and read `STATUS.error`. After an error, D may be partly written.
+4. Write `CONTROL.acknowledge`. `STATUS` then tells of the next job.
+
+A counter has {COUNTER_BITS} bits and runs while it is read: read its high word before and after its low word, until
+the two agree.
+
+## Connecting the master
+
+- `AxPROT` on `m_axi` is 0: unprivileged, secure, and data.
+- `AxCACHE` is `0b{NORMAL_MEMORY:04b}`: not cacheable, but bufferable and modifiable. An interconnect may answer
+  such a write while it still holds the data, so `STATUS.done` can come before D is in memory. If yours does, tie
+  bit 0 of its `AWCACHE` low.
+- Bursts have up to 256 beats, so an AXI3 port, which takes 16, needs a protocol converter."""
+
+_DRIVER = """\
+## The C driver
+
+`macgrid export --top accelerator` writes `macgrid.h`, which needs only `stdint.h` and `stdbool.h`.
+
+```c
+#include "macgrid.h"
+
+/* D = A·B for dense INT8 matrices. Returns 0 for success. */
+int multiply(uintptr_t base, uint32_t a, uint32_t b, uint32_t d, uint32_t m, uint32_t n, uint32_t k) {
+    struct macgrid_job job = {
+        .m = m, .n = n, .k = k,
+        .flags = MACGRID_PUT(MACGRID_FLAGS_ADDEND, MACGRID_ADDEND_NONE),
+        .a_address = a, .a_stride = k,
+        .b_address = b, .b_stride = n,
+        .d_address = d, .d_stride = 4 * n,
+    };
+    if (!macgrid_compatible(base) || !macgrid_start(base, &job)) return -1;
+    return macgrid_wait(base);
+}
+```
+
+| Function | What it does |
+|---|---|
+| `macgrid_compatible` | Checks `VERSION` |
+| `macgrid_start` | Queues a job, or returns false if the queue is full |
+| `macgrid_poll` | Acknowledges the oldest job and returns its error, or returns `MACGRID_RUNNING` or `MACGRID_NO_JOB` |
+| `macgrid_wait` | Polls for as long as the oldest job is running |
+| `macgrid_enable_interrupt` | Sets `INTERRUPT.enable` |
+| `macgrid_read_counter`, `macgrid_clear_counters` | Reads a whole counter; sets all to 0 |
+
+To reach the registers in another way, as a simulator does, define `MACGRID_READ(base, offset)`,
+`MACGRID_WRITE(base, offset, value)` and `MACGRID_BARRIER()` before including the header. The driver maintains no
+cache: clean the operands before a start, and invalidate D after the job."""
+
+
+def page(spec: AcceleratorSpec | None = None, prefix: str = "macgrid") -> str:
+    """With a `spec`, the page also says how that was built."""
+    driver = re.sub(r"\b(macgrid|MACGRID)(?=[_.])", lambda x: prefix if x[0].islower() else prefix.upper(), _DRIVER)
+    return "\n\n".join([_INTRODUCTION, *(_build(spec, prefix) if spec else ()), *_map(), driver]) + "\n"
+
+
+def _table(heads: str, rows: Iterable[Iterable[object]]) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (heads.split(), *rows)]
+    return "\n".join([lines[0], "|---" * len(heads.split()) + "|", *lines[1:]])
+
+
+def _text(name: str) -> str:
+    """As character references, punctuation and line breaks mean nothing to Markdown."""
+    return "".join(each if each.isalnum() or each in " -" else f"&#{ord(each)};" for each in name)
+
+
+def _build(spec: AcceleratorSpec, prefix: str) -> Iterator[str]:
+    yield "## This build"
+    options = {
+        "Top module": f"`{prefix}_accelerator`",
+        "Array": f"{spec.core.rows} × {spec.core.cols}, dataflow `{spec.core.kind}`",
+        "`m_axi`": f"{8 * spec.bus_bytes} bits of data",
+        "Block in the scratchpads": "M, N, K = {}, {}, {}".format(*spec.blocks.largest),
+        "Jobs in the queue": spec.queue,
+        **{name.title(): "yes" if getattr(spec, name) else "no" for name in ("transposes", "epilogue", "counters")},
+    }
+    yield _table("Option Value", options.items())
+    modes = (
+        (number, _text(mode.name), f"`{constant}`", *(_text(fmt.name) for fmt in (mode.a, mode.b, mode.output)))
+        for number, (mode, constant) in enumerate(zip(spec.pe.modes, mode_constants(spec, prefix), strict=True))
+    )
+    yield _table("`FLAGS.mode` Arithmetic Constant A B Sums", modes)
+
+
+def _map() -> Iterator[str]:
+    registers = REGISTERS.values()
+    yield "## Registers"
+    yield _table(
+        "Offset Name Access Meaning",
+        ((f"0x{each.offset:03X}", f"`{each.name.upper()}`", each.access, each.meaning) for each in registers),
+    )
+    for register in (each for each in registers if each.fields):
+        yield f"### {register.name.upper()}"
+        yield _table("Bits Field Meaning", ((_bits(x), f"`{x.name}`", x.meaning) for x in register.fields))
+        for field in register.fields:
+            if kind := field.values:
+                yield _table(
+                    f"`{field.name}` Name Meaning", ((x.value, f"`{x.name}`", MEANINGS[kind][x]) for x in kind)
+                )
+
+
+def _bits(field: Field) -> str:
+    return f"{field.start + field.width - 1}:{field.start}" if field.width > 1 else str(field.start)

@@ -1,0 +1,1 @@
+"""The Verilog writer: from an Amaranth component to modules that read like its source."""

@@ -1,0 +1,39 @@
+"""Small expressions that many components need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Mux, Value
+
+
+def select(index: Value, choices: Mapping[int, Value]) -> Value:
+    """The choice with this index. The first also stands for any index that is not listed."""
+    chosen, *_ = choices.values()
+    for number, value in list(choices.items())[1:]:
+        chosen = Mux(index == number, value, chosen)
+    return chosen
+
+
+def at_most(value: Value, limit: Value | int) -> Value:
+    """`value <= limit`, with a carry chain no longer than the limit."""
+    bits = len(Value.cast(limit))
+    return ~value[bits:].any() & (value[:bits] <= limit)
+
+
+def transfers(stream: Any) -> Value:
+    """Whether a word moves on this stream in this cycle."""
+    return stream.valid & stream.ready
+
+
+def resized(value: Value, width: int) -> Value:
+    """The value's low bits, with zeros above them where it has fewer than `width`."""
+    return Cat(value, Const(0, width))[:width]
+
+
+def divided(value: Value, divisor: int) -> Value:
+    """Rounded down. A constant's reciprocal, to this many bits, gives the exact quotient with no divider."""
+    if divisor.bit_count() == 1:
+        return value.shift_right(divisor.bit_length() - 1)
+    precision = len(value) + divisor.bit_length()
+    reciprocal = (1 << precision) // divisor + 1
+    return (value * reciprocal)[precision:]

@@ -1,0 +1,150 @@
+"""Runs numbered cases in parallel, until they are done, the time is up, or one fails."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from macgrid.sim.parallel import Failure, run_all
+from macgrid.spec.design import Design
+from macgrid.spec.errors import MacgridError
+
+from .accelerator_case import AcceleratorCase
+from .case import Case, Hits, Rig, shrink
+from .core_case import CoreCase
+from .dots import Dots
+from .pe_case import PeCase
+from .sliding import sliding_dots
+from .stimulus import directed_dots, random_dots
+
+_DOTS = 2000  # In a random case.
+_PE_EVERY = 4
+_BATCH = 20
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one case. A failed one has its `fault`, as the `shrunk` case shows it."""
+
+    number: int
+    kind: str
+    seconds: float
+    fault: str | None = None
+    shrunk: Case | None = None
+
+
+@dataclass
+class Summary:
+    hits: Hits
+    results: list[Result] = field(default_factory=list)
+    out_of_time: bool = False
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.fault]
+
+    @property
+    def coverage(self) -> float:
+        return float(np.mean([count > 0 for bins in self.hits.values() for count in bins.values()]))
+
+    def add(self, hits: Hits) -> None:
+        for point, bins in hits.items():
+            for name, count in bins.items():
+                self.hits.setdefault(point, {})[name] = self.hits.get(point, {}).get(name, 0) + count
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A case depends on the design, the seed and its number alone, so any one can be made again."""
+
+    design: Design
+    seed: int = 0
+    backend: str = "jit"
+
+    @property
+    def _pe_every(self) -> int:
+        """One case in this many is for the PE alone."""
+        return _PE_EVERY if self.design.traits.runs_products else 1
+
+    def case(self, number: int) -> tuple[str, Case]:
+        """Its kind, and the case. The PE's directed corners come first, in each mode."""
+        design, rng = self.design, np.random.default_rng([self.seed, number])
+        turn, place = divmod(number, self._pe_every)
+        mode = design.modes[turn % len(design.modes)]
+        if design.traits.has_memory and number in (1, 2):
+            return "products", AcceleratorCase.directed(rng, design)[number - 1]
+        if place:
+            return "products", (AcceleratorCase if design.traits.has_memory else CoreCase).random(rng, design)
+        if turn < len(design.modes):
+            parts = [directed_dots(mode), *([] if mode.is_integer else [sliding_dots(rng, mode)])]
+            return "corners", PeCase(Dots.joined(parts))
+        return "dots", PeCase(random_dots(rng, mode, _DOTS))
+
+    def run(
+        self,
+        numbers: range,
+        seconds: float = float("inf"),
+        *,
+        jobs: int | None = None,
+        scheduler: str | None = None,
+        progress: Callable[[float], None] = lambda _: None,
+    ) -> Summary:
+        """The time counts from now. Building a design, and shrinking a failure, are not cut short."""
+        firsts = (1, *range(0, _PE_EVERY * len(self.design.modes), self._pe_every))
+        summary, start = Summary({}), time.monotonic()
+        for number in sorted(firsts, key=lambda number: number == 1):
+            hits = self.case(number)[1].hits(self.design)
+            summary.add({point: dict.fromkeys(bins, 0) for point, bins in hits.items()})
+
+        def batches() -> Iterator[tuple[range, float]]:
+            """Each gets the time that is left as it starts, since the workers' clocks may differ from ours."""
+            for at in range(0, len(numbers), _BATCH):
+                if (left := start + seconds - time.monotonic()) <= 0:
+                    summary.out_of_time = True
+                    return
+                yield numbers[at : at + _BATCH], left
+
+        if scheduler is not None and self.design.pe is not None:
+            raise MacgridError("your own PE is on this computer alone; leave out --scheduler")
+        outcomes = run_all(self._run_batch, batches(), jobs=jobs, scheduler=scheduler)
+        if scheduler is None and (jobs == 1 or len(numbers) <= _BATCH or self.design.pe is not None):
+            outcomes = ((batch, self._run_batch(batch)) for batch in batches())
+        with closing(outcomes):
+            for _, outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    raise MacgridError(outcome.message)
+                summary.add(outcome.hits)
+                summary.results += outcome.results
+                summary.out_of_time |= outcome.out_of_time
+                if summary.failures:
+                    break
+                progress(max(len(summary.results) / len(numbers), min(1, (time.monotonic() - start) / seconds)))
+        summary.results.sort(key=lambda result: result.number)
+        return summary
+
+    def _run_batch(self, batch: tuple[range, float]) -> Summary:
+        numbers, deadline, summary = batch[0], time.monotonic() + batch[1], Summary({})
+
+        def poll() -> None:
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+
+        try:
+            for number in numbers:
+                poll()
+                start, (kind, case) = time.perf_counter(), self.case(number)
+                if fault := case.fault(Rig(self.design, self.backend, poll=poll)):
+                    shrunk, fault = shrink(case, fault, Rig(self.design, self.backend))
+                    summary.results.append(Result(number, kind, time.perf_counter() - start, fault, shrunk))
+                    break
+                summary.add(case.hits(self.design))
+                summary.results.append(Result(number, kind, time.perf_counter() - start))
+        except _OutOfTime:
+            summary.out_of_time = True
+        return summary
