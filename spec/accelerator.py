@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .arrays import MAX_ACCUMULATOR, ArraySpec, WeightStationarySpec
-from .errors import power_of_two, warn
+from .epilogue import CONVERSIONS
+from .errors import MacgridError, power_of_two, warn
 from .pe import PeSpec
 
 MIN_BUS_BITS, MAX_BUS_BITS = 32, 1024
+# Amaranth takes no signal of more than 65,536 bits, and these two travel with a few hundred bits of control.
+MAX_WORD_BITS = 65_280
+MAX_REQUANTIZED_COLS = 1020  # Each has a multiplier of 64 bits.
 _TOLERATED_STALL = 1.1  # A pass along K may take this much longer than its work before a warning names the cause.
 
 
@@ -56,6 +60,18 @@ class AcceleratorSpec:
     epilogue: bool
     counters: bool
 
+    def __post_init__(self) -> None:
+        if self.requantizes and self.core.cols > MAX_REQUANTIZED_COLS:
+            raise MacgridError(
+                f"an epilogue for INT32 sums has at most {MAX_REQUANTIZED_COLS:,} columns; use fewer, or --no-epilogue"
+            )
+        word_bits = max(_scratchpad_word_bits(self.core, side) for side in "ab")
+        if word_bits > MAX_WORD_BITS:
+            raise MacgridError(
+                f"this array needs scratchpads {word_bits:,} bits wide, and the limit is {MAX_WORD_BITS:,}; "
+                "use fewer rows or columns"
+            )
+
     @classmethod
     def around(
         cls,
@@ -92,6 +108,11 @@ class AcceleratorSpec:
         return self.core.latency
 
     @property
+    def requantizes(self) -> bool:
+        """Whether the epilogue can turn sums into INT8."""
+        return self.epilogue and any(mode.output.name == CONVERSIONS["int8"] for mode in self.pe.modes)
+
+    @property
     def block_vectors(self) -> int:
         """The most vectors of sums that a block of D has."""
         return max(block.m * block.n // self.core.cols for block in self.blocks)
@@ -124,14 +145,13 @@ class AcceleratorSpec:
 
 def _default_bus_bits(core: ArraySpec) -> int:
     """Enough to bring one vector of B a cycle."""
-    elements = core.vector_bits["b"] // core.pe.operand_bits("b") * core.pe.lanes
-    bits = elements * max(mode.b.stored_bits for mode in core.pe.modes)
-    return min(max(1 << (bits - 1).bit_length(), MIN_BUS_BITS), MAX_BUS_BITS)
+    bits = _vector_elements(core, "b") * max(mode.b.stored_bits for mode in core.pe.modes)
+    return min(max(_power_of_two(bits), MIN_BUS_BITS), MAX_BUS_BITS)
 
 
 def _default_blocks(core: ArraySpec) -> Blocks:
     """A square of about four tiles a side, and where that cannot cover the core's latency, longer ones."""
-    side = max(32, 4 << (max(core.rows, core.cols) - 1).bit_length())
+    side = max(32, 4 * _power_of_two(max(core.rows, core.cols)))
     square = _square_block(core, side)
     blocks = Blocks.only(square)
     if not isinstance(core, WeightStationarySpec):
@@ -172,6 +192,22 @@ def _square_block(core: ArraySpec, side: int) -> Block:
     return Block(*(max(1, side // unit) * unit for unit in even_units))
 
 
+def _scratchpad_word_bits(core: ArraySpec, side: str) -> int:
+    """A word holds one vector's elements, with its extent down the stored rows rounded up to a power of two."""
+    along_k = core.tile_k
+    lines = _vector_elements(core, side) // along_k
+    elements = max(_power_of_two(lines) * along_k, _power_of_two(along_k) * lines)
+    return elements * max(mode.a.stored_bits if side == "a" else mode.b.stored_bits for mode in core.pe.modes)
+
+
+def _vector_elements(core: ArraySpec, side: str) -> int:
+    return core.vector_bits[side] // core.pe.operand_bits(side) * core.pe.lanes
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
 def _scratchpad_bytes(block: Block, pe: PeSpec) -> int:
     """For A and B, in both their buffers."""
     return max(2 * block.k * (block.m * mode.a.stored_bits + block.n * mode.b.stored_bits) // 8 for mode in pe.modes)
@@ -179,4 +215,4 @@ def _scratchpad_bytes(block: Block, pe: PeSpec) -> int:
 
 def _accumulator_for(blocks: Blocks, core: ArraySpec) -> int:
     """The least depth at which the core does not cut any of these blocks again."""
-    return max(1 << (block.m - 1).bit_length() + (block.n // core.cols - 1).bit_length() for block in blocks)
+    return max(_power_of_two(block.m) * _power_of_two(block.n // core.cols) for block in blocks)

@@ -125,6 +125,10 @@ class Design:
     def name(self) -> str:
         return self.pe_spec.name
 
+    @property
+    def lanes(self) -> int:
+        return self.pe_spec.lanes
+
     def mode(self, arithmetic: Arithmetic | str | None) -> Arithmetic:
         """The arithmetic that a job asks for. With only one, it need not ask."""
         if arithmetic is None and len(self.modes) > 1:

@@ -287,7 +287,7 @@ class FinalSums(_Sums):
             }
         )
         self.formats = {}
-        if spec.epilogue and any(mode.output.name == "int32" for mode in spec.pe.modes):
+        if spec.requantizes:
             tiles = spec.blocks.largest.n // spec.core.cols
             self.formats = {0: BlockFormat(1, spec.core.cols, bands=1, runs_per_row=tiles, bits=MULTIPLIER_BITS)}
 

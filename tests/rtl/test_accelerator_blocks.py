@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import macgrid
-from macgrid import Design, Epilogue, MacgridWarning, Memory
+from macgrid import Arithmetic, Design, Epilogue, MacgridError, MacgridWarning, Memory
+from macgrid.rtl.accelerator.feeder import Feeder
+from macgrid.rtl.accelerator.operands import operands_of
 from macgrid.spec.accelerator import Block
 from macgrid.verify.regression import Regression
 from support import assert_same_bits
@@ -74,3 +76,18 @@ def test_a_block_of_the_users_that_is_too_small_for_the_pipeline_is_named_once(c
     flags = "--top accelerator --arithmetic e4m3 --array 4x2 --scratchpad 256"
     for command in ("matmul --random 2x64x64", "model 2x64x64"):
         assert cli(f"{command} {flags}")[2].count("fewer --stages") == 1
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "largest", "too_large", "message"),
+    [
+        ("int8", (1, 1020), (1, 1021), "at most 1,020 columns"),
+        (Arithmetic("int17", "int2", lanes=4), (256, 1), (257, 1), "scratchpads 65,536 bits wide"),
+    ],
+)
+def test_no_accelerator_is_accepted_whose_signals_are_too_wide_for_amaranth(arithmetic, largest, too_large, message):
+    with pytest.raises(MacgridError, match=message):
+        accelerator(arithmetic, *too_large)
+    for operand in operands_of(accelerator(arithmetic, *largest, scratchpad=64 << 20).accelerator):
+        assert Feeder(operand).o.payload.shape().size <= 1 << 16
+        assert all(fmt.word_bits < 1 << 16 for fmt in operand.formats.values())
