@@ -6,8 +6,12 @@ The terms, from large to small:
 
 job
     One product D = A·B + C, from memory to memory. Software writes its *descriptor* to the `registers`.
+core job
+    One product as the core takes it: a whole block if it is weight-stationary, or else one task.
 block
     The rows and columns of D that stay on chip through all of K. Also what one operand brings to one task.
+    Blocks are *square*, but a job with few rows takes a *wide* one, and a job with few columns a *tall* one. A *block
+    scale* is unrelated: it is the factor that some elements along K share.
 task
     One block of D and one slice of K: as much of A and B as the scratchpads hold. The `planner` makes them.
 operand

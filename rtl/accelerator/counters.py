@@ -29,7 +29,7 @@ class Counters(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         events = {name: Signal(name=name) for name in COUNTERS}
-        loads_weights = self.takes_b  # Without A, this is the grid's own work, whatever else is waiting.
+        loads_weights = self.takes_b  # In a cycle that takes no A, this is still the grid's own work.
         with m.If(~self.busy):
             m.d.comb += events["idle"].eq(1)
         with m.Elif(self.takes_a):

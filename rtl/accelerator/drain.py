@@ -70,7 +70,7 @@ class Drain(wiring.Component):
         may_enter = output_fifo.room | ~position.tag.is_final
         m.d.comb += self.sums.ready.eq(self.positions.valid & may_enter)
         m.d.comb += self.positions.ready.eq(self.sums.valid & may_enter)
-        m.d.comb += output_fifo.order.eq(transfers(self.sums) & position.tag.is_final)
+        m.d.comb += output_fifo.order.eq(transfers(self.sums) & position.tag.is_final)  # Reserves a place.
         m.d.comb += output_fifo.word.eq(request)
         m.d.comb += self.full.eq(~output_fifo.room)
 
@@ -80,7 +80,7 @@ class Drain(wiring.Component):
         m.d.comb += waiting.ready.eq(self.requests.ready)
 
         if isinstance(spec.core, OutputStationarySpec):
-            # This cannot overflow: the core takes the last task's sums back before it gives new ones.
+            # This cannot overflow: the core takes the previous task's sums back before it gives new ones.
             m.submodules.partial_fifo = partial_fifo = Fifo(len(self.sums.payload), spec.block_vectors)
             m.d.comb += partial_fifo.i.payload.eq(self.sums.payload)
             m.d.comb += partial_fifo.i.valid.eq(transfers(self.sums) & ~position.tag.is_final)

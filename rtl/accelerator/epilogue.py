@@ -20,7 +20,7 @@ LANE_BITS = 32
 MULTIPLIER_BITS = 64
 ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
 
-_REQUANTIZE = ("enter", "shift_left", "multiply", "pair", "add", "bias", "shift_right", "offset")
+_REQUANTIZE = ("enter", "shift_left", "multiply", "pair", "add", "add_half", "shift_right", "offset")
 _CLAMP = ("compare", "clamp")
 _NARROW = ("measure", "align", "round")
 _STEPS = tuple((name, 1) for name in (*_REQUANTIZE, *_CLAMP, *_NARROW))
@@ -46,7 +46,8 @@ class EpilogueLane(wiring.Component):
     -------
     sum : link south. The sum comes in, and the result goes out in the low bits.
     settings : In(`settings_layout`)
-    multiplier : In. Two int32, as TensorFlow Lite Micro has them: a multiplier in units of 2^-31, and then a shift.
+    multiplier : In. Two int32, as TensorFlow Lite Micro has them: a multiplier from 0 to 2^31 - 1, in units of
+        2^-31, and then a shift from -31 to 30. Other values, and bounds beyond the result's format, are not checked.
     """
 
     def __init__(self, pe: PeSpec) -> None:
@@ -115,7 +116,7 @@ class EpilogueLane(wiring.Component):
         bundle = (word, convert, number, fields, significands)
         word, convert, number, fields, significands = pipe.end("align", bundle, "word convert sum field significand")
 
-        results = {Convert.NONE.value: word}
+        results = {Convert.NONE.value: word}  # Also the default of `select`, so an INT8 result passes unchanged.
         for (conversion, fmt), field, significand in zip(targets.items(), fields, significands, strict=True):
             unrounded = replace(number, significand=significand)
             to_nearest_even = Arithmetic(_FP32, output=fmt)
@@ -162,8 +163,8 @@ def _scaled(pipe: Pipeline, total: Value, multiplier_and_shift: Value) -> Value:
 
     # The second comes with a negative shift. A negative number gets one less than half, so ties go away from zero.
     rounds_down_at_tie = (product < 0) & right.any()
-    biased, right = pipe.end("bias", (product + half - rounds_down_at_tie, right), "biased right")
-    quotient = pipe.wire("quotient", biased >> right)
+    dividend, right = pipe.end("add_half", (product + half - rounds_down_at_tie, right), "dividend right")
+    quotient = pipe.wire("quotient", dividend >> right)
     sign_bits = quotient[_QUOTIENT_BITS - 1 :]
     fits = (sign_bits == 0) | sign_bits.all()
     quotient = Mux(fits, quotient[:_QUOTIENT_BITS], _extreme(quotient[-1], _QUOTIENT_BITS))

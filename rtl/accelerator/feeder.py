@@ -29,8 +29,8 @@ class Feeder(wiring.Component):
 
     Members
     -------
-    block : In(stream of `Operand.block_layout`). Reserves the buffer `free_buffer`.
-    free_buffer : Out. The buffer that is to be reserved next.
+    block : In(stream of `Operand.block_layout`). Reserves the buffer `reserve_next`.
+    reserve_next : Out. The buffer whose turn it is. `block.ready` says whether it is free.
     write, word : In. As `Scratchpad` has them.
     start : Out(stream of tags). The next block is loaded. Reading it starts when this is taken.
     o : Out(stream). A `vector`, its loops' `index`, whether it is the `last` of its block, and the block's `tag`.
@@ -48,7 +48,7 @@ class Feeder(wiring.Component):
         )
         members = {
             "block": In(stream.Signature(operand.block_layout)),
-            "free_buffer": Out(1),
+            "reserve_next": Out(1),
             "start": Out(stream.Signature(operand.tag)),
             "o": Out(stream.Signature(output)),
             "sending": Out(1),
@@ -72,7 +72,7 @@ class Feeder(wiring.Component):
         reserved = Signal(2)
         loaded = Signal(2)
 
-        next_buffer = Signal()  # The one that is to be read next.
+        read_next = Signal()  # The buffer that is to be read next.
         next_block = Signal(operand.block_layout)
         reading = Signal()  # The loops are running over `current_block`, in `current_buffer`.
         current_buffer = Signal()
@@ -87,28 +87,28 @@ class Feeder(wiring.Component):
         m.d.comb += do_last_read.eq(do_read & loops.last)
         m.d.comb += do_start.eq(transfers(self.start))
 
-        m.d.comb += self.block.ready.eq(~_bit(reserved, self.free_buffer))
-        m.d.comb += next_block.eq(Mux(next_buffer, blocks[1], blocks[0]))
+        m.d.comb += self.block.ready.eq(~_bit(reserved, self.reserve_next))
+        m.d.comb += next_block.eq(Mux(read_next, blocks[1], blocks[0]))
         m.d.comb += self.start.payload.eq(next_block.tag)
-        m.d.comb += self.start.valid.eq(_bit(loaded, next_buffer) & (~reading | do_last_read))
+        m.d.comb += self.start.valid.eq(_bit(loaded, read_next) & (~reading | do_last_read))
         m.d.comb += self.sending.eq(reading | read_valid | self.o.valid)
-        m.d.comb += self.starved.eq(~self.sending & _bit(reserved & ~loaded, next_buffer))
+        m.d.comb += self.starved.eq(~self.sending & _bit(reserved & ~loaded, read_next))
         m.d.comb += self.empty.eq(~self.sending & ~reserved.any())
 
         with m.If(do_last_read):
             m.d.sync += reading.eq(0)
             m.d.sync += _bit(reserved, current_buffer).eq(0)
         with m.If(transfers(self.block)):
-            m.d.sync += blocks[self.free_buffer].eq(self.block.payload)
-            m.d.sync += _bit(reserved, self.free_buffer).eq(1)
-            m.d.sync += _bit(loaded, self.free_buffer).eq(~self.block.payload.from_memory)
-            m.d.sync += self.free_buffer.eq(~self.free_buffer)
+            m.d.sync += blocks[self.reserve_next].eq(self.block.payload)
+            m.d.sync += _bit(reserved, self.reserve_next).eq(1)
+            m.d.sync += _bit(loaded, self.reserve_next).eq(~self.block.payload.from_memory)
+            m.d.sync += self.reserve_next.eq(~self.reserve_next)
         with m.If(do_start):
             m.d.sync += reading.eq(1)
             m.d.sync += current_block.eq(next_block)
-            m.d.sync += current_buffer.eq(next_buffer)
-            m.d.sync += _bit(loaded, next_buffer).eq(0)
-            m.d.sync += next_buffer.eq(~next_buffer)
+            m.d.sync += current_buffer.eq(read_next)
+            m.d.sync += _bit(loaded, read_next).eq(0)
+            m.d.sync += read_next.eq(~read_next)
 
         m.d.comb += loops.start.eq(do_start)
         m.d.comb += loops.sizes.eq(next_block.sizes)
@@ -129,11 +129,11 @@ class Feeder(wiring.Component):
             with m.If(self.write & self.word.ends_block):
                 m.d.sync += _bit(loaded, self.word.buffer).eq(1)
 
-            line, step = operand.locate(loops.index, current_block.tag)
+            group, step = operand.locate(loops.index, current_block.tag)
             m.d.comb += scratchpad.read.eq(do_read)
             m.d.comb += scratchpad.buffer.eq(current_buffer)
             m.d.comb += scratchpad.format.eq(current_block.format)
-            m.d.comb += scratchpad.line.eq(line)
+            m.d.comb += scratchpad.group.eq(group)
             m.d.comb += scratchpad.step.eq(step)
             m.d.comb += skid.i.payload.vector.eq(scratchpad.vector)
         return m

@@ -36,7 +36,7 @@ class Fetcher(wiring.Component):
     ------
     reserve : Wait for a task. If it wants a block of this operand, wait until the feeder takes that.
     add_column : Add the first column's offset to the matrix's address. Meanwhile the first row's is being multiplied.
-    multiply : Wait for that product.
+    await_row : Wait for that product, which takes two cycles.
     add_row : Add it to the address.
     request : Request one row after the other.
     next_operand : Go on to the next operand. After the last, take the task.
@@ -45,7 +45,7 @@ class Fetcher(wiring.Component):
     -------
     job, job_id : In. The descriptor and the ID of the task's job.
     task : In(stream of `task_layout`)
-    NAME_block : Out(stream); NAME_free_buffer : In. To the feeder of the operand NAME.
+    NAME_block : Out(stream); NAME_reserve_next : In. To the feeder of the operand NAME.
     rows : Out(stream of `row_request_layout`). To the reader.
     """
 
@@ -59,14 +59,14 @@ class Fetcher(wiring.Component):
         }
         for operand in operands:
             members[f"{operand.name}_block"] = Out(stream.Signature(operand.block_layout))
-            members[f"{operand.name}_free_buffer"] = In(1)
+            members[f"{operand.name}_reserve_next"] = In(1)
         super().__init__(members)
 
     def block_of(self, operand: Operand) -> stream.Interface:
         return getattr(self, f"{operand.name}_block")
 
-    def free_buffer_of(self, operand: Operand) -> Value:
-        return getattr(self, f"{operand.name}_free_buffer")
+    def reserve_next_of(self, operand: Operand) -> Value:
+        return getattr(self, f"{operand.name}_reserve_next")
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -101,7 +101,7 @@ class Fetcher(wiring.Component):
             m.d.sync += request.address.eq(need.address)
             m.d.sync += request.length.eq(length_in_nibbles >> exact_log2(nibbles_per_unit))
             m.d.sync += request.format.eq(need.format)
-            m.d.sync += request.buffer.eq(self.free_buffer_of(operand))
+            m.d.sync += request.buffer.eq(self.reserve_next_of(operand))
 
         with m.FSM():
             with m.State("reserve"), m.If(self.task.valid), m.Switch(turn):
@@ -118,9 +118,9 @@ class Fetcher(wiring.Component):
 
             with m.State("add_column"):
                 m.d.sync += request.address.eq(request.address + first_column_offset)
-                m.next = "multiply"
+                m.next = "await_row"
 
-            with m.State("multiply"):
+            with m.State("await_row"):
                 m.next = "add_row"
 
             with m.State("add_row"):

@@ -22,7 +22,7 @@ class LoopNest:
     """`outer` and `middle` run over a block's tiles, and `inner` over a tile's vectors.
 
     With several `slots`, that many consecutive tiles form a *round*. They take turns at each step of the inner loop, as
-    an output-stationary core's do.
+    an output-stationary core's do: its PEs need that many cycles before they can add to the same sum again.
     """
 
     outer: Loop

@@ -75,7 +75,7 @@ class Operand(ABC):
 
     @abstractmethod
     def locate(self, index: data.View, tag: data.View) -> tuple[Value, Value]:
-        """The `line` and the `step` in the scratchpad of the vector with this index in the loops."""
+        """The `group` and the `step` in the scratchpad of the vector with this index in the loops."""
 
 
 def operands_of(spec: AcceleratorSpec) -> list[Operand]:
@@ -88,6 +88,8 @@ def operands_of(spec: AcceleratorSpec) -> list[Operand]:
 
 class Factor(Operand):
     """A or B, or the block scales of one of them. A *line* is a row of A or a column of B: it runs along K.
+
+    A vector takes one step along K of a *group* of lines: a single line if weight-stationary, or else a tile's.
 
     The index of a format is 2·mode, plus 1 if the job's flag says that the matrix is stored transposed.
     """

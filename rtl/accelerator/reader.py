@@ -35,11 +35,16 @@ def _longest_row(targets: Sequence[Formats]) -> int:
     return max(fmt.row_bits for fmt in _all_formats(targets)) // unit_bits(targets)
 
 
+def _format_bits(spec: AcceleratorSpec) -> int:
+    """Each mode has up to two formats."""
+    return spec.pe.mode_bits + 1
+
+
 def _row_fields(spec: AcceleratorSpec, targets: Sequence[Formats]) -> dict[str, object]:
     return {
         "length": range(_longest_row(targets) + 1),  # In units.
         "target": range(len(targets)),  # The scratchpad that it goes to.
-        "format": spec.pe.mode_bits + 1,
+        "format": _format_bits(spec),
         "buffer": 1,
         "ends_block": 1,
         "job_id": job_id_bits(spec),
@@ -89,7 +94,7 @@ class Reader(wiring.Component):
                 "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS)),
                 "fault": Out(fault_layout(spec)),
                 "write": Out(len(targets)),
-                "word": Out(word_layout(word_bits, spec.pe.mode_bits + 1)),
+                "word": Out(word_layout(word_bits, _format_bits(spec))),
             }
         )
 
@@ -99,7 +104,8 @@ class Reader(wiring.Component):
         request = self.i.payload
         row_fields = _row_fields(self.spec, self.targets)
         row_layout = data.StructLayout({"first_byte": exact_log2(bus_bytes), **row_fields})
-        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, _longest_row(self.targets))
+        most_bytes = _longest_row(self.targets)  # An upper bound, as a unit is at most a byte.
+        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, most_bytes)
         m.submodules.in_flight = in_flight = Queue(row_layout, ROWS_IN_FLIGHT)
         connect_channels(m, self.bus, bursts.bus)
 
@@ -120,12 +126,12 @@ class Reader(wiring.Component):
         return m
 
     def _plan(self, m: Module, rows: stream.Interface) -> stream.Interface:
-        beat = self._beat_units
+        beat_units = self._beat_units
         move_layout = data.StructLayout(
             {
                 "takes_beat": 1,  # The move needs the beat on the bus, which then becomes the previous one.
-                "cuts_chunk": 1,  # Only a row's first move may not: its chunk can need two new beats.
-                "last_used": range(2 * beat),  # The chunk starts after this unit of the window.
+                "cuts_chunk": 1,  # 0 only if a row's first chunk spans two new beats. This move then loads the first.
+                "last_used": range(2 * beat_units),  # The chunk starts after this unit of the window.
                 "chunk": range(self._chunks_per_word + 1),  # Its number within its word.
                 "ends_word": 1,
                 "ends_row": 1,
@@ -143,13 +149,15 @@ class Reader(wiring.Component):
         last_used = Signal.like(move.last_used, name="last_used")
 
         # A chunk ends with the row, or with the word, or after one beat: whichever comes first.
-        word_ends_first = at_most(word_left, beat)
-        chunk_length = Signal(range(beat + 1))
-        chunk_end = Signal(range(4 * beat))  # Its last unit.
-        end_beat = chunk_end[exact_log2(beat) :]  # 0 is the previous beat, 1 the one on the bus, and 2 the one after.
-        m.d.comb += move.ends_row.eq(at_most(row.length, beat) & at_most(row.length, word_left))
-        m.d.comb += move.ends_word.eq(move.ends_row | word_ends_first)
-        m.d.comb += chunk_length.eq(Mux(move.ends_row, row.length, Mux(word_ends_first, word_left, beat)))
+        word_ends_within_beat = at_most(word_left, beat_units)
+        chunk_length = Signal(range(beat_units + 1))
+        chunk_end = Signal(range(4 * beat_units))  # Its last unit.
+        end_beat = chunk_end[
+            exact_log2(beat_units) :
+        ]  # 0 is the previous beat, 1 the one on the bus, and 2 the one after.
+        m.d.comb += move.ends_row.eq(at_most(row.length, beat_units) & at_most(row.length, word_left))
+        m.d.comb += move.ends_word.eq(move.ends_row | word_ends_within_beat)
+        m.d.comb += chunk_length.eq(Mux(move.ends_row, row.length, Mux(word_ends_within_beat, word_left, beat_units)))
         m.d.comb += chunk_end.eq(last_used + chunk_length)
         m.d.comb += move.takes_beat.eq(end_beat != 0)
         m.d.comb += move.cuts_chunk.eq(end_beat < 2)
@@ -158,13 +166,13 @@ class Reader(wiring.Component):
         m.d.comb += move.row.eq(row)
 
         with m.If(transfers(moves)):
-            # Where a beat is taken, the window slides on by one, which drops the position's top bits.
+            # A position in the beat on the bus is in the previous beat once that is taken. So only its low bits stay.
             position = Mux(move.cuts_chunk, chunk_end, last_used)
-            m.d.sync += last_used.eq(position[: exact_log2(beat)])
+            m.d.sync += last_used.eq(position[: exact_log2(beat_units)])
             with m.If(move.cuts_chunk):
                 m.d.sync += row.length.eq(row.length - chunk_length)
                 m.d.sync += chunk.eq(Mux(move.ends_word, 0, chunk + 1))
-                m.d.sync += word_left.eq(Mux(word_ends_first, word_length, word_left - beat))
+                m.d.sync += word_left.eq(Mux(word_ends_within_beat, word_length, word_left - beat_units))
 
         row_is_done = moves.ready & move.cuts_chunk & move.ends_row
         m.d.comb += rows.ready.eq(~moves.valid | row_is_done)
@@ -176,7 +184,7 @@ class Reader(wiring.Component):
             m.d.sync += row.eq(rows.payload)
             m.d.sync += word_length.eq(new_word_length)
             m.d.sync += word_left.eq(new_word_length)
-            m.d.sync += last_used.eq(beat - 1 + units_before_row)
+            m.d.sync += last_used.eq(beat_units - 1 + units_before_row)
         return moves
 
     def _word_length(self, row: data.View) -> Value:

@@ -65,6 +65,7 @@ class Registers(wiring.Component):
         self._queue_jobs(m, descriptor, control.start)
         self._track_jobs(m, control, status)
         m.d.comb += self.clear.eq(control.clear)
+        # `done` falls only a cycle after an acknowledge. The interrupt falls at once, lest a handler be called again.
         m.d.sync += self.irq.eq(status.done & interrupt.enable & ~control.acknowledge)
 
         writable = {name: Value.cast(descriptor[name]) for name, _ in descriptor_layout()}
@@ -166,10 +167,10 @@ class Registers(wiring.Component):
                     with m.If(is_addressed & bus.wstrb[byte]):
                         m.d.sync += word.word_select(byte, 8).eq(bus.wdata.word_select(byte, 8))
 
-            command = control.shape()(bus.wdata)
+            command = data.View(control.shape(), bus.wdata)
             with m.If((bus.awaddr[2:] == _word_address("control")) & bus.wstrb[0]):
                 with m.If(command.start & full):
-                    m.d.sync += bus.bresp.eq(SLVERR)
+                    m.d.sync += bus.bresp.eq(SLVERR)  # The whole write is refused, its other bits too.
                 with m.Else():
                     m.d.sync += control.eq(command)
 

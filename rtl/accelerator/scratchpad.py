@@ -115,7 +115,7 @@ class Scratchpad(wiring.Component):
     write : In. Store `word`.
     word : In(`word_layout`)
     read : In. Read a vector from `buffer`, which holds a block in the format with the index `format`.
-    line, step : In. The vector's band, and its run along the rows. In a transposed format they trade places.
+    group, step : In. The vector's band, and its run along the rows. In a transposed format they trade places.
     vector : Out. Its elements, each in `element_bits`. They stay until the next read.
     """
 
@@ -133,7 +133,7 @@ class Scratchpad(wiring.Component):
                 "read": In(1),
                 "buffer": In(1),
                 "format": In(index_bits),
-                "line": In(INDEX_BITS),
+                "group": In(INDEX_BITS),
                 "step": In(INDEX_BITS),
                 "vector": Out(self.element_bits * max(each.vector_elements for each in formats.values())),
             }
@@ -209,15 +209,16 @@ class Scratchpad(wiring.Component):
         return select(word.format, choices)
 
     def _band(self, fmt: BlockFormat) -> Value:
-        return self.step if fmt.transposed else self.line
+        return self.step if fmt.transposed else self.group
 
     def _run(self, fmt: BlockFormat) -> Value:
-        return self.line if fmt.transposed else self.step
+        return self.group if fmt.transposed else self.step
 
     def _read_address(self, first_element: int, fmt: BlockFormat) -> Value:
         """For the bank that starts at this element of a word.
 
-        Run r of row i is stored at position r + i. So the bank at position p has the wanted run in row p - r.
+        Run r of row i is stored at position r + i. So the bank at position p has the wanted run in row p - r. Both
+        are modulo `runs_per_word`, a power of two, so `address` only has to drop the high bits.
         """
         position = first_element // fmt.patch_cols
         run = self._run(fmt)

@@ -72,7 +72,7 @@ class Accelerator(wiring.Component):
         for target, operand in enumerate(operands):
             feeder = feeders[operand.name]
             wiring.connect(m, fetcher.block_of(operand), feeder.block)
-            m.d.comb += fetcher.free_buffer_of(operand).eq(feeder.free_buffer)
+            m.d.comb += fetcher.reserve_next_of(operand).eq(feeder.reserve_next)
             if operand.formats:
                 m.d.comb += feeder.write.eq(reader.write[target])
                 for field, _ in feeder.word.shape():  # Field by field, as the reader's are as wide as any target's.
@@ -136,8 +136,10 @@ class Accelerator(wiring.Component):
 
         may_start: Value | int = 1
         if isinstance(self.spec.core, OutputStationarySpec):
-            # This core drains a job's last sums only while it runs no other, or one that has its C. Given a job whose
-            # C is those very sums, it would wait for itself. So that job starts only once they have begun to arrive.
+            # This core loads a job's C in the same steps in which it finishes the job before, and stalls without it.
+            # If that C is the earlier job's D, a start that comes too soon would deadlock. So wait for D's first
+            # vector: the rest then leaves at least as fast as C is needed. Once the feeder has sent all of the earlier
+            # block, whatever is in the FIFO is the right job's.
             partial_sums_arrive = ~feeder.sending & drain.partial.valid
             may_start = ~tag.from_partial | partial_sums_arrive
         m.d.comb += jobs.i.valid.eq(feeder.start.valid & may_start)
@@ -166,7 +168,7 @@ class Accelerator(wiring.Component):
         sums_lack_room = core.d.valid & drain.full
         only_writes_are_left = writer.busy & feeders["d"].empty
         lacks_factor = Cat(feeder.starved for name, feeder in feeders.items() if name not in ("c", "d")).any()
-        lacks_c = feeders["c"].starved & ~core.d.valid
+        lacks_c = feeders["c"].starved & ~core.d.valid  # While sums leave, the core is draining and not yet waiting.
         lacks_multipliers = core.d.valid & ~feeders["d"].o.valid  # Only a finished sum has to wait for those.
 
         m.d.comb += counters.busy.eq(registers.busy)

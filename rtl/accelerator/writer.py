@@ -75,7 +75,7 @@ class Writer(wiring.Component):
         beat_address = Signal(exact_log2(burst_beats(bus_bytes)))  # A burst ends where this wraps.
         bytes_left = Signal(range(most_bytes + bus_bytes))  # From this beat's start to the request's end.
         unsent_data = Signal(len(request.data), reset_less=True)
-        previous_data = Signal(8 * bus_bytes, reset_less=True)  # What was at the bottom of that a beat earlier.
+        previous_data = Signal(8 * bus_bytes, reset_less=True)  # The previous beat's data, before alignment.
         finishing = Signal()  # The job's last request has been taken.
         open_writes = Signal(range(WRITES_IN_FLIGHT + 2))  # Bursts that have been sent and not answered.
 
