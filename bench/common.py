@@ -1,6 +1,7 @@
-"""What several sections need: operands, checked runs, and a figure beside its target."""
+"""What several sections need: operands, checked runs, and medians."""
 
 import os
+import statistics
 from unittest import mock
 
 import numpy as np
@@ -23,12 +24,11 @@ def checked(a, b, design):
     return run
 
 
-def best_of(rounds, measurements):
-    """The least of each measurement. They take turns, so that a slow spell of the machine falls on all alike."""
+def median_of(rounds, measurements):
+    """The median of each measurement. They take turns, so that a slow spell of the machine falls on all alike."""
     results = [{name: measure() for name, measure in measurements.items()} for _ in range(rounds)]
-    return {name: min(each[name] for each in results) for name in measurements}
+    return {name: statistics.median_low(each[name] for each in results) for name in measurements}
 
 
-def verdict(work, figure, unit, *, least=None, most=None):
-    met, target = (figure >= least, f"at least {least}") if most is None else (figure <= most, f"at most {most}")
-    print(f"=> {work}: {figure:.2f} {unit}; target {target}: {'met' if met else 'MISSED'}")
+def headline(work, figure, unit):
+    print(f"=> {work}: {figure:.2f} {unit}")

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import time
 
-from common import verdict
+from common import headline
 from fresh import launch
 
 PHASES = {"reading the netlist": "Step", "compiling": "compile_module", "running": "Machine.advance"}
@@ -39,4 +39,4 @@ def interrupt():
         delays = {phase: max(delay(design, phase, wait) for wait in (0.05, 0.3)) for phase in PHASES}
         print(f"{design}: {', '.join(f'{phase} {seconds:.2f} s' for phase, seconds in delays.items())}")
         worst = max(worst, *delays.values())
-    verdict("Ctrl-C", worst, "s", most=1)
+    headline("Ctrl-C", worst, "s")

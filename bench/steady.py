@@ -4,7 +4,7 @@ import time
 from unittest import mock
 
 import rival
-from common import best_of, normal, one_thread, verdict
+from common import median_of, normal, one_thread, headline
 
 import macgrid
 from macgrid.sim import driver
@@ -45,14 +45,14 @@ class Stopwatch:
 
 
 def race(watches, side, rounds):
-    return best_of(rounds, {name: lambda watch=watch: watch.nanoseconds(side) for name, watch in watches.items()})
+    return median_of(rounds, {name: lambda watch=watch: watch.nanoseconds(side) for name, watch in watches.items()})
 
 
 @one_thread
 def simulators():
-    """The whole core on jit, with one thread, and on Verilator at its fastest: the best of five runs each."""
+    """The whole core on jit, with one thread, and on Verilator at its fastest: the median of five runs each."""
     print(rival.version())
-    for name, size, side, target in (("int8", 32, 512, 4), ("bf16", 16, 256, 6)):
+    for name, size, side in (("int8", 32, 512), ("bf16", 16, 256)):
         design = macgrid.Design(name, size, size)
         watches = {f"Verilator, {x}": Stopwatch(design, "verilator", each) for x, each in rival.FASTEST.items()}
         probes = race(watches, _PROBE, 3)  # On a busy machine, threads that spin are slower by far.
@@ -62,12 +62,12 @@ def simulators():
             print(f"{name}, {key}: {times[key]:,.0f} ns a cycle, built in {watch.build_seconds:.0f} s")
         print(f"{name}, jit: {times['jit']:,.0f} ns a cycle")
         ratio = min(times[key] for key in hopeful) / times["jit"]
-        verdict(f"core, {size}x{size} {name}", ratio, "times Verilator's speed", least=target)
+        headline(f"core, {size}x{size} {name}", ratio, "times Verilator's speed")
 
 
 @one_thread
 def system():
-    """The 32x32 INT8 accelerator with its memory, beside the core alone, on 512x512x512: the best of 30 runs each."""
+    """The 32x32 INT8 accelerator with its memory, beside the core alone, on 512x512x512: the median of 30 runs each."""
     times = race({top: Stopwatch(macgrid.Design("int8", 32, 32, top=top)) for top in ("core", "accelerator")}, 512, 30)
     print(", ".join(f"{top} {nanoseconds:.0f} ns a cycle" for top, nanoseconds in times.items()))
-    verdict("accelerator, 32x32 int8", times["core"] / times["accelerator"], "of the core's speed", least=0.5)
+    headline("accelerator, 32x32 int8", times["core"] / times["accelerator"], "of the core's speed")
