@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import rival
-from common import median_of, headline
+from common import headline, median_of
 from fresh import measure
 
 

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import torch
-from common import H100, median_of, normal, one_thread, headline
+from common import H100, headline, median_of, normal, one_thread
 from mmasim.nv_ptx import WGMMA
 
 import macgrid

@@ -4,7 +4,7 @@ import time
 from unittest import mock
 
 import rival
-from common import median_of, normal, one_thread, headline
+from common import headline, median_of, normal, one_thread
 
 import macgrid
 from macgrid.sim import driver
