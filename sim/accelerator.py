@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from macgrid.spec.errors import Misbehaviour
 from macgrid.spec.memory import Memory, on_bus
 from macgrid.spec.registers import COUNTERS, DESCRIPTOR, REGISTERS, Error
 
-from .bench.accelerator import AcceleratorBench, Action, Step
+from .bench.accelerator import AcceleratorBench, Action, LogEntry, ScriptEntry
 from .bench.memory import ONE_BYTE
 from .bench.noise import STEADY, Traffic
-from .bench.protocol import RULES
+from .bench.protocol import broken_rules
 from .driver import Progress, built, run_timed
-from .image import Job
+from .image import Job, bytes_to_words
 
-_CONTROL, _STATUS = REGISTERS["control"], REGISTERS["status"]
+_CONTROL = REGISTERS["control"]
+_STATUS = REGISTERS["status"]
+_START_DELAY = 1  # The accelerator is busy from this many cycles after the write that starts a job has ended.
+_INTERRUPT_DELAY = 1  # The interrupt rises this many cycles after the accelerator's first idle one.
 
 
 @dataclass(frozen=True)
@@ -54,91 +58,159 @@ def run_accelerator(
     """
     bench, simulator = built(design, backend, waves)
     assert isinstance(bench, AcceleratorBench)
-    beat, script = design.accelerator.bus_bytes, _script(jobs, design.queue)
-    bandwidth = on_bus(memory, beat).both_ways
-    words = np.pad(contents.reshape(-1, beat), ((0, 0), (0, -beat % 8))).view(np.uint64)
-    seed, _, stalls = traffic.settings()
-    settings = {"words": len(words), "latency": memory.latency, "bandwidth": round(bandwidth * ONE_BYTE)}
-    settings |= {
+    beat_bytes = design.accelerator.bus_bytes
+    bandwidth = on_bus(memory, beat_bytes).both_ways
+    beats = bytes_to_words(contents.reshape(-1, beat_bytes))
+    script = _script(jobs, design.queue)
+    settings = {
+        **traffic.settings(),
+        "beats": len(beats),
+        "latency": memory.latency,
         "write_latency": memory.latency + write_delay,
-        "faulty_from": faulty.start // beat,
-        "faulty_to": -(-faulty.stop // beat),
-        "stalls": stalls,
-        "seed": seed,
+        "bandwidth": round(bandwidth * ONE_BYTE),
+        "faulty_from": faulty.start // beat_bytes,
+        "faulty_to": -(-faulty.stop // beat_bytes),
+        "patience": _patience(design, memory.latency, bandwidth) + write_delay,
     }
-    # Between two transfers lie at most a few tasks of computing, or one wait for the memory.
-    silence = (
-        math.prod(design.accelerator.blocks.largest) // min(design.hardware.multipliers, design.array.tile_k)
-        + design.accelerator.blocks.largest[2] * design.array.latency
-    )
-    settings["patience"] = 8 * silence + 2 * memory.latency + write_delay + round(4 * beat / bandwidth) + 10_000
-    arrays = bench.arrays(words, script, settings)
+    arrays = bench.arrays(beats, script, settings)
 
-    expected, most = (sum(each) for each in zip(*(_beats(job, design) for job in jobs), strict=True))
+    budgets = [_beat_budget(job, design) for job in jobs]
+    expected_reads = sum(budget.expected_reads for budget in budgets)
+    most_beats = sum(budget.most for budget in budgets)
 
     def poll() -> None:
         status = bench.status_of(arrays)
-        if (moved := status["beats_read"] + status["beats_written"]) > most:  # A busy bus can hang too.
+        moved = status["beats_read"] + status["beats_written"]
+        if moved > most_beats:  # The bench's watchdog does not see a hang that keeps the bus busy.
             raise Misbehaviour(f"the accelerator has moved {moved:,} beats, more than its jobs need, and goes on")
-        progress(min(1, status["beats_read"] / expected))
+        progress(min(1, status["beats_read"] / expected_reads))
 
     seconds = run_timed(simulator, arrays, waves, poll)
-    status = bench.status_of(arrays)
-    if broken := [rule for bit, rule in enumerate(RULES) if status["breaches"] >> bit & 1]:
-        raise Misbehaviour(f"the accelerator broke a rule of its bus in cycle {status['cycle'] - 1:,}: {broken[0]}")
-    if status["step"] < len(script):
-        action, offset, _ = script[status["step"]]
-        awaited = "the interrupt" if action == Action.AWAIT_INTERRUPT else f"the register at {offset:#x}"
-        raise Misbehaviour(
-            "the accelerator stopped in cycle {cycle:,} while the bench waited for {awaited}, after reading "
-            "{beats_read:,} beats and writing {beats_written:,}, with {reads_open} reads and {writes_open} writes "
-            "open".format(**status, awaited=awaited)
-        )
+    _check_ending(bench.status_of(arrays), script)
 
-    def logged(*step: int) -> list[list[int]]:
-        return [entry for each, entry in zip(script, arrays["log"].tolist(), strict=True) if each[: len(step)] == step]
-
-    def read(name: str) -> list[int]:
-        return [value for _, value in logged(Action.READ, REGISTERS[name].offset)]
-
-    first_start = logged(Action.WRITE, _CONTROL.offset)[0][0]
-    counters = {name: read(f"{name}_high")[0] << 32 | read(f"{name}_low")[0] for name in COUNTERS}
-    last_end = logged(Action.AWAIT_INTERRUPT)[-1][0]
-    cycles = last_end - first_start - 2  # The start and the interrupt are registered.
-    counters["idle"] -= logged(Action.READ, REGISTERS["idle_low"].offset)[0][0] - last_end - 1  # It has run on since.
-    errors = [Error(_STATUS.decode(word)["error"]) for word in read("status")]
-    after = words.view(np.uint8)[:, :beat].reshape(-1)
-    return AcceleratorOutcome(after, errors, cycles, counters if design.counters else None, seconds)
+    log = _Log(script, bench.log_of(arrays))
+    first_start = log.writes("control")[0].cycle + _START_DELAY
+    last_end = log.interrupts()[-1].cycle - _INTERRUPT_DELAY
+    return AcceleratorOutcome(
+        memory=beats.view(np.uint8)[:, :beat_bytes].reshape(-1),
+        errors=[Error(_STATUS.decode(read.value)["error"]) for read in log.reads("status")],
+        cycles=last_end - first_start,
+        counters=_counters(log) if design.counters else None,
+        seconds=seconds,
+    )
 
 
-def _script(jobs: Sequence[Job], queue: int) -> list[Step]:
-    def write(name: str, value: int) -> Step:
-        return Action.WRITE, REGISTERS[name].offset, value
+def _script(jobs: Sequence[Job], queue_depth: int) -> list[ScriptEntry]:
+    """What a driver would do: start each job, collect each one's result, and at the end read the counters."""
 
-    collect = [
-        (Action.AWAIT_INTERRUPT, 0, 0),
-        (Action.READ, _STATUS.offset, 0),
+    def write(register: str, value: int) -> ScriptEntry:
+        return ScriptEntry(Action.WRITE, REGISTERS[register].offset, value)
+
+    def read(register: str) -> ScriptEntry:
+        return ScriptEntry(Action.READ, REGISTERS[register].offset)
+
+    collect_oldest_job = [
+        ScriptEntry(Action.AWAIT_INTERRUPT),
+        read("status"),
         write("control", _CONTROL.encode(acknowledge=1)),
     ]
     script = [write("interrupt", 1)]
     for number, job in enumerate(jobs):
         script += [write(register.name, job.registers.get(register.name, 0)) for register in DESCRIPTOR]
-        script += collect * (number >= queue)
+        queue_is_full = number >= queue_depth
+        if queue_is_full:
+            script += collect_oldest_job
         script.append(write("control", _CONTROL.encode(start=1, clear=number == 0)))
-    script += collect * min(queue, len(jobs))
-    return script + [
-        (Action.READ, REGISTERS[f"{name}_{half}"].offset, 0) for name in COUNTERS for half in ("low", "high")
-    ]
+    for _ in range(min(queue_depth, len(jobs))):
+        script += collect_oldest_job
+    for name in COUNTERS:
+        script.append(read(f"{name}_low"))
+        script.append(read(f"{name}_high"))
+    return script
 
 
-def _beats(job: Job, design: Design) -> tuple[float, int]:
-    """Roughly the beats that the job reads, and more than it can ever move."""
-    m, n, k = (job.registers[axis] % (MAX_DIMENSION + 1) for axis in "mnk")
-    (block_m, block_n, block_k), mode = design.accelerator.blocks.for_job(m, n), design.modes[0]
-    a, b, tasks = (
-        m * k * -(-n // block_n),
-        k * n * -(-m // block_m),
-        -(-m // block_m) * -(-n // block_n) * -(-k // block_k),
-    )
-    most = 8 * (a + b + 2 * m * n) + 16 * tasks * (block_m + block_n + block_k)
-    return 1 + (a * mode.a.stored_bits + b * mode.b.stored_bits) / 8 / design.accelerator.bus_bytes, most
+def _patience(design: Design, latency: int, bandwidth: float) -> int:
+    """More cycles than can lie between two transfers: a few tasks of computing, or a wait for the memory."""
+    spec = design.accelerator
+    block = spec.blocks.largest
+    least_products_a_cycle = min(spec.multipliers, spec.core.tile_k)
+    one_task = math.prod(block) // least_products_a_cycle + block.k * spec.core.latency
+    memory_wait = 2 * latency + round(4 * spec.bus_bytes / bandwidth)
+    return 8 * one_task + memory_wait + 10_000
+
+
+class _BeatBudget(NamedTuple):
+    expected_reads: float
+    """Roughly the beats that a job reads."""
+    most: int
+    """More than it can ever read and write."""
+
+
+def _beat_budget(job: Job, design: Design) -> _BeatBudget:
+    spec = design.accelerator
+    m, n, k = (job.registers[axis] & MAX_DIMENSION for axis in "mnk")  # A bad descriptor may have more bits.
+    block = spec.blocks.for_job(m, n)
+    m_blocks = -(-m // block.m)
+    n_blocks = -(-n // block.n)
+    k_slices = -(-k // block.k)
+
+    # A is read once for each block along N, and B once for each along M.
+    a_elements = m * k * n_blocks
+    b_elements = k * n * m_blocks
+    c_and_d_elements = 2 * m * n
+    mode = design.modes[0]
+    bytes_read = (a_elements * mode.a.stored_bits + b_elements * mode.b.stored_bits) / 8
+
+    # No element takes 8 beats, and no row of a task's blocks 16 more.
+    elements = a_elements + b_elements + c_and_d_elements
+    rows = m_blocks * n_blocks * k_slices * (block.m + block.n + block.k)
+    return _BeatBudget(expected_reads=1 + bytes_read / spec.bus_bytes, most=8 * elements + 16 * rows)
+
+
+def _check_ending(status: Mapping[str, int], script: Sequence[ScriptEntry]) -> None:
+    """Raise if the bench stopped for any reason but the script's end."""
+    broken = broken_rules(status["breaches"])
+    if broken:
+        raise Misbehaviour(f"the accelerator broke a rule of its bus in cycle {status['cycle'] - 1:,}: {broken[0]}")
+    if status["actions_done"] < len(script):
+        entry = script[status["actions_done"]]
+        awaited = "the interrupt" if entry.action == Action.AWAIT_INTERRUPT else f"the register at {entry.offset:#x}"
+        raise Misbehaviour(
+            f"the accelerator stopped in cycle {status['cycle']:,} while the bench waited for {awaited}, "
+            f"after reading {status['beats_read']:,} beats and writing {status['beats_written']:,}, "
+            f"with {status['reads_open']} reads and {status['writes_open']} writes open"
+        )
+
+
+@dataclass(frozen=True)
+class _Log:
+    """A script that has run, with what the bench logged for each of its entries."""
+
+    script: Sequence[ScriptEntry]
+    entries: Sequence[LogEntry]
+
+    def reads(self, register: str) -> list[LogEntry]:
+        return self._find(Action.READ, REGISTERS[register].offset)
+
+    def writes(self, register: str) -> list[LogEntry]:
+        return self._find(Action.WRITE, REGISTERS[register].offset)
+
+    def interrupts(self) -> list[LogEntry]:
+        return self._find(Action.AWAIT_INTERRUPT)
+
+    def _find(self, action: Action, offset: int = 0) -> list[LogEntry]:
+        pairs = zip(self.script, self.entries, strict=True)
+        return [logged for asked, logged in pairs if asked.action == action and asked.offset == offset]
+
+
+def _counters(log: _Log) -> dict[str, int]:
+    counters = {}
+    for name in COUNTERS:
+        low = log.reads(f"{name}_low")[0].value
+        high = log.reads(f"{name}_high")[0].value
+        counters[name] = (high << 32) | low
+
+    # This counter has run on since the last interrupt. A read samples its register in the cycle before its last.
+    sampled = log.reads("idle_low")[0].cycle - 1
+    counters["idle"] -= sampled - log.interrupts()[-1].cycle
+    return counters

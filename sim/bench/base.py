@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from amaranth.hdl import Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ Words = NDArray[np.uint64]
 """A host array: one row per address, of as many little-endian 64-bit pieces as the port is wide."""
 
 ADDRESS_BITS = 32
+PIECE_BITS = 64
 
 
 class Bench(wiring.Component):
@@ -20,15 +22,18 @@ class Bench(wiring.Component):
     A back end holds the reset for the first cycle. At every clock edge it serves the reads, then the writes; an address
     past an array's end reads zero and writes nothing. The cycle in which `done` is high is the last.
 
+    A read's latency is 1 cycle, and each port moves one word a cycle.
+
     Members
     -------
-    NAME.address : Out; NAME.data : In, one cycle later. For each name in `reads`.
-    NAME.address, NAME.data, NAME.enable : Out. For each name in `writes`.
+    NAME.address : Out; NAME.data : In. A *read port*, for each name in `reads`, which gives its width.
+    NAME.address, NAME.data, NAME.enable : Out. A *write port*, for each name in `writes`.
     done : Out
     """
 
     def __init__(self, reads: Mapping[str, int], writes: Mapping[str, int]) -> None:
-        self.reads, self.writes = dict(reads), dict(writes)
+        self.reads = dict(reads)
+        self.writes = dict(writes)
         members: dict[str, Any] = {"done": Out(1)}
         for name, width in reads.items():
             members[name] = Out(wiring.Signature({"address": Out(ADDRESS_BITS), "data": In(width)}))
@@ -38,31 +43,50 @@ class Bench(wiring.Component):
 
 
 def pieces(width: int) -> int:
-    return -(-width // 64)
+    """The 64-bit pieces that a word of this width takes."""
+    return -(-width // PIECE_BITS)
 
 
 def blank(rows: int, width: int) -> Words:
     return np.zeros((rows, pieces(width)), np.uint64)
 
 
+def element_type(bits: int) -> np.dtype[Any]:
+    """The smallest unsigned type that has this many bits."""
+    return np.min_scalar_type((1 << bits) - 1)
+
+
 def pack(elements: NDArray[Any], bits: int) -> Words:
     """Join the last axis into one word per row, element 0 lowest. The other axes become the address."""
-    return pack_fields([(elements.reshape(-1, 1, elements.shape[-1]), bits)], elements.shape[-1] * bits)
+    per_word = elements.shape[-1]
+    in_one_slot = elements.reshape(-1, 1, per_word)
+    return pack_fields([(in_one_slot, bits)], per_word * bits)
 
 
 def pack_fields(fields: Sequence[tuple[NDArray[Any], int]], slot_bits: int) -> Words:
-    """Words made of slots. Each field is [address, slot, element] with its bits, and fills the slot after the last."""
-    step = 8 if slot_bits % 8 == 0 and all(bits in (8, 16, 32, 64) for _, bits in fields) else 1
-    addresses, slots = fields[0][0].shape[:2]
-    joined, at = np.zeros((addresses, slots, slot_bits // step), np.uint8), 0
+    """Words that are made of equal slots, each of which holds all the fields, the first one lowest.
+
+    A field is an array indexed [address, slot, element], and the bits of one element.
+    """
+    # The words are put together from bytes where everything is whole bytes, and otherwise from single bits.
+    by_bytes = slot_bits % 8 == 0 and all(bits in (8, 16, 32, 64) for _, bits in fields)
+    units_per_slot = slot_bits // 8 if by_bytes else slot_bits
+    first_field, _ = fields[0]
+    addresses, slots = first_field.shape[:2]
+    joined = np.zeros((addresses, slots, units_per_slot), np.uint8)
+
+    start = 0
     for elements, bits in fields:
-        parts = np.ascontiguousarray(elements, np.min_scalar_type((1 << bits) - 1))[..., None].view(np.uint8)
-        if step == 1:
-            parts = np.unpackbits(parts, axis=3, count=bits, bitorder="little")
-        parts = parts.reshape(addresses, slots, -1)
-        joined[..., at : at + parts.shape[2]], at = parts, at + parts.shape[2]
+        units = np.ascontiguousarray(elements, element_type(bits))[..., None].view(np.uint8)
+        if not by_bytes:
+            units = np.unpackbits(units, axis=3, count=bits, bitorder="little")
+        units = units.reshape(addresses, slots, -1)
+        stop = start + units.shape[2]
+        joined[..., start:stop] = units
+        start = stop
+
     octets = joined.reshape(addresses, -1)
-    if step == 1:
+    if not by_bytes:
         octets = np.packbits(octets, axis=1, bitorder="little")
     words = blank(addresses, slots * slot_bits)
     words.view(np.uint8)[:, : octets.shape[1]] = octets
@@ -71,19 +95,37 @@ def pack_fields(fields: Sequence[tuple[NDArray[Any], int]], slot_bits: int) -> W
 
 def unpack(words: Words, bits: int, count: int) -> NDArray[Any]:
     """The inverse of `pack`, as [address, element]."""
-    dtype = np.min_scalar_type((1 << bits) - 1)
+    dtype = element_type(bits)
     if bits == 8 * dtype.itemsize:
         return words.view(dtype)[:, :count]
-    spread = np.unpackbits(words.view(np.uint8), axis=1, count=count * bits, bitorder="little")
+    single_bits = np.unpackbits(words.view(np.uint8), axis=1, count=count * bits, bitorder="little")
+    octets = np.packbits(single_bits.reshape(-1, count, bits), axis=2, bitorder="little")
     elements = np.zeros((len(words), count, dtype.itemsize), np.uint8)
-    elements[..., : -(-bits // 8)] = np.packbits(spread.reshape(-1, count, bits), axis=2, bitorder="little")
+    elements[..., : octets.shape[2]] = octets
     return elements.view(dtype)[..., 0]
 
 
+def pack_record(names: Sequence[str], values: Mapping[str, int]) -> Words:
+    """A *record* is an array of one word, with a piece for each name. A bench's settings and its status are records."""
+    return np.array([[values[name] for name in names]], np.uint64)
+
+
+def unpack_record(names: Sequence[str], record: Words) -> dict[str, int]:
+    return dict(zip(names, record[0].tolist(), strict=True))
+
+
+def named_pieces(names: Sequence[str], record: Value) -> dict[str, Value]:
+    """Like `unpack_record`, for the data of a read port."""
+    return {name: record.word_select(index, PIECE_BITS) for index, name in enumerate(names)}
+
+
 def read_word(words: Words, address: int) -> int:
-    return int.from_bytes(words[address].tobytes(), "little") if address < len(words) else 0
+    if address >= len(words):
+        return 0
+    return int.from_bytes(words[address].tobytes(), "little")
 
 
 def write_word(words: Words, address: int, value: int) -> None:
     if address < len(words):
-        words[address] = np.frombuffer(value.to_bytes(8 * words.shape[1], "little"), np.uint64)
+        word_bytes = words.itemsize * words.shape[1]
+        words[address] = np.frombuffer(value.to_bytes(word_bytes, "little"), np.uint64)

@@ -6,107 +6,228 @@ from amaranth.hdl import Cat, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
+from macgrid.rtl.accelerator.axi import ADDRESS_BITS, DECERR, OKAY, SLVERR, channel
 from macgrid.rtl.fifo import Queue
-from macgrid.rtl.names import signals
+from macgrid.spec.arrays import FIFO_LATENCY
 
+from .noise import chance, noise_byte
 from .protocol import breaches
 
-SETTINGS = ("words", "latency", "write_latency", "bandwidth", "faulty_from", "faulty_to", "stalls")
-"""Its beats; cycles, twice; bytes a cycle, times `ONE_BYTE`; the beats that answer SLVERR; a chance, times 256."""
+SETTINGS = (
+    "beats",  # The memory's size. Any beat beyond it answers DECERR.
+    "latency",  # Cycles from a read's address to its first data.
+    "write_latency",  # Cycles from a write's last data to its response.
+    "bandwidth",  # Bytes a cycle, in units of `ONE_BYTE`.
+    "faulty_from",  # The first beat that answers SLVERR.
+    "faulty_to",  # The beat after the last such one.
+    "stalls",  # The threshold of `Traffic` for stalls.
+)
 ONE_BYTE = 1 << 16
-_IN_FLIGHT = 2048
-_OKAY, _SLVERR, _DECERR = 0, 2, 3
+"""Bandwidth is a fixed-point number, and this is its 1."""
+
+_OUTPUT_LATENCY = 1  # The registers of the R and B channels.
+LEAST_LATENCY = FIFO_LATENCY + _OUTPUT_LATENCY
+"""A smaller setting has the effect of this one."""
+WRITE_DATA_WAIT = FIFO_LATENCY
+"""From taking a write's address until the memory can take its data."""
+SAVED_BEATS = 3
+"""An idle memory saves up the bandwidth for this many beats."""
+
+_BURSTS_IN_FLIGHT = 2048
+_TIME_BITS = 32
+_CREDIT_BITS = 40
+_CHANNELS = ("ar", "aw", "r", "w", "b")  # Each stalls by its own byte of the noise, in this order.
 
 
-def serve(
-    m: Module,
-    bus: wiring.PureInterface,
-    ports: wiring.Component,
-    settings: Mapping[str, Value],
-    cycle: Value,
-    noise: Value,
-) -> Value:
-    """Answer the master `bus` from the array behind `ports.load`, `ports.old` and `ports.store`.
+class AxiMemory:
+    """Answers the AXI master `bus` from a host array, with logic that it adds to the bench's module `m`.
 
-    Every beat costs its full width of bandwidth, and reads and writes take turns when that is short. Beyond the array
-    comes DECERR. A write's data is taken after its address. Returns the master's `protocol.breaches`.
+    Every beat costs its full width of bandwidth, and reads and writes take turns when that is short. A write's data is
+    taken only after its address. Latency is as the settings say, and at least `LEAST_LATENCY` cycles. Throughput is at
+    most one beat a cycle each way.
+
+    Parameters
+    ----------
+    ports : The bench. Its ports `load`, `old` and `store` all lead to the one array, which has a row for each beat.
+    settings : A value for each of `SETTINGS`.
+    cycle : The bench's count of cycles.
+    noise : From `noise_from`.
     """
-    beat_bytes, now = len(bus.wstrb), cycle[:32]
-    shift, cost = exact_log2(beat_bytes), beat_bytes * ONE_BYTE
-    request = data.StructLayout({"beat": 32 - shift, "len": 8, "due": 32})
-    m.submodules.reads = reads = Queue(request, _IN_FLIGHT)
-    m.submodules.writes = writes = Queue(request, _IN_FLIGHT)
-    m.submodules.responses = responses = Queue(data.StructLayout({"resp": 2, "due": 32}), _IN_FLIGHT)
-    willing = [noise.word_select(channel, 8) >= settings["stalls"][:8] for channel in range(5)]
 
-    def response(beat: Value) -> Value:
-        faulty = (beat >= settings["faulty_from"]) & (beat < settings["faulty_to"])
-        return Mux(beat >= settings["words"], _DECERR, Mux(faulty, _SLVERR, _OKAY))
+    def __init__(
+        self,
+        m: Module,
+        bus: wiring.PureInterface,
+        ports: wiring.Component,
+        settings: Mapping[str, Value],
+        cycle: Value,
+        noise: Value,
+    ) -> None:
+        self.m = m
+        self.bus = bus
+        self.ports = ports
+        self.settings = settings
+        self.now = cycle[:_TIME_BITS]
+        self.beat_bytes = len(bus.wstrb)
+        threshold = chance(settings["stalls"])
+        self.not_stalled = {name: noise_byte(noise, number) >= threshold for number, name in enumerate(_CHANNELS)}
 
-    def is_due(queue: Queue) -> Value:
-        return queue.o.valid & ~(now - queue.o.payload.due)[31]
+    def serve(self) -> Value:
+        """Add the logic. Returns the master's `protocol.breaches`."""
+        m, bus = self.m, self.bus
+        due = self._due_after("latency")
+        reads = self._queue_bursts("reads", "ar", due)
+        writes = self._queue_bursts("writes", "aw", due)  # A write ignores this `due`: it is the response that waits.
+        response_layout = data.StructLayout({"resp": 2, "due": _TIME_BITS})
+        m.submodules.responses = responses = Queue(response_layout, _BURSTS_IN_FLIGHT)
 
-    # The output registers take one of the latency's cycles, and the queues at least two more.
-    due, answer_due = (now + settings[name][:32] - 1 for name in ("latency", "write_latency"))
-    for queue, channel, ready in ((reads, "ar", willing[0]), (writes, "aw", willing[1])):
-        addr, length, valid = (getattr(bus, channel + name) for name in ("addr", "len", "valid"))
-        m.d.comb += [queue.i.payload.eq(Cat(addr[shift:], length, due)), queue.i.valid.eq(valid & ready)]
-        m.d.comb += getattr(bus, f"{channel}ready").eq(queue.i.ready & ready)
+        wants_read = Signal()
+        wants_write = Signal()
+        r_channel_free = bus.rready | ~bus.rvalid
+        m.d.comb += wants_read.eq(self._is_due(reads) & r_channel_free & self.not_stalled["r"])
+        m.d.comb += wants_write.eq(writes.o.valid & responses.i.ready & bus.wvalid & self.not_stalled["w"])
+        do_read, do_write = self._share_bandwidth(wants_read, wants_write)
 
-    credit = Signal(40)
-    wants_read, wants_write, reading, writing, writes_turn = signals(
-        1, "wants_read wants_write reading writing writes_turn"
-    )
-    m.d.comb += [
-        wants_read.eq(is_due(reads) & (bus.rready | ~bus.rvalid) & willing[2]),
-        wants_write.eq(writes.o.valid & responses.i.ready & bus.wvalid & willing[3]),
-        reading.eq(wants_read & (credit >= Mux(wants_write & writes_turn, 2 * cost, cost))),
-        writing.eq(wants_write & (credit >= Mux(wants_read & ~writes_turn, 2 * cost, cost))),
-        bus.wready.eq(writing),
-    ]
-    earned = credit - Mux(reading, cost, 0) - Mux(writing, cost, 0) + settings["bandwidth"][:39]
-    m.d.sync += credit.eq(Mux(earned > 3 * cost, 3 * cost, earned))
-    with m.If(reading ^ writing):
-        m.d.sync += writes_turn.eq(reading)
+        self._read(reads, do_read)
+        is_last_write_beat = self._write(writes, responses, do_write)
+        self._respond(responses)
+        return breaches(m, bus, is_last_write_beat)
 
-    read_count, write_count = signals(8, "read_count write_count")
-    read_beat, write_beat, stored_beat = signals(32, "read_beat write_beat stored_beat")
-    was_read, kept = Signal(name="was_read"), Signal(8 * beat_bytes, name="kept")
-    m.d.comb += [
-        read_beat.eq(Mux(reading, reads.o.payload.beat + read_count, 0)),
-        reads.o.ready.eq(reading & (read_count == reads.o.payload.len)),
-        [ports.load.address.eq(read_beat), bus.rdata.eq(Mux(was_read, ports.load.data, kept))],
-    ]
-    m.d.sync += [bus.rvalid.eq(reading | (bus.rvalid & ~bus.rready)), was_read.eq(reading)]
-    with m.If(was_read & ~bus.rready):
-        m.d.sync += kept.eq(bus.rdata)
-    with m.If(reading):
-        m.d.sync += [read_count.eq(Mux(reads.o.ready, 0, read_count + 1)), bus.rlast.eq(reads.o.ready)]
-        m.d.sync += bus.rresp.eq(response(read_beat))
+    def _due_after(self, setting: str) -> Value:
+        """The cycle in which an item that is queued now must leave its queue, to be on the bus after that latency."""
+        return self.now + self.settings[setting][:_TIME_BITS] - _OUTPUT_LATENCY
 
-    # The array has no strobes, so a beat is merged into the old word a cycle later, or into the one just stored.
-    new, mask, last_stored = signals(8 * beat_bytes, "new mask last_stored")
-    storing, follows = signals(1, "storing follows")
-    worst, answer = signals(2, "worst answer")
-    m.d.comb += [
-        [write_beat.eq(Mux(writes.o.valid, writes.o.payload.beat + write_count, 0)), ports.old.address.eq(write_beat)],
-        writes.o.ready.eq(writing & bus.wlast),
-        [answer.eq(worst | response(write_beat)), responses.i.payload.eq(Cat(answer, answer_due))],
-        responses.i.valid.eq(writes.o.ready),
-        ports.store.data.eq(Mux(follows, last_stored, ports.old.data) & ~mask | new & mask),
-        [ports.store.address.eq(stored_beat), ports.store.enable.eq(storing & ~ResetSignal())],
-        responses.o.ready.eq(is_due(responses) & (bus.bready | ~bus.bvalid) & willing[4]),
-    ]
-    m.d.sync += [
-        [storing.eq(writing & (response(write_beat) == _OKAY)), follows.eq(storing & (stored_beat == write_beat))],
-        stored_beat.eq(write_beat),
-        bus.bvalid.eq(responses.o.ready | (bus.bvalid & ~bus.bready)),
-    ]
-    with m.If(storing):
-        m.d.sync += last_stored.eq(ports.store.data)
-    with m.If(writing):
-        m.d.sync += [new.eq(bus.wdata), mask.eq(Cat(strobe.replicate(8) for strobe in bus.wstrb))]
-        m.d.sync += [write_count.eq(Mux(bus.wlast, 0, write_count + 1)), worst.eq(Mux(bus.wlast, 0, answer))]
-    with m.If(responses.o.ready):
-        m.d.sync += bus.bresp.eq(responses.o.payload.resp)
-    return breaches(m, bus, write_count == writes.o.payload.len)
+    def _is_due(self, queue: Queue) -> Value:
+        is_early = (self.now - queue.o.payload.due)[_TIME_BITS - 1]  # The sign bit, as the time wraps round.
+        return queue.o.valid & ~is_early
+
+    def _response_for(self, beat: Value) -> Value:
+        settings = self.settings
+        is_faulty = (beat >= settings["faulty_from"]) & (beat < settings["faulty_to"])
+        is_outside = beat >= settings["beats"]
+        return Mux(is_outside, DECERR, Mux(is_faulty, SLVERR, OKAY))
+
+    def _queue_bursts(self, name: str, channel_name: str, due: Value) -> Queue:
+        """Take the bursts of one address channel into a queue."""
+        m = self.m
+        burst = channel(self.bus, channel_name)
+        not_stalled = self.not_stalled[channel_name]
+        offset_bits = exact_log2(self.beat_bytes)
+        layout = data.StructLayout({"first_beat": ADDRESS_BITS - offset_bits, "len": 8, "due": _TIME_BITS})
+        m.submodules[name] = queue = Queue(layout, _BURSTS_IN_FLIGHT)
+        m.d.comb += queue.i.payload.eq(Cat(burst.addr[offset_bits:], burst.len, due))
+        m.d.comb += queue.i.valid.eq(burst.valid & not_stalled)
+        m.d.comb += burst.ready.eq(queue.i.ready & not_stalled)
+        return queue
+
+    def _share_bandwidth(self, wants_read: Value, wants_write: Value) -> tuple[Value, Value]:
+        """A token bucket. Returns whether a beat is read in this cycle, and whether one is written."""
+        m = self.m
+        beat_cost = self.beat_bytes * ONE_BYTE
+        most_credit = SAVED_BEATS * beat_cost
+        credit = Signal(_CREDIT_BITS)
+        writes_go_first = Signal()
+        do_read = Signal()
+        do_write = Signal()
+
+        # The side that goes second needs the credit for both beats.
+        read_goes_second = wants_write & writes_go_first
+        write_goes_second = wants_read & ~writes_go_first
+        can_pay_read = credit >= Mux(read_goes_second, 2 * beat_cost, beat_cost)
+        can_pay_write = credit >= Mux(write_goes_second, 2 * beat_cost, beat_cost)
+        m.d.comb += do_read.eq(wants_read & can_pay_read)
+        m.d.comb += do_write.eq(wants_write & can_pay_write)
+
+        credit_left = credit - Mux(do_read, beat_cost, 0) - Mux(do_write, beat_cost, 0)
+        refilled = credit_left + self.settings["bandwidth"][: _CREDIT_BITS - 1]
+        m.d.sync += credit.eq(Mux(refilled > most_credit, most_credit, refilled))
+        only_one_moves = do_read ^ do_write
+        with m.If(only_one_moves):
+            m.d.sync += writes_go_first.eq(do_read)
+        return do_read, do_write
+
+    def _read(self, reads: Queue, do_read: Value) -> None:
+        """The R channel. The array gives a beat for one cycle only, so a beat that has to wait is held here."""
+        m, bus, load = self.m, self.bus, self.ports.load
+        burst = reads.o.payload
+        read_count = Signal(8)  # The beats of this burst that have been read.
+        read_beat = Signal(ADDRESS_BITS)
+        was_read = Signal()  # The array's port has the beat that is on the bus.
+        held_data = Signal(len(bus.rdata))
+
+        ends_burst = reads.o.ready
+        m.d.comb += ends_burst.eq(do_read & (read_count == burst.len))
+        m.d.comb += read_beat.eq(Mux(do_read, burst.first_beat + read_count, 0))
+        m.d.comb += load.address.eq(read_beat)
+        m.d.comb += bus.rdata.eq(Mux(was_read, load.data, held_data))
+
+        m.d.sync += bus.rvalid.eq(do_read | (bus.rvalid & ~bus.rready))
+        m.d.sync += was_read.eq(do_read)
+        with m.If(was_read & ~bus.rready):
+            m.d.sync += held_data.eq(bus.rdata)
+        with m.If(do_read):
+            m.d.sync += read_count.eq(Mux(ends_burst, 0, read_count + 1))
+            m.d.sync += bus.rlast.eq(ends_burst)
+            m.d.sync += bus.rresp.eq(self._response_for(read_beat))
+
+    def _write(self, writes: Queue, responses: Queue, do_write: Value) -> Value:
+        """The W channel. Returns whether the next beat is its burst's last, going by AWLEN."""
+        m, bus = self.m, self.bus
+        burst = writes.o.payload
+        write_count = Signal(8)  # The beats of this burst that have been taken.
+        write_beat = Signal(ADDRESS_BITS)
+        # A burst gets the worst response of its beats. The codes are such that this is their bitwise OR.
+        earlier_response = Signal(2)
+        burst_response = Signal(2)
+
+        ends_burst = writes.o.ready
+        m.d.comb += bus.wready.eq(do_write)
+        m.d.comb += ends_burst.eq(do_write & bus.wlast)
+        m.d.comb += write_beat.eq(Mux(writes.o.valid, burst.first_beat + write_count, 0))
+        m.d.comb += burst_response.eq(earlier_response | self._response_for(write_beat))
+        m.d.comb += responses.i.payload.eq(Cat(burst_response, self._due_after("write_latency")))
+        m.d.comb += responses.i.valid.eq(ends_burst)
+        with m.If(do_write):
+            m.d.sync += write_count.eq(Mux(bus.wlast, 0, write_count + 1))
+            m.d.sync += earlier_response.eq(Mux(bus.wlast, 0, burst_response))
+
+        self._store(write_beat, do_write)
+        return write_count == burst.len
+
+    def _store(self, write_beat: Value, do_write: Value) -> None:
+        """The array has no strobes, so a write reads the old beat, and stores the merged one a cycle later."""
+        m, bus = self.m, self.bus
+        old, store = self.ports.old, self.ports.store
+        do_store = Signal()
+        store_beat = Signal(ADDRESS_BITS)
+        new_data = Signal(len(bus.wdata))
+        new_mask = Signal(len(bus.wdata))
+        # If the same beat was stored a cycle ago, `old` has missed that store, so its data is forwarded.
+        must_forward = Signal()
+        last_stored = Signal(len(bus.wdata))
+
+        old_data = Mux(must_forward, last_stored, old.data)
+        m.d.comb += old.address.eq(write_beat)
+        m.d.comb += store.address.eq(store_beat)
+        m.d.comb += store.data.eq((old_data & ~new_mask) | (new_data & new_mask))
+        m.d.comb += store.enable.eq(do_store & ~ResetSignal())
+
+        is_writable = self._response_for(write_beat) == OKAY
+        m.d.sync += do_store.eq(do_write & is_writable)
+        m.d.sync += store_beat.eq(write_beat)
+        m.d.sync += must_forward.eq(do_store & (store_beat == write_beat))
+        with m.If(do_store):
+            m.d.sync += last_stored.eq(store.data)
+        with m.If(do_write):
+            m.d.sync += new_data.eq(bus.wdata)
+            m.d.sync += new_mask.eq(Cat(strobe.replicate(8) for strobe in bus.wstrb))
+
+    def _respond(self, responses: Queue) -> None:
+        """The B channel."""
+        m, bus = self.m, self.bus
+        do_respond = responses.o.ready
+        b_channel_free = bus.bready | ~bus.bvalid
+        m.d.comb += do_respond.eq(self._is_due(responses) & b_channel_free & self.not_stalled["b"])
+        m.d.sync += bus.bvalid.eq(do_respond | (bus.bvalid & ~bus.bready))
+        with m.If(do_respond):
+            m.d.sync += bus.bresp.eq(responses.o.payload.resp)

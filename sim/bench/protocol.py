@@ -1,54 +1,96 @@
 """Watches an AXI master for breaches of the protocol."""
 
 from amaranth.hdl import Cat, Module, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
-from macgrid.rtl.accelerator.axi import INCR
+from macgrid.rtl.accelerator.axi import INCR, PAGE_BYTES, channel
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
+from macgrid.rtl.logic import transfers
 
-RULES = (
-    "a burst crossed 4 KiB",
-    "a burst was not of whole, incrementing beats",
-    "a transfer changed or was withdrawn while it waited",
-    "WLAST was not on a burst's last beat",
-    "a signal is not as wide as AXI4 has it",
-    "a burst's data had a gap",
-    f"more than {WRITES_IN_FLIGHT + 1:,} writes were open",
-)
-"""The last two are the accelerator's own promises."""
-_WIDTHS = {"len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
+_MOST_OPEN_WRITES = WRITES_IN_FLIGHT + 1  # One more burst may be on the bus already when the writer reaches its limit.
+
+RULES = {
+    "crossed_page": "a burst crossed 4 KiB",
+    "not_whole_beats": "a burst was not of whole, incrementing beats",
+    "unstable": "a transfer changed or was withdrawn while it waited",
+    "wrong_wlast": "WLAST was not on a burst's last beat",
+    "wrong_width": "a signal is not as wide as AXI4 has it",
+    "gap_in_burst": "a burst's data had a gap",
+    "too_many_writes": f"more than {_MOST_OPEN_WRITES:,} writes were open",
+}
+"""In the order of their bits. The last two are the accelerator's own promises, and not AXI's rules."""
+
+_AXI4_WIDTHS = {"len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
 
 
-def breaches(m: Module, bus: wiring.PureInterface, is_last_write: Value) -> Value:
-    """A bit for each of `RULES` that has been broken so far."""
-    shift, broken = exact_log2(len(bus.wstrb)), Signal(len(RULES))
-    crossed, odd, changed, misplaced, misfit, paused, flooded = broken
-    for channel, names in (("ar", "addr len"), ("aw", "addr len"), ("w", "data strb last")):
-        port = {name.removeprefix(channel): value for name, value in vars(bus).items() if name.startswith(channel)}
-        payload, waited = Cat(port[name] for name in names.split()), Signal(name=f"{channel}_waited")
-        offered = Signal(len(payload), name=f"{channel}_offered", reset_less=True)
-        m.d.sync += waited.eq(port["valid"] & ~port["ready"])
-        with m.If(port["valid"] & ~port["ready"]):
-            m.d.sync += offered.eq(payload)
-        with m.If(waited & (~port["valid"] | (payload != offered))):
-            m.d.sync += changed.eq(1)
-        if channel == "w":
-            continue
-        if any(len(port[name]) != width for name, width in _WIDTHS.items()):
-            m.d.sync += misfit.eq(1)
-        with m.If(port["valid"] & (port["addr"][shift:12] + port["len"] >= 4096 >> shift)):
-            m.d.sync += crossed.eq(1)
-        with m.If(port["valid"] & ((port["size"] != shift) | (port["burst"] != INCR) | port["addr"][:shift].any())):
-            m.d.sync += odd.eq(1)
-    with m.If(bus.wvalid & bus.wready & (bus.wlast != is_last_write)):
-        m.d.sync += misplaced.eq(1)
-    in_burst, open_writes = Signal(name="in_burst"), Signal(16, name="open_writes")
-    m.d.sync += open_writes.eq(open_writes + (bus.awvalid & bus.awready) - (bus.bvalid & bus.bready))
+def breaches(m: Module, bus: wiring.PureInterface, is_last_write_beat: Value) -> Value:
+    """A bit for each of `RULES`, which is set a cycle after the rule is first broken, and stays set.
+
+    `is_last_write_beat` is what WLAST should be.
+    """
+    broken = Signal(data.StructLayout(dict.fromkeys(RULES, 1)))
+    for name in ("ar", "aw"):
+        _check_stable(m, broken, bus, name, ("addr", "len"))
+        _check_bursts(m, broken, bus, name)
+    _check_stable(m, broken, bus, "w", ("data", "strb", "last"))
+    _check_writes(m, broken, bus, is_last_write_beat)
+    return broken.as_value()
+
+
+def broken_rules(bits: int) -> list[str]:
+    """The rules that a value of `breaches` names."""
+    return [rule for bit, rule in enumerate(RULES.values()) if bits & (1 << bit)]
+
+
+def _check_stable(m: Module, broken: data.View, bus: wiring.PureInterface, name: str, fields: tuple[str, ...]) -> None:
+    """A transfer that is on offer must stay as it is until it is taken."""
+    port = channel(bus, name)
+    payload = Cat(getattr(port, field) for field in fields)
+    waited = Signal(name=f"{name}_waited")
+    offered = Signal(len(payload), name=f"{name}_offered", reset_less=True)
+
+    waits = port.valid & ~port.ready
+    m.d.sync += waited.eq(waits)
+    with m.If(waits):
+        m.d.sync += offered.eq(payload)
+
+    has_changed = ~port.valid | (payload != offered)
+    with m.If(waited & has_changed):
+        m.d.sync += broken.unstable.eq(1)
+
+
+def _check_bursts(m: Module, broken: data.View, bus: wiring.PureInterface, name: str) -> None:
+    burst = channel(bus, name)
+    beat_bytes = len(bus.wstrb)
+    offset_bits = exact_log2(beat_bytes)
+    if any(len(getattr(burst, field)) != width for field, width in _AXI4_WIDTHS.items()):
+        m.d.sync += broken.wrong_width.eq(1)
+
+    first_beat_in_page = burst.addr[offset_bits : exact_log2(PAGE_BYTES)]
+    crosses_page = first_beat_in_page + burst.len >= PAGE_BYTES // beat_bytes
+    with m.If(burst.valid & crosses_page):
+        m.d.sync += broken.crossed_page.eq(1)
+
+    is_narrow = burst.size != offset_bits
+    is_unaligned = burst.addr[:offset_bits].any()
+    with m.If(burst.valid & (is_narrow | (burst.burst != INCR) | is_unaligned)):
+        m.d.sync += broken.not_whole_beats.eq(1)
+
+
+def _check_writes(m: Module, broken: data.View, bus: wiring.PureInterface, is_last_write_beat: Value) -> None:
+    with m.If(transfers(channel(bus, "w")) & (bus.wlast != is_last_write_beat)):
+        m.d.sync += broken.wrong_wlast.eq(1)
+
+    in_burst = Signal()  # The last beat on offer was not its burst's last.
     with m.If(bus.wvalid):
         m.d.sync += in_burst.eq(~bus.wlast)
     with m.Elif(in_burst):
-        m.d.sync += paused.eq(1)
-    with m.If(open_writes > WRITES_IN_FLIGHT + 1):
-        m.d.sync += flooded.eq(1)
-    return broken
+        m.d.sync += broken.gap_in_burst.eq(1)
+
+    open_writes = Signal(16)
+    opens_write = transfers(channel(bus, "aw"))
+    closes_write = transfers(channel(bus, "b"))
+    m.d.sync += open_writes.eq(open_writes + opens_write - closes_write)
+    with m.If(open_writes > _MOST_OPEN_WRITES):
+        m.d.sync += broken.too_many_writes.eq(1)
