@@ -37,8 +37,8 @@ class ScriptEntry(NamedTuple):
     value: int = 0
 
     def encode(self) -> int:
-        action = self.action << _SCRIPT_LAYOUT["action"].offset
-        offset = self.offset << _SCRIPT_LAYOUT["offset"].offset
+        action: int = self.action << _SCRIPT_LAYOUT["action"].offset
+        offset: int = self.offset << _SCRIPT_LAYOUT["offset"].offset
         return action | offset | (self.value % 2**32)
 
 

@@ -179,6 +179,8 @@ class AxiMemory:
         # A burst gets the worst response of its beats. The codes are such that this is their bitwise OR.
         earlier_response = Signal(2)
         burst_response = Signal(2)
+        new_data = Signal(len(bus.wdata))  # Of the beat that was taken last.
+        new_mask = Signal(len(bus.wdata))
 
         ends_burst = writes.o.ready
         m.d.comb += bus.wready.eq(do_write)
@@ -190,18 +192,18 @@ class AxiMemory:
         with m.If(do_write):
             m.d.sync += write_count.eq(Mux(bus.wlast, 0, write_count + 1))
             m.d.sync += earlier_response.eq(Mux(bus.wlast, 0, burst_response))
+            m.d.sync += new_data.eq(bus.wdata)
+            m.d.sync += new_mask.eq(Cat(strobe.replicate(8) for strobe in bus.wstrb))
 
-        self._store(write_beat, do_write)
+        self._store(write_beat, do_write, new_data, new_mask)
         return write_count == burst.len
 
-    def _store(self, write_beat: Value, do_write: Value) -> None:
+    def _store(self, write_beat: Value, do_write: Value, new_data: Value, new_mask: Value) -> None:
         """The array has no strobes, so a write reads the old beat, and stores the merged one a cycle later."""
         m, bus = self.m, self.bus
         old, store = self.ports.old, self.ports.store
         do_store = Signal()
         store_beat = Signal(ADDRESS_BITS)
-        new_data = Signal(len(bus.wdata))
-        new_mask = Signal(len(bus.wdata))
         # If the same beat was stored a cycle ago, `old` has missed that store, so its data is forwarded.
         must_forward = Signal()
         last_stored = Signal(len(bus.wdata))
@@ -218,9 +220,6 @@ class AxiMemory:
         m.d.sync += must_forward.eq(do_store & (store_beat == write_beat))
         with m.If(do_store):
             m.d.sync += last_stored.eq(store.data)
-        with m.If(do_write):
-            m.d.sync += new_data.eq(bus.wdata)
-            m.d.sync += new_mask.eq(Cat(strobe.replicate(8) for strobe in bus.wstrb))
 
     def _respond(self, responses: Queue) -> None:
         """The B channel."""
