@@ -20,6 +20,12 @@ WIDE_RUN = range(1000, 1016)
 """Seeds of designs, which meet each of `ARITHMETICS` in both dataflows."""
 CASES_PER_DESIGN = 25
 MOST_CYCLES = 300_000
+SIZE_RANGES = (
+    ((1, 1), (16, 2000), (16, 2000)),  # Decode.
+    ((1, 64), (1, 64), (1, 64)),
+    ((8, 600), (8, 600), (8, 600)),
+)
+"""Of M, N and K."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,17 @@ class Case:
         m, n, k = self.layer.m, self.layer.n, self.layer.k
         bias = np.full((1, n), 4.0) if self.layer.bias else None
         operands = prepare(np.ones((m, k)), np.ones((k, n)), bias, self.arithmetic, None)
-        return simulate(replace(operands, transposed=self.layer.transposed), self.design, "jit", memory=self.memory)[0]
+        operands = replace(operands, transposed=self.layer.transposed)
+        return simulate(operands, self.design, "jit", memory=self.memory)[0]
+
+    def rough_cycles(self) -> float:
+        """A guess that does not use the model, to leave out cases that would take long to simulate."""
+        m, n, k = self.layer.m, self.layer.n, self.layer.k
+        spec = self.design.accelerator
+        block_m = spec.blocks.largest.m
+        moved_bytes = m * n * 4 + (m + block_m) * n * k * 4 / block_m
+        padded_products = (m + self.design.rows + self.design.cols) * n * k
+        return max(padded_products / spec.multipliers, moved_bytes / (self.memory.bandwidth or spec.bus_bytes))
 
 
 def random_design(seed: int) -> Design:
@@ -50,7 +66,7 @@ def random_design(seed: int) -> Design:
             arithmetic,
             rows,
             cols,
-            ("ws", "os")[seed % 2],
+            "ws" if seed % 2 == 0 else "os",
             top="accelerator",
             bus_bits=(None, None, None, 32, 64, 128, 512)[rng.integers(7)],
             scratchpad=(None, None, None, 1024, 6000, 40_000)[rng.integers(6)],
@@ -60,24 +76,24 @@ def random_design(seed: int) -> Design:
 
 def random_cases(design: Design, seed: int, count: int, most_cycles: int = MOST_CYCLES) -> list[Case]:
     """Decode, small products and large ragged ones in turn, from a trickle of bandwidth to no limit."""
-    rng, cases = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
 
     def between(low: float, high: float) -> float:
+        """Uniform in the logarithm."""
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
+    cases = []
     while len(cases) < count:
-        ranges = ([(1, 1), (16, 2000), (16, 2000)], [(1, 64)] * 3, [(8, 600)] * 3)[len(cases) % 3]
-        m, n, k = (round(between(*each)) for each in ranges)
-        bias, *transposed = (rng.random(3) < 0.4).tolist()
+        ranges = SIZE_RANGES[len(cases) % len(SIZE_RANGES)]
+        m, n, k = (round(between(low, high)) for low, high in ranges)
+        bias, transpose_a, transpose_b = (rng.random(3) < 0.4).tolist()
+        layer = Layer("", m, n, k, bias=bias, transposed=(transpose_a, transpose_b))
         bandwidth = None if rng.random() < 0.35 else round(between(0.25, 2 * design.accelerator.bus_bytes), 2)
-        memory = Memory(bandwidth, round(between(1, 501)) - 1)
+        latency = round(between(1, 501)) - 1
         arithmetic = design.modes[rng.integers(len(design.modes))]
-        rough_bytes = (
-            m * n * 4 + (m + design.accelerator.blocks.largest[0]) * n * k * 4 / design.accelerator.blocks.largest[0]
-        )
-        padded = (m + design.rows + design.cols) * n * k / design.hardware.multipliers
-        if max(padded, rough_bytes / (bandwidth or design.accelerator.bus_bytes)) <= most_cycles:
-            cases.append(Case(Layer("", m, n, k, 1, bias, tuple(transposed)), design, arithmetic, memory))
+        case = Case(layer, design, arithmetic, Memory(bandwidth, latency))
+        if case.rough_cycles() <= most_cycles:
+            cases.append(case)
     return cases
 
 

@@ -1,4 +1,17 @@
-"""What a product costs, without simulating it. docs/estimates.md says how, and how well."""
+"""What a product costs, without simulating it. docs/estimates.md says how, and how well.
+
+A core's cost is a formula, in `core`. The accelerator's is modelled task by task, in the terms of `rtl.accelerator`:
+
+    accelerator            counts what needs no timing, and picks the tasks that are timed
+    tasks                  cuts a job into tasks, and works out the bursts that each needs
+    weight_stationary,
+    output_stationary      when the core takes each task's vectors
+    dma                    when those have arrived, and when results have room
+    bus                    when the memory serves each burst
+    constants              the latencies and capacities, from the RTL's own names
+
+Times are in cycles since the job's start. They are floats, because bursts are averaged.
+"""
 
 import functools
 
@@ -15,6 +28,7 @@ __all__ = ["predict"]
 
 def predict(layer: Layer, design: Design, arithmetic: Arithmetic, memory: Memory | None = None) -> Cost:
     """The cost of all the layer's products, one after the other. Exact for a core or an MMA unit."""
+    # Without its name and count, a layer finds the cached cost of any other of its shape.
     shape = Layer("", layer.m, layer.n, layer.k, bias=layer.bias, transposed=layer.transposed)
     return _one_product(shape, design, arithmetic, memory) * layer.count
 

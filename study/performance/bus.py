@@ -1,53 +1,78 @@
-"""The memory and the two channels to it, as flows that change their rates only at events."""
+"""The memory and the two channels to it.
+
+Bursts are not timed one by one. They move as *flows*, like a fluid, whose rates change only at *events*: a flow starts
+or ends, or the memory's saved-up bandwidth runs out.
+"""
 
 import math
 from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
 
+from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
+from macgrid.sim.bench.memory import LEAST_LATENCY, SAVED_BEATS, WRITE_DATA_WAIT
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.memory import Memory
-from macgrid.spec.registers import DESCRIPTOR
 
-SINCE_RESET = 3 * (len(DESCRIPTOR) + 2)
-"""The cycles before a job's start, in which its registers are written."""
-_ROWS_IN_FLIGHT = 256 + 2  # The reader's queue, and the buffer behind it.
-_WRITES_IN_FLIGHT = 1024
-_SAVED_BEATS = 3  # An idle memory saves up this much of its bandwidth.
+from .constants import ADDRESS_LATENCY, READ_WINDOW, RESET_TO_START
+
+# Anything smaller than these is a rounding error.
+_NEGLIGIBLE_BURSTS = 1e-6
+_NEGLIGIBLE_BEATS = 1e-9
 
 
 @dataclass(slots=True)
 class _Flow:
-    """Bursts that start no sooner than `start` and end no sooner than `end`, each of `beats` and at least `cycles`."""
+    """Bursts that start no sooner than `start`, and end no sooner than `end`."""
 
     start: float
     end: float
     bursts: float
+    """Those that are left."""
     beats: float
+    """Of each burst."""
     cycles: float
+    """The least that each burst takes."""
 
 
 class Channel:
-    """Serves its flows in order. Of its bursts, no more than `window` are within a `round_trip` of each other.
+    """The reads, or the writes. It serves its flows in order, and keeps a history of how far it was at each time.
 
-    Up to `setup` of a burst's cycles come before its first beat, and so cost nothing if the channel was idle.
+    Parameters
+    ----------
+    window, round_trip : At most `window` bursts are in flight, and each is for `round_trip` cycles.
+    setup : Up to this many of a burst's cycles come before its first beat, and cost nothing if the channel was idle.
+
+    Attributes
+    ----------
+    queued : All the bursts that have been added.
+    flow : The one that is being served, or is next.
+    last_beat : When the latest beat moved.
     """
 
     def __init__(self, window: int, round_trip: int, setup: int = 0) -> None:
-        self.window, self.round_trip, self.setup = window, round_trip, setup
+        self.window = window
+        self.round_trip = round_trip
+        self.setup = setup
         self.queued = 0
-        self.last_beat = 0.0
-        self._waiting: deque[_Flow] = deque()
         self.flow: _Flow | None = None
-        self._times, self._served = [0.0], [0.0]
-        self._goal = 0.0
+        self.last_beat = 0.0
+        self._window_can_fill = window < round_trip  # There is at most one burst a cycle.
+        self._waiting: deque[_Flow] = deque()
+        self._served_after_flow = 0.0
+        # The history: by `_times[i]`, `_served[i]` bursts had been served. Between two points it is a straight line.
+        self._times = [0.0]
+        self._served = [0.0]
 
     def add(self, start: float, end: float, bursts: int, beats: float, cycles: float) -> None:
+        """Queue a `_Flow`. If the window can fill, it is cut into flows of one window each."""
         self.queued += bursts
-        while bursts:
-            some = min(bursts, self.window) if self.window < self.round_trip else bursts
-            bursts -= some
-            self._waiting.append(_Flow(start, 0 if bursts else end, some, beats, cycles))
+        left = bursts
+        while left:
+            part = min(left, self.window) if self._window_can_fill else left
+            left -= part
+            is_last_part = left == 0
+            self._waiting.append(_Flow(start, end if is_last_part else 0, part, beats, cycles))
         if self.flow is None:
             self._next_flow()
 
@@ -59,49 +84,71 @@ class Channel:
         """When that many had been served."""
         if bursts <= 0:
             return -math.inf
-        at = bisect_left(self._served, bursts)
-        share = (bursts - self._served[at - 1]) / (self._served[at] - self._served[at - 1])
-        return self._times[at - 1] + share * (self._times[at] - self._times[at - 1])
+        after = bisect_left(self._served, bursts)
+        before = after - 1
+        share = (bursts - self._served[before]) / (self._served[after] - self._served[before])
+        return self._times[before] + share * (self._times[after] - self._times[before])
 
     def demand(self, now: float) -> float:
         """The bursts a cycle that it would move if the memory kept up."""
         flow = self.flow
-        return 0 if flow is None or flow.start > now else 1 / max(flow.cycles, (flow.end - now) / flow.bursts)
+        if flow is None or flow.start > now:
+            return 0
+        cycles_to_end_on_time = (flow.end - now) / flow.bursts
+        return 1 / max(flow.cycles, cycles_to_end_on_time)
 
     def move(self, start: float, end: float, bursts: float) -> None:
-        assert self.flow is not None
-        self.flow.bursts -= bursts
-        finished = self.flow.bursts < 1e-6
-        self._times += start, end
-        self._served += self.served, self._goal if finished else self._goal - self.flow.bursts
-        if self.flow.beats:
+        """Serve this much of the current flow between these times."""
+        flow = self.flow
+        assert flow is not None
+        flow.bursts -= bursts
+        is_finished = flow.bursts < _NEGLIGIBLE_BURSTS
+        served_at_end = self._served_after_flow if is_finished else self._served_after_flow - flow.bursts
+        self._times += [start, end]
+        self._served += [self.served, served_at_end]
+        if flow.beats:
             self.last_beat = end
-        if finished:
+        if is_finished:
             self._next_flow()
 
     def _next_flow(self) -> None:
-        self.flow = flow = self._waiting.popleft() if self._waiting else None
-        if flow is None:
+        if not self._waiting:
+            self.flow = None
             return
-        self._goal = self.served + flow.bursts
-        if self.window < self.round_trip:
+        flow = self._waiting.popleft()
+        self.flow = flow
+        self._served_after_flow = self.served + flow.bursts
+        if self._window_can_fill:
+            # Each burst comes at least a round trip after the one that is a window before it.
             flow.start = max(flow.start, self.time_of(self.served - self.window) + self.round_trip)
-            flow.end = max(flow.end, self.time_of(self._goal - self.window) + self.round_trip)
+            flow.end = max(flow.end, self.time_of(self._served_after_flow - self.window) + self.round_trip)
         if self.setup and flow.beats:
-            hidden = min(self.setup, flow.bursts * (flow.cycles - flow.beats), flow.start - self._times[-1])
-            flow.cycles -= max(0, hidden) / flow.bursts
+            cycles_without_beats = flow.bursts * (flow.cycles - flow.beats)
+            idle_cycles = flow.start - self._times[-1]
+            hidden_cycles = min(self.setup, cycles_without_beats, idle_cycles)
+            flow.cycles -= max(0, hidden_cycles) / flow.bursts
+
+
+_Movement = tuple[Channel, _Flow, float]
+"""A channel, its current flow, and that flow's rate in bursts a cycle."""
 
 
 class Bus:
-    """Its clock runs only as far as a question needs, so flows that are added in the meantime still compete."""
+    """Both channels, which share the memory's bandwidth as they do in `AxiMemory`.
+
+    Its clock runs only as far as a question needs, so flows that are added in the meantime still compete.
+    """
 
     def __init__(self, spec: AcceleratorSpec, memory: Memory) -> None:
-        self.latency = max(3, memory.latency)
-        self.reads = Channel(_ROWS_IN_FLIGHT, self.latency + 2)
-        self.writes = Channel(_WRITES_IN_FLIGHT, self.latency + 2, setup=2)
-        self._beats_a_cycle = (memory.bandwidth or math.inf) / spec.bus_bytes
-        self._most_credit = _SAVED_BEATS - min(1, self._beats_a_cycle)  # A beat takes its own cycle too.
-        self._now, self._credit = 0.0, min(self._most_credit, SINCE_RESET * self._beats_a_cycle)
+        self.latency = max(LEAST_LATENCY, memory.latency)
+        round_trip = self.latency + ADDRESS_LATENCY
+        self.reads = Channel(READ_WINDOW, round_trip)
+        self.writes = Channel(WRITES_IN_FLIGHT, round_trip, setup=WRITE_DATA_WAIT)
+        self._now = 0.0
+        self._supply = (memory.bandwidth or math.inf) / spec.bus_bytes  # In beats a cycle.
+        # The credit is saved-up bandwidth, in beats. The memory's limit includes what it earns in a beat's own cycle.
+        self._most_credit = SAVED_BEATS - min(1, self._supply)
+        self._credit = min(self._most_credit, RESET_TO_START * self._supply)
 
     def time_of(self, channel: Channel, bursts: int, until: float = math.inf) -> float:
         """When that many of the channel's bursts have been served: infinity, if not by `until`."""
@@ -112,29 +159,47 @@ class Bus:
         return channel.time_of(bursts)
 
     def _run_to_event(self, until: float) -> None:
-        now, supply, moving, wanted = self._now, self._beats_a_cycle, [], 0.0
-        span = until - now
+        """Move the flows on to the next event, or to `until` if that comes first."""
+        now = self._now
+        moving: list[_Movement] = []
+        demand = 0.0  # In beats a cycle.
         for channel in (self.reads, self.writes):
-            if (flow := channel.flow) is None:
+            flow = channel.flow
+            if flow is None:
                 continue
-            if rate := channel.demand(now):
+            rate = channel.demand(now)
+            if rate:
                 moving.append((channel, flow, rate))
-                wanted += rate * flow.beats
+                demand += rate * flow.beats
             else:
-                span, until = min(span, flow.start - now), min(until, flow.start)
-        if wanted > supply and self._credit > 1e-9:
-            span = min(span, self._credit / (wanted - supply))
-        elif wanted > supply:  # They take turns, and each gets what the other leaves.
-            moving = [
-                (channel, flow, min(rate, max(supply / 2, supply - wanted + rate * flow.beats) / (flow.beats or 1e-9)))
-                for channel, flow, rate in moving
-            ]
+                until = min(until, flow.start)
+
+        duration = until - now
+        if demand > self._supply:
+            if self._credit > _NEGLIGIBLE_BEATS:
+                duration = min(duration, self._credit / (demand - self._supply))
+            else:
+                moving = [(channel, flow, self._throttled(flow, rate, demand)) for channel, flow, rate in moving]
         for _, flow, rate in moving:
-            span = min(span, flow.bursts / rate)
-        self._now = until if span == until - now else now + span
-        if supply < math.inf:
-            # While the reader cuts up one beat, the next is already on the bus, and paid for.
-            ahead = any(channel is self.reads and flow.cycles > flow.beats for channel, flow, _ in moving)
-            self._credit = min(self._most_credit + ahead, max(0, self._credit + (supply - wanted) * span))
+            duration = min(duration, flow.bursts / rate)
+
+        reaches_until = duration == until - now
+        self._now = until if reaches_until else now + duration  # A rounding error must not leave it just short.
+        if self._supply < math.inf:
+            credit = self._credit + (self._supply - demand) * duration
+            self._credit = min(self._credit_limit(moving), max(0, credit))
         for channel, _, rate in moving:
-            channel.move(now, self._now, rate * span)
+            channel.move(now, self._now, rate * duration)
+
+    def _throttled(self, flow: _Flow, rate: float, demand: float) -> float:
+        """A flow's rate when bandwidth is short. The channels take turns, so it gets half, or what the other leaves."""
+        left_by_other = self._supply - demand + rate * flow.beats
+        beats_a_cycle = max(self._supply / 2, left_by_other)
+        return min(rate, beats_a_cycle / (flow.beats or _NEGLIGIBLE_BEATS))
+
+    def _credit_limit(self, moving: list[_Movement]) -> float:
+        """While the reader cuts up one beat, the next is already on the bus and paid for, which is like one more."""
+        for channel, flow, _ in moving:
+            if channel is self.reads and flow.cycles > flow.beats:
+                return self._most_credit + 1
+        return self._most_credit

@@ -1,26 +1,30 @@
-"""The fetcher, the scratchpads' halves and the writer, around the bus.
-
-Times are cycles since the job's start. Each delay is a count of registers in rtl/accelerator.
-"""
+"""The fetcher, the feeders' buffers and the writer: all that lies between the bus and the core."""
 
 import math
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from macgrid.rtl.accelerator import feeder, reader
+from macgrid.rtl.accelerator.fetcher import CYCLES_TO_FETCH, CYCLES_TO_SKIP
+from macgrid.rtl.accelerator.planner import NEXT_TASK_LATENCY
+from macgrid.sim.bench.memory import WRITE_DATA_WAIT
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.memory import Memory
 
 from .bus import Bus
-from .tasks import Bursts, Task
-
-READ_AHEAD = 3
-"""Vectors that a feeder has read before the core takes them. A half is free when its last vector has been read."""
-_FIRST_TASK = 6
-_FIRST_A = _FIRST_TASK + 3  # The first half of A is claimed, and the core counts as waiting.
-_TO_SCRATCHPAD = 2  # From a block's last beat to its arrival.
-_TO_CORE = 3  # From its arrival to its first vector.
-_TO_MEMORY = 4  # From the writer's taking a vector to its first beat.
+from .constants import (
+    FIRST_A_RESERVED,
+    FIRST_TASK,
+    LAST_VECTORS,
+    REGISTER_LATENCY,
+    RESERVE_TO_READ,
+    WRITER_TO_MEMORY,
+    core_to_writer,
+    room_behind_core,
+    room_in_core,
+)
+from .tasks import Requests, Task
 
 
 class Timing(NamedTuple):
@@ -30,102 +34,137 @@ class Timing(NamedTuple):
 
 
 class Fetch(NamedTuple):
-    """When a task's C was claimed, and how many of the job's reads complete its C, if it is read, and all of it."""
+    """A task whose operands have been requested. Reads are counted from the job's start."""
 
-    c_claimed: float
+    c_reserved: float
+    """When the buffer for its C was reserved."""
     c_reads: int
+    """Its C is loaded after this many reads, or 0 if C is not read."""
     reads: int
+    """All its operands are loaded after this many."""
 
 
 def last_few(outer: int, inner: int) -> list[tuple[int, int]]:
-    """The indices of two nested loops over vectors, for the last ones that `Dma.take` needs."""
-    return [divmod(at, inner) for at in range(max(0, outer * inner - READ_AHEAD - 1), outer * inner)]
+    """For two nested loops of these lengths, the indices of the `LAST_VECTORS`, which `Dma.take` needs."""
+    vectors = outer * inner
+    return [divmod(vector, inner) for vector in range(max(0, vectors - LAST_VECTORS), vectors)]
 
 
 class Dma:
-    """Tells a core when its operands arrive and its results have room, and is told when it is done with a half."""
+    """Tells a core when its operands are loaded and its results have room, and is told when it is done with a buffer.
+
+    A core's model calls `fetch`, `wait_for_operands`, `take` and `release` for each task, `write` and `wait_for_room`
+    for its results, and `finish` at the end. The operands are named "a", "b", "c" and "d".
+    """
 
     def __init__(self, spec: AcceleratorSpec, memory: Memory) -> None:
-        self._bus, self._fetcher = Bus(spec, memory), float(_FIRST_TASK)
-        self._free = {name: deque([0.0, 0.0]) for name in "abcd"}
-        self._taken = {name: deque([0.0], READ_AHEAD + 1) for name in "abcd"}
-        self._reads = {side: deque[int]() for side in "ab"}
-        self._claims_d = False
-        self._starved = self._blocked = 0.0
-        drain = 16 if spec.epilogue else 7
-        self._to_writer = spec.core.latency + drain
-        # In vectors: the FIFO for D, the buffer behind it and the writer's register; then the core's own FIFO.
-        self._room = max(spec.block_vectors, drain) + 3
-        self._room_in_core = spec.core.latency + 1
+        self._bus = Bus(spec, memory)
+        self._core_to_writer = core_to_writer(spec)
+        self._room_behind_core = room_behind_core(spec)
+        self._room_in_core = room_in_core(spec)
 
-    def fetch(self, task: Task, first_k: bool, starts_job: bool) -> Fetch:
-        """Ask for a task's operands, once the task two before it has released its A and B."""
-        # The task before claims its places of D only now, when the time at which they are free is known.
-        if self._fetcher > _FIRST_TASK:
-            self._claim(self._free["d"].popleft() if self._claims_d else 0, Bursts())
-            self._fetcher += 1  # The planner measures the task.
-        self._claims_d = starts_job
-        bias = task.bias if first_k else Bursts()
-        claimed = self._claim(self._free["c"].popleft() if starts_job else 0, bias)
-        c_reads = self._bus.reads.queued if bias.count else 0
-        free = {side: self._free[side].popleft() for side in "ab"}
-        for at, (side, rows) in enumerate(task.factors):
-            self._claim(free[side], rows)
-            if at < len(free):  # Not the scales.
-                self._reads[side].append(self._bus.reads.queued)
-        return Fetch(claimed, c_reads, self._bus.reads.queued)
+        self._fetcher_free = float(FIRST_TASK)  # When the fetcher can turn to its next operand.
+        self._last_task_needs_d = False
+        # For each operand: when its next buffers are free, and when the core took its latest vectors.
+        self._buffers_free = {name: deque([0.0, 0.0]) for name in "abcd"}
+        self._taken = {name: deque([0.0], maxlen=LAST_VECTORS) for name in "abcd"}
+        # For each reserved buffer of A and of B: the reads after which it is loaded.
+        self._loaded_after = {side: deque[int]() for side in "ab"}
 
-    def c_arrival(self, fetch: Fetch, until: float) -> float:
-        """Infinity may stand for any time after `until`."""
-        return max(fetch.c_claimed + 1, self._arrival(fetch.c_reads, until))
+        self._waiting_for_operands = 0.0
+        self._waiting_to_write = 0.0
 
-    def wait_for_operands(self, fetch: Fetch, idle: float) -> float:
-        """When a core that has been idle since `idle` can take a task's first vectors."""
-        idle, arrived, writes = max(idle, _FIRST_A), self._arrival(fetch.reads), self._bus.writes
-        # Where both hold, the counters blame a full FIFO rather than an empty scratchpad.
-        full_until = min(arrived, self._bus.time_of(writes, writes.queued - self._room, until=0))
-        self._blocked += max(0, full_until - idle)
-        self._starved += max(0, arrived - max(idle, full_until))
-        return arrived + _TO_CORE
+    def fetch(self, task: Task, *, first_k: bool, starts_core_job: bool) -> Fetch:
+        """Request a task's operands. The task two before it must have released its A and B."""
+        reads = self._bus.reads
+        is_first_task = self._fetcher_free == FIRST_TASK
+        if not is_first_task:
+            # D is the previous task's last operand. Its buffer is reserved here, as only now is its free time known.
+            d_free = self._buffers_free["d"].popleft() if self._last_task_needs_d else 0
+            self._reserve(d_free, Requests())
+            self._fetcher_free += NEXT_TASK_LATENCY
+        self._last_task_needs_d = starts_core_job
+
+        bias = task.bias if first_k else Requests()
+        c_free = self._buffers_free["c"].popleft() if starts_core_job else 0
+        c_reserved = self._reserve(c_free, bias)
+        c_reads = reads.queued if bias.count else 0
+
+        # The buffer of a factor's scales is free when the factor's own is.
+        free = {side: self._buffers_free[side].popleft() for side in "ab"}
+        for side, rows, are_scales in task.factors:
+            self._reserve(free[side], rows)
+            if not are_scales:
+                self._loaded_after[side].append(reads.queued)
+        return Fetch(c_reserved, c_reads, reads.queued)
+
+    def c_loaded(self, fetch: Fetch, until: float) -> float:
+        """When a task's C is loaded. Infinity may stand for any time after `until`."""
+        return max(fetch.c_reserved + REGISTER_LATENCY, self._loaded(fetch.c_reads, until))
+
+    def wait_for_operands(self, fetch: Fetch, idle_since: float) -> float:
+        """When a core that has been idle since that time can take a task's first vectors."""
+        idle_since = max(idle_since, FIRST_A_RESERVED)
+        loaded = self._loaded(fetch.reads)
+
+        # While the output FIFO is full too, the counters blame that, and not the missing operands.
+        writes = self._bus.writes
+        fifo_has_room = self._bus.time_of(writes, writes.queued - self._room_behind_core, until=0)
+        full_until = min(loaded, fifo_has_room)
+        self._waiting_to_write += max(0, full_until - idle_since)
+        self._waiting_for_operands += max(0, loaded - max(idle_since, full_until))
+        return loaded + feeder.LATENCY
 
     def take(self, name: str, times: Sequence[float]) -> None:
-        """The core takes vectors of an operand, of which these are the `last_few`."""
+        """The core takes some vectors of an operand. These are the times of the `last_few`."""
         self._taken[name] += times
 
     def release(self, name: str) -> float:
-        """The core has taken all of the operand's oldest half. Returns when the feeder had read it."""
-        read = self._taken[name][0] + 1
-        if name in self._reads:  # However far ahead of the core it is, it cannot read what has not arrived.
-            read = max(read, self._arrival(self._reads[name].popleft()) + 1)
-        self._free[name].append(read + 1)
-        return read
+        """The core has taken all of the operand's oldest buffer. Returns when the feeder read its last vector."""
+        last_read = self._taken[name][0] + REGISTER_LATENCY
+        if name in self._loaded_after:
+            # However far the feeder may run ahead of the core, it cannot read a block before that is loaded.
+            loaded = self._loaded(self._loaded_after[name].popleft())
+            last_read = max(last_read, loaded + REGISTER_LATENCY)
+        self._buffers_free[name].append(last_read + REGISTER_LATENCY)
+        return last_read
 
     def write(self, first: float, last: float, vectors: int, beats: float, cycles: float) -> None:
         """The core sets off vectors of D between these times. Each takes `beats`, and `cycles` of the writer."""
-        delay = self._to_writer + _TO_MEMORY
-        self._bus.writes.add(first + delay, last + delay + beats, vectors, beats, cycles)
+        to_memory = self._core_to_writer + WRITER_TO_MEMORY
+        self._bus.writes.add(first + to_memory, last + to_memory + beats, vectors, beats, cycles)
 
     def wait_for_room(self, wanted: float, ahead: int = 0) -> float:
         """How long after `wanted` the core may set off the vector that is `ahead` of the last one given to `write`."""
         writes = self._bus.writes
-        must_have_left = writes.queued + min(0, ahead - self._room - self._room_in_core)
-        stall = max(0, self._bus.time_of(writes, must_have_left) - wanted)
-        self._blocked += stall
+        room = self._room_behind_core + self._room_in_core
+        may_still_wait = max(0, room - ahead)
+        has_room = self._bus.time_of(writes, writes.queued - may_still_wait)
+        stall = max(0, has_room - wanted)
+        self._waiting_to_write += stall
         return stall
 
     def finish(self, drained: float) -> Timing:
-        """The core set off its last vector before `drained`. The job ends with that, or with the last response."""
+        """End the job, whose last vector of D the core set off before `drained`."""
         writes = self._bus.writes
-        end = max(self._bus.time_of(writes, writes.queued) - 2, writes.last_beat + self._bus.latency)
-        return Timing(end, self._starved, self._blocked + max(0, end - drained - self._to_writer))
+        # The last vectors may be padding. The writer drops those, so they do not wait for the memory.
+        last_request = self._bus.time_of(writes, writes.queued) - WRITE_DATA_WAIT
+        last_response = writes.last_beat + self._bus.latency
+        end = max(last_request, last_response)
+        only_writing = max(0, end - drained - self._core_to_writer)
+        return Timing(end, self._waiting_for_operands, self._waiting_to_write + only_writing)
 
-    def _claim(self, free: float, rows: Bursts) -> float:
-        """An operand takes the fetcher 5 cycles and one a row, or 2 if there is nothing to read."""
-        claimed = max(self._fetcher, free)
-        self._fetcher = claimed + (5 + rows.count if rows.count else 2)
+    def _reserve(self, buffer_free: float, rows: Requests) -> float:
+        """The fetcher's turn for one operand: it reserves a buffer and requests these rows. Returns when it began."""
+        reserved = max(self._fetcher_free, buffer_free)
         if rows.count:
-            self._bus.reads.add(claimed + 5 + self._bus.latency, 0, rows.count, float(rows.beats), rows.cycles)
-        return claimed
+            self._fetcher_free = reserved + (CYCLES_TO_FETCH + rows.count)
+            start = reserved + RESERVE_TO_READ + self._bus.latency
+            self._bus.reads.add(start, end=0, bursts=rows.count, beats=float(rows.beats), cycles=rows.cycles)
+        else:
+            self._fetcher_free = reserved + CYCLES_TO_SKIP
+        return reserved
 
-    def _arrival(self, reads: int, until: float = math.inf) -> float:
-        return self._bus.time_of(self._bus.reads, reads, until) + _TO_SCRATCHPAD
+    def _loaded(self, reads: int, until: float = math.inf) -> float:
+        """When the data of this many reads is in the scratchpads."""
+        return self._bus.time_of(self._bus.reads, reads, until) + reader.LATENCY

@@ -22,7 +22,8 @@ def cost_of(layer, design, memory=None):
 
 def held_against_rtl(cases):
     """Returns the runs."""
-    runs, misplaced = [case.simulated() for case in cases], []
+    runs = [case.simulated() for case in cases]
+    misplaced = []
     for case, run in zip(cases, runs, strict=True):
         cost = case.predicted()
         assert cost.cycles == pytest.approx(run.cycles, rel=0.03), case
@@ -57,7 +58,7 @@ def test_the_model_matches_the_rtl_on_many_designs(seed):
 @pytest.mark.parametrize("memory", [Memory(), Memory(2.5, 400)])
 def test_shortened_loops_give_the_time_of_whole_ones(dataflow, memory, monkeypatch):
     design = Design("int8", 3, 5, dataflow, top="accelerator", bus_bits=64)
-    job = Layer("", 330, 520, 700, bias=True), design, design.modes[0], memory
+    job = (Layer("", 330, 520, 700, bias=True), design.accelerator, design.modes[0], memory)
     shortened = accelerator.accelerator_cost(*job)
     monkeypatch.setattr(accelerator, "_TASKS_TO_TIME", 10**9)
     assert shortened.cycles == pytest.approx(accelerator.accelerator_cost(*job).cycles, rel=0.002)
@@ -65,7 +66,8 @@ def test_shortened_loops_give_the_time_of_whole_ones(dataflow, memory, monkeypat
 
 @pytest.mark.parametrize("dataflow", ["ws", "os"])
 def test_huge_products_take_no_time_and_lie_under_their_roofs(dataflow):
-    design, start = Design("int8", 256, 256, dataflow, top="accelerator"), time.process_time()
+    design = Design("int8", 256, 256, dataflow, top="accelerator")
+    start = time.process_time()
     square = cost_of(Layer("", 100_000, 100_000, 100_000), design, Memory(latency=500))
     decode = cost_of(Layer("", 1, 128_000, 4096), design, Memory(bandwidth=16))
     assert time.process_time() - start < 1
@@ -81,9 +83,10 @@ def test_a_block_scaled_job_reads_its_scales():
 
 @pytest.mark.parametrize("options", [{}, {"accumulator_depth": 16}, {"dataflow": "os"}, {"top": "mma", "k": 4}])
 def test_a_core_costs_its_golden_cycles_and_the_words_of_its_streams(options):
-    design, (m, n, k) = Design("bf16", 3, 4, **options), (37, 10, 14)
-    feeds = tile(prepare(np.ones((m, k)), np.ones((k, n)), None, design.modes[0], None), design).feeds
-    words = {name: int(((feeds[name].starts >= 0).sum(axis=1) * feeds[name].counts).sum()) for name in "abcd"}
+    design = Design("bf16", 3, 4, **options)
+    m, n, k = 37, 10, 14
+    feeds = tile(prepare(np.ones((m, k)), np.ones((k, n)), None, design.modes[0], None), design.array).feeds
+    words = {name: len(feeds[name]) for name in "abcd"}
     accumulated = 2 * (words["a"] - words["c"]) if design.array.kind == "ws" else 0
     widths = design.array.vector_bits | {"d": design.array.vector_bits["c"]}
 
@@ -95,13 +98,17 @@ def test_a_core_costs_its_golden_cycles_and_the_words_of_its_streams(options):
 
 def test_scratchpad_bytes_count_each_way_in_and_out():
     design = Design("int8", 4, 4, top="accelerator")
-    layer, sums = Layer("", 8, 4, 12), 8 * 4 * 4
-    factors_in_and_out, accumulator, results = 2 * (8 * 12 + 12 * 4), 2 * 2 * sums, 2 * sums
+    layer = Layer("", 8, 4, 12)
+    sums = 8 * 4 * 4
+    factors_in_and_out = 2 * (8 * 12 + 12 * 4)
+    accumulator = 2 * 2 * sums
+    results = 2 * sums
     plain = cost_of(layer, design).scratchpad_bytes
     assert plain == factors_in_and_out + accumulator + results
     assert cost_of(replace(layer, bias=True), design).scratchpad_bytes == plain + 4 * 4 + sums
 
 
 def test_a_layer_costs_as_much_as_its_products():
-    design, layer = Design("int8", 4, 4, top="accelerator"), Layer("heads", 20, 20, 64)
+    design = Design("int8", 4, 4, top="accelerator")
+    layer = Layer("heads", 20, 20, 64)
     assert cost_of(replace(layer, count=12), design) == cost_of(layer, design, Memory()) * 12
