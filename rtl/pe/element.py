@@ -19,6 +19,7 @@ from .own import plug_in
 from .pipeline import Pipeline, plan
 
 _DATAPATHS = {"integer": integer, "ieee": ieee, "fused": fused, "staged": staged}
+"""The module for each kind of arithmetic. Its `steps` lists the pipeline's steps, and its `build` makes the logic."""
 
 
 def pe_signature(arithmetic: Arithmetic | str | Sequence[Arithmetic | str]) -> wiring.Signature:
@@ -30,11 +31,19 @@ def pe_signature(arithmetic: Arithmetic | str | Sequence[Arithmetic | str]) -> w
 
 
 def _signature(spec: PeSpec) -> wiring.Signature:
-    members = {side: In(spec.operand_bits(side)) for side in "ab"} | {"c": In(spec.sum_bits)}
-    return wiring.Signature(members | mode_port(spec) | {"d": Out(spec.sum_bits)})
+    return wiring.Signature(
+        {
+            "a": In(spec.operand_bits("a")),
+            "b": In(spec.operand_bits("b")),
+            "c": In(spec.sum_bits),
+            **mode_port(spec),
+            "d": Out(spec.sum_bits),
+        }
+    )
 
 
 def mode_port(spec: PeSpec) -> dict[str, Any]:
+    """The member `mode`, or none if there is only one arithmetic."""
     return {"mode": In(spec.mode_bits)} if spec.mode_bits else {}
 
 
@@ -44,7 +53,7 @@ def mode_of(interface: Any) -> Value:
 
 
 class PE(wiring.Component):
-    """d = c + a·b, in the design's arithmetic or by the design's own `pe`.
+    """d = c + a·b, in one of the spec's arithmetics or by the user's own circuit.
 
     Latency is `spec.stages` cycles and throughput one result a cycle. There is no reset and no stall.
 
@@ -55,45 +64,62 @@ class PE(wiring.Component):
 
     Members
     -------
-    a, b, c, mode : In; d : Out. See `pe_signature`.
+    a, b : In. The operands: lane 0 in the low bits, and any block scales above the lanes.
+    c : In. The addend, in the output format.
+    mode : In. Only with several arithmetics: the number of the one to use. It comes with `a` and `b`.
+    d : Out. The result.
     """
 
     def __init__(self, spec: PeSpec, *, late_c: bool = False) -> None:
-        self.spec, self.late_c = spec, late_c
+        self.spec = spec
+        self.late_c = late_c
         super().__init__(_signature(spec))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        spec, mode = self.spec, mode_of(self)
+        spec = self.spec
         if spec.own is not None:
             plug_in(m, spec.own, self, only_one=hasattr(platform, "get_mesh"))
             return m
 
-        families: dict[object, dict[int, Arithmetic]] = {}
-        for number, arithmetic in enumerate(spec.modes):
-            families.setdefault(_family(arithmetic), {})[number] = arithmetic
-        # Datapaths can share multipliers only if all multiply in the same stage: the longest one chooses which.
-        longest = max((_DATAPATHS[x.kind].steps(x) for x in spec.modes), key=len)
-        first = plan(longest, spec.stages)[0]
+        # Datapaths can share multipliers only if all multiply in the same stage. The longest one chooses which.
+        longest_steps = max((_DATAPATHS[arithmetic.kind].steps(arithmetic) for arithmetic in spec.modes), key=len)
+        multiply_stage = plan(longest_steps, spec.stages)[0]
+        c_stage = spec.c_delay if self.late_c else 0
 
+        mode = mode_of(self)
+        families = _families(spec)
         multipliers = Multipliers()
-        results: dict[int, Value] = {}
-        c_stage = (spec.c_delay) * self.late_c
-        for modes in families.values():
-            inputs = Inputs(modes, mode, self.a, self.b, self.c, c_stage, multipliers.lend(modes))
+        results: dict[int, Value] = {}  # By mode.
+        for modes in families:
+            inputs = Inputs(modes, mode, self.a, self.b, self.c, c_stage, times=multipliers.lend(modes))
             datapath = _DATAPATHS[inputs.arithmetic.kind]
             steps = datapath.steps(inputs.arithmetic)
-            result = datapath.build(Pipeline(m, steps, plan(steps, spec.stages, first)), inputs)
-            results |= dict.fromkeys(modes, result)
+            pipe = Pipeline(m, steps, plan(steps, spec.stages, after_unpack=multiply_stage))
+            result = datapath.build(pipe, inputs)
+            for number in modes:
+                results[number] = result
+
+        mode_at_multipliers = delayed(m, "mode", mode, multiply_stage)
+        mode_at_output = delayed(m, "late_mode", mode_at_multipliers, spec.stages - multiply_stage)
+        multipliers.build(m, mode_at_multipliers)
         if len(families) == 1:
-            results = {0: results[0]}
-        multipliers.build(m, mode := delayed(m, "mode", mode, first))
-        m.d.comb += self.d.eq(select(delayed(m, "late_mode", mode, spec.stages - first), results))
+            m.d.comb += self.d.eq(results[0])
+        else:
+            m.d.comb += self.d.eq(select(mode_at_output, results))
         return m
 
 
-def _family(arithmetic: Arithmetic) -> object:
-    """Arithmetics with the same key share a datapath, from the unpacked operands on."""
+def _families(spec: PeSpec) -> list[dict[int, Arithmetic]]:
+    """The arithmetics by mode number, in groups that share a datapath from the unpacked operands on."""
+    families: dict[object, dict[int, Arithmetic]] = {}
+    for number, arithmetic in enumerate(spec.modes):
+        families.setdefault(_family_key(arithmetic), {})[number] = arithmetic
+    return list(families.values())
+
+
+def _family_key(arithmetic: Arithmetic) -> object:
+    """Everything but the operands' formats. A block-scaled or staged arithmetic shares with no other."""
     if arithmetic.scale or arithmetic.via:
         return arithmetic
     return tuple(value for field, value in vars(arithmetic).items() if field not in ("a", "b", "name"))

@@ -1,4 +1,4 @@
-"""A tensor core's fused dot product: align every term to the largest, cut, sum exactly, and round once."""
+"""A tensor core's fused dot product: align every term to the largest, truncate, sum exactly, and round once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,151 +9,268 @@ from amaranth.hdl import Cat, Const, Mux, Value, signed
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import Format
 
-from .inputs import Inputs, levels, tree
-from .parts import ROUND_STEPS, Raw, align, fit, multiply, round_to, saturated, specials_of_sum, unpack, unpack_lane
-from .pipeline import Pipeline, Steps
+from .inputs import Inputs
+from .parts import (
+    ROUND_STEPS,
+    Raw,
+    align,
+    multiply,
+    round_to,
+    saturated,
+    specials_of_sum,
+    top_bits,
+    unpack,
+    unpack_lane,
+)
+from .pipeline import Pipeline, Steps, reduce_tree, tree_steps
+
+Pairs = list[tuple[Raw, Raw]]
+"""Each lane's a and b."""
 
 
 @dataclass(frozen=True)
 class Term:
-    """A number to be summed. It is aligned by the exponent of the bit `headroom` places below its top one."""
+    """A number to be summed. It is aligned by the exponent of its unit bit, `headroom` places below its top bit.
+
+    A product lies below 4, for example, and so has a headroom of 1.
+    """
 
     raw: Raw
     headroom: int
 
+    @property
+    def low(self) -> int:
+        """The least exponent of the unit bit."""
+        return self.raw.low - self.headroom
+
+    @property
+    def high(self) -> int:
+        """The greatest exponent of the unit bit."""
+        return self.raw.high - self.headroom
+
 
 def steps(arithmetic: Arithmetic) -> Steps:
-    grouping = (*levels("group", arithmetic.group, 3), ("magnitude", 3)) if arithmetic.group > 1 else ()
-    scaling = (("scale", 4),) if arithmetic.scale else ()
-    return (("unpack", 2), ("multiply", 6), *grouping, *scaling, *sum_steps(arithmetic))
+    product_steps = [("unpack", 2), ("multiply", 6)]
+    if arithmetic.group > 1:
+        product_steps += tree_steps("group", arithmetic.group, 3)
+        product_steps.append(("magnitude", 3))
+    if arithmetic.scale:
+        product_steps.append(("scale", 4))
+    return (*product_steps, *sum_steps(arithmetic))
 
 
 def sum_steps(arithmetic: Arithmetic) -> Steps:
-    terms = arithmetic.lanes // arithmetic.group + 1
-    aligning = (("height", 3), *levels("max", terms, 4), ("distance", 3), ("align", 4), ("negate", 2))
-    return (*aligning, *levels("sum", terms, 3), ("magnitude", 4), *ROUND_STEPS)
+    terms = arithmetic.lanes // arithmetic.group + 1  # The last is c.
+    return (
+        ("height", 3),
+        *tree_steps("max", terms, 4),
+        ("distance", 3),
+        ("align", 4),
+        ("negate", 2),
+        *tree_steps("sum", terms, 3),
+        ("magnitude", 4),
+        *ROUND_STEPS,
+    )
 
 
 def build(pipe: Pipeline, inputs: Inputs) -> Value:
+    """Run `steps`, and return the word of c + a·b."""
     arithmetic = inputs.arithmetic
-    pairs = [[unpack_lane(pipe, inputs, side, lane) for side in "ab"] for lane in range(arithmetic.lanes)]
-    terms = _groups(pipe, inputs, pairs) if arithmetic.group > 1 else products(pipe, inputs, pairs)
+    pairs = [
+        (unpack_lane(pipe, inputs, "a", lane), unpack_lane(pipe, inputs, "b", lane)) for lane in range(arithmetic.lanes)
+    ]
+    terms = _group_terms(pipe, inputs, pairs) if arithmetic.group > 1 else product_terms(pipe, inputs, pairs)
     if arithmetic.scale:
         terms = _scaled(pipe, inputs, terms, arithmetic.scale)
     return fused_sum(pipe, terms, inputs.addend(pipe), arithmetic)
 
 
-def products(pipe: Pipeline, inputs: Inputs, pairs: list[list[Raw]]) -> list[Term]:
-    """Run the steps "unpack" and "multiply"."""
+def product_terms(pipe: Pipeline, inputs: Inputs, pairs: Pairs) -> list[Term]:
+    """Run the steps "unpack" and "multiply", which give a term for each lane."""
     pairs = pipe.end("unpack", pairs)
-    return pipe.end("multiply", [Term(multiply(pipe, "product", x, y, inputs.times), 1) for x, y in pairs])
+    terms = [Term(multiply(pipe, "product", a, b, inputs.times), headroom=1) for a, b in pairs]
+    return pipe.end("multiply", terms)
 
 
-def _groups(pipe: Pipeline, inputs: Inputs, pairs: list[list[Raw]]) -> list[Term]:
-    """The exact sum of each group, in fixed point. Its exponent is 0, whatever its size."""
-    arithmetic, size = inputs.arithmetic, inputs.arithmetic.group
+def _group_terms(pipe: Pipeline, inputs: Inputs, pairs: Pairs) -> list[Term]:
+    """Run the steps from "unpack" to "magnitude", which give a term for each group of lanes.
 
-    def whole(x: Raw) -> Value:
-        shifted = x.significand << (x.exponent - x.low)[: (x.high - x.low).bit_length()]
-        return pipe.wire("whole", shifted, len(x.significand) + x.high - x.low)
+    A group's products are summed exactly, in fixed point. The sum is aligned by the exponent 0, whatever its size.
+    """
+    arithmetic = inputs.arithmetic
+    group = arithmetic.group
 
-    operands = pipe.end("unpack", [(x.sign ^ y.sign, whole(x), whole(y)) for x, y in pairs])
-    magnitudes = [(sign, pipe.wire("product", inputs.times(x, y))) for sign, x, y in operands]
-    empty = [~Cat(product for _, product in magnitudes[at : at + size]).any() for at in range(0, len(pairs), size)]
-    sums, since = [_with_sign(pipe, *product) for product in magnitudes], pipe.stage
+    operands = [(a.sign ^ b.sign, _fixed_point(pipe, a), _fixed_point(pipe, b)) for a, b in pairs]
+    operands = pipe.end("unpack", operands)
+
+    multiply_stage = pipe.stage
+    products = []
+    sums = []
+    for sign, a_magnitude, b_magnitude in operands:
+        product = pipe.wire("product", inputs.times(a_magnitude, b_magnitude))
+        products.append(product)
+        sums.append(_twos_complement(pipe, sign, product))
+    # A group counts as a zero term only if every product is zero, and not if they cancel.
+    all_zero = [~Cat(products[first : first + group]).any() for first in range(0, len(products), group)]
     sums = pipe.end("multiply", sums)
-    while len(sums) > len(empty):  # The groups are a power of two long, so pairs never straddle two.
-        sums = pipe.end("group", [pipe.wire("group", x + y) for x, y in zip(sums[::2], sums[1::2], strict=True)])
 
-    formats = (arithmetic.a, arithmetic.b)
-    point = sum(fmt.fraction_bits - fmt.min_exponent for fmt in formats)
-    width = int(size * arithmetic.a.largest * arithmetic.b.largest * 2**point).bit_length()
-    top, never = width - 1 - point, Const(0)
-    terms = [
-        Term(Raw(total[-1], Const(top), pipe.wire("group", abs(total), width), zero, never, never, top, top), top)
-        for total, zero in zip(sums, pipe.carry("empty", empty, since), strict=True)
-    ]
+    while len(sums) > len(all_zero):  # The groups are a power of two long, so pairs never straddle two.
+        sums = [pipe.wire("group", x + y) for x, y in zip(sums[::2], sums[1::2], strict=True)]
+        sums = pipe.end("group", sums)
+
+    fraction_bits = sum(fmt.fraction_bits - fmt.min_exponent for fmt in (arithmetic.a, arithmetic.b))
+    largest_sum = group * arithmetic.a.largest * arithmetic.b.largest
+    width = int(largest_sum * 2**fraction_bits).bit_length()
+    top_exponent = width - 1 - fraction_bits
+    all_zero = pipe.carry("all_zero", all_zero, since=multiply_stage)
+    terms = []
+    for total, zero in zip(sums, all_zero, strict=True):
+        raw = Raw(
+            sign=total[-1],
+            exponent=Const(top_exponent),
+            significand=pipe.wire("group", abs(total), width),
+            zero=zero,
+            inf=Const(0),
+            nan=Const(0),
+            low=top_exponent,
+            high=top_exponent,
+        )
+        terms.append(Term(raw, headroom=top_exponent))
     return pipe.end("magnitude", terms)
 
 
+def _fixed_point(pipe: Pipeline, x: Raw) -> Value:
+    """The magnitude, as a multiple of its format's least subnormal."""
+    longest_shift = x.high - x.low
+    shift = (x.exponent - x.low)[: longest_shift.bit_length()]
+    return pipe.wire("fixed_point", x.significand << shift, len(x.significand) + longest_shift)
+
+
 def _scaled(pipe: Pipeline, inputs: Inputs, terms: list[Term], fmt: Format) -> list[Term]:
-    """Run the step "scale": multiply each term by its block's two scales, whose signs do not count."""
+    """Run the step "scale": multiply each term by its block's two scales, which have this format."""
     arithmetic = inputs.arithmetic
-    words = [getattr(inputs, side)[arithmetic.lanes * getattr(arithmetic, side).bits :] for side in "ab"]
-    words = pipe.carry("scales", [word[: arithmetic.scales * fmt.bits] for word in words])
-    scales = []
-    for index in range(arithmetic.scales):
-        x, y = (replace(unpack(pipe, "scale", word.word_select(index, fmt.bits), fmt), sign=Const(0)) for word in words)
-        scales += [multiply(pipe, "scale", x, y)] * (len(terms) // arithmetic.scales)
-    scaled = [
-        Term(multiply(pipe, "scaled", t.raw, scale), t.headroom + 2) for t, scale in zip(terms, scales, strict=True)
-    ]
-    if fmt.is_power_of_two:  # Both significands were 1, so the two new top bits are never set.
-        scaled = [Term(_lowered(pipe, term.raw, 2), term.headroom - 2) for term in scaled]
-    return pipe.end("scale", scaled)
+    scales_width = arithmetic.scales * fmt.bits
+    a_scales = inputs.a[arithmetic.lanes * arithmetic.a.bits :][:scales_width]
+    b_scales = inputs.b[arithmetic.lanes * arithmetic.b.bits :][:scales_width]
+    a_scales, b_scales = pipe.carry("a_scales b_scales", (a_scales, b_scales))
+
+    def unpack_scale(name: str, scales: Value, block: int) -> Raw:
+        raw = unpack(pipe, name, scales.word_select(block, fmt.bits), fmt)
+        return replace(raw, sign=Const(0))  # A scale's sign does not count.
+
+    block_scales = []
+    for block in range(arithmetic.scales):
+        a_scale = unpack_scale("a_scale", a_scales, block)
+        b_scale = unpack_scale("b_scale", b_scales, block)
+        block_scales.append(multiply(pipe, "scale", a_scale, b_scale))
+
+    new_top_bits = 2  # Each of the two multiplications adds one.
+    terms_per_block = len(terms) // arithmetic.scales
+    scaled_terms = []
+    for index, term in enumerate(terms):
+        scaled = multiply(pipe, "scaled", term.raw, block_scales[index // terms_per_block])
+        if fmt.is_power_of_two:  # Both scales' significands were 1, so the new top bits are never set.
+            scaled_terms.append(Term(_without_top_bits(pipe, scaled, new_top_bits), term.headroom))
+        else:
+            scaled_terms.append(Term(scaled, term.headroom + new_top_bits))
+    return pipe.end("scale", scaled_terms)
 
 
-def _lowered(pipe: Pipeline, x: Raw, places: int) -> Raw:
-    x = replace(x, significand=x.significand[:-places])
-    return x.at(pipe, "scaled", x.exponent - places, x.low - places, x.high - places)
+def _without_top_bits(pipe: Pipeline, x: Raw, bits: int) -> Raw:
+    """The same number, without top bits that are known to be zero."""
+    narrowed = replace(x, significand=x.significand[:-bits])
+    return narrowed.with_exponent(pipe, "scaled", x.exponent - bits, x.low - bits, x.high - bits)
 
 
 def fused_sum(pipe: Pipeline, products: Sequence[Term], c: Value, arithmetic: Arithmetic) -> Value:
     """Run `sum_steps`, and return the word of the terms' sum with the word `c`."""
-    fmt, kept, floor = arithmetic.output, arithmetic.kept_bits or 0, arithmetic.exponent_floor
-    terms, since = [*products, Term(unpack(pipe, "c", c, fmt), 0)], pipe.stage
+    fmt = arithmetic.output
+    kept_bits = arithmetic.kept_bits or 0
+    first_stage = pipe.stage
+    terms = [*products, Term(unpack(pipe, "c", c, fmt), headroom=0)]
     specials = specials_of_sum([term.raw for term in terms])
 
-    # Exponents count up from the lowest possible one, which is also where a zero term goes.
-    low = min(term.raw.low - term.headroom for term in terms)
-    floor = low if floor is None else max(low, floor)
-    high = max(floor, *(term.raw.high - term.headroom for term in terms))
-    heights = [
-        pipe.wire(
-            "height", Mux(t.raw.zero, 0, t.raw.exponent - (t.headroom + low)), range(t.raw.high - t.headroom - low + 1)
-        )
-        for t in terms
-    ]
-    significands = [fit(t.raw.significand, min(len(t.raw.significand), t.headroom + 1 + kept)) for t in terms]
-    heights, heights_stage = pipe.end("height", heights), pipe.stage
-    floored = heights[-1] if floor == low else _larger(heights[-1], Const(floor - low))
-    peak = tree(pipe, "max", [*heights[:-1], floored], _larger)
+    # The terms are aligned to their greatest exponent, which lies from `floor` to `highest`.
+    lowest = min(term.low for term in terms)
+    floor = lowest
+    if arithmetic.exponent_floor is not None:
+        floor = max(lowest, arithmetic.exponent_floor)
+    highest = max(floor, *(term.high for term in terms))
 
+    # A term's height is its exponent counted up from `lowest`, so it is unsigned. The peak is the greatest height.
+    heights = pipe.end("height", [_height(pipe, term, lowest) for term in terms])
+    heights_stage = pipe.stage
+    candidates = list(heights)
+    if floor > lowest:
+        candidates[-1] = _larger(heights[-1], Const(floor - lowest))
+    peak = reduce_tree(pipe, "max", candidates, _larger)
     peak_stage = pipe.stage
-    widths = [term.headroom + 1 + kept for term in terms]
-    heights = pipe.carry("height", heights, heights_stage)
-    distances = [
-        saturated(pipe.wire("distance", peak - height, len(peak)), x) for height, x in zip(heights, widths, strict=True)
-    ]
+
+    # Each term is shifted right by its distance from the peak, and keeps `kept_bits` below the unit bit.
+    widths = [term.headroom + 1 + kept_bits for term in terms]
+    heights = pipe.carry("height", heights, since=heights_stage)
+    distances = []
+    for height, width in zip(heights, widths, strict=True):
+        distance = pipe.wire("distance", peak - height, len(peak))
+        distances.append(saturated(distance, width))
     distances = pipe.end("distance", distances)
-    significands = [fit(x, width) for x, width in zip(pipe.carry("term", significands, since), widths, strict=True)]
-    cut = pipe.end(
-        "align", [align(pipe, "cut", x, distance)[0] for x, distance in zip(significands, distances, strict=True)]
-    )
-    signs = pipe.carry("sign", [term.raw.sign for term in terms], since)
-    total = tree(
-        pipe, "sum", pipe.end("negate", [_with_sign(pipe, *pair) for pair in zip(signs, cut, strict=True)]), add
-    )
+
+    # A significand is cut to its width before the registers that delay it, but padded to it only after them.
+    significands = []
+    for term, width in zip(terms, widths, strict=True):
+        significands.append(top_bits(term.raw.significand, min(len(term.raw.significand), width)))
+    significands = pipe.carry("term", significands, since=first_stage)
+    magnitudes = []
+    for significand, width, distance in zip(significands, widths, distances, strict=True):
+        magnitude, _sticky = align(pipe, "aligned", top_bits(significand, width), distance)
+        magnitudes.append(magnitude)
+    magnitudes = pipe.end("align", magnitudes)
+
+    signs = pipe.carry("sign", [term.raw.sign for term in terms], since=first_stage)
+    addends = [_twos_complement(pipe, sign, magnitude) for sign, magnitude in zip(signs, magnitudes, strict=True)]
+    addends = pipe.end("negate", addends)
+    total = reduce_tree(pipe, "sum", addends, add)
 
     # A sum below the least normal exponent needs leading zeros to be rounded on the subnormal grid. With more of
     # them than a result has bits, all that counts is whether it is zero, so its exponent may stop falling there.
-    width = sum((2 << term.headroom + kept) - 1 for term in terms).bit_length()
-    width += min(max(0, fmt.min_exponent - (floor + width - 1 - kept)), fmt.fraction_bits + 3)
-    top = width - 1 - kept
-    exponent = pipe.carry("peak", peak, peak_stage) + (low + top)
-    if floor + top < fmt.min_exponent:
+    largest_total = sum((1 << width) - 1 for width in widths)
+    total_width = largest_total.bit_length()
+    least_top_exponent = floor + total_width - 1 - kept_bits
+    places_below_normal = max(0, fmt.min_exponent - least_top_exponent)
+    total_width += min(places_below_normal, fmt.fraction_bits + 3)
+    total_headroom = total_width - 1 - kept_bits
+
+    exponent = pipe.carry("peak", peak, since=peak_stage) + (lowest + total_headroom)
+    if floor + total_headroom < fmt.min_exponent:
         exponent = _larger(exponent, Const(fmt.min_exponent))
-    nan, inf, inf_sign = pipe.carry("specials", specials, since)
-    raw = Raw(Mux(inf, inf_sign, total[-1]), exponent, pipe.wire("total", abs(total), width), Const(0), inf, nan, 0, 0)
-    raw = raw.at(pipe, "total", exponent, fmt.min_exponent, high + top)
-    return round_to(pipe, pipe.end("magnitude", raw), arithmetic)
+    nan, inf, inf_sign = pipe.carry("nan inf inf_sign", specials, since=first_stage)
+    is_negative = total[-1]
+    raw = Raw(
+        sign=Mux(inf, inf_sign, is_negative),
+        exponent=exponent,
+        significand=pipe.wire("total", abs(total), total_width),
+        zero=Const(0),
+        inf=inf,
+        nan=nan,
+        low=fmt.min_exponent,
+        high=highest + total_headroom,
+    )
+    raw = raw.with_exponent(pipe, "total", raw.exponent, raw.low, raw.high)  # This only narrows the exponent.
+    raw = pipe.end("magnitude", raw)
+    return round_to(pipe, raw, arithmetic)
+
+
+def _height(pipe: Pipeline, term: Term, lowest: int) -> Value:
+    """How far the exponent of the term's unit bit lies above `lowest`. A zero term has the height 0."""
+    above_lowest = term.raw.exponent - (term.headroom + lowest)
+    return pipe.wire("height", Mux(term.raw.zero, 0, above_lowest), range(term.high - lowest + 1))
 
 
 def _larger(x: Value, y: Value) -> Value:
     return Mux(x > y, x, y)
 
 
-def _with_sign(pipe: Pipeline, sign: Value, magnitude: Value) -> Value:
-    return pipe.wire(
-        "signed", Cat(magnitude ^ sign.replicate(len(magnitude)), sign).as_signed() + sign, signed(len(magnitude) + 1)
-    )
+def _twos_complement(pipe: Pipeline, sign: Value, magnitude: Value) -> Value:
+    """The signed number with this sign and magnitude. A negative one is inverted and then incremented."""
+    ones_complement = Cat(magnitude ^ sign.replicate(len(magnitude)), sign).as_signed()
+    return pipe.wire("signed", ones_complement + sign, signed(len(magnitude) + 1))

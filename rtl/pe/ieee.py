@@ -11,12 +11,12 @@ from .parts import (
     ROUND_STEPS,
     Raw,
     align,
-    fit,
     multiply,
     normalize,
     round_to,
     saturated,
     specials_of_sum,
+    top_bits,
     unpack,
     unpack_lane,
 )
@@ -30,15 +30,21 @@ def steps(arithmetic: Arithmetic) -> Steps:
 
 
 def build(pipe: Pipeline, inputs: Inputs) -> Value:
-    """With subnormal operands normalised first, the exact product needs only an ordinary adder."""
+    """Run `steps`, and return the word of c + a·b.
+
+    With subnormal operands normalised first, the exact product needs only an ordinary adder.
+    """
     arithmetic = inputs.arithmetic
-    x, y = pipe.end("unpack", [normalize(pipe, side, unpack_lane(pipe, inputs, side, 0)) for side in "ab"], "a b")
-    product, c = (
-        multiply(pipe, "product", x, y, inputs.times),
-        unpack(pipe, "c", inputs.addend(pipe), arithmetic.output),
-    )
+    a = normalize(pipe, "a", unpack_lane(pipe, inputs, "a", 0))
+    b = normalize(pipe, "b", unpack_lane(pipe, inputs, "b", 0))
+    a, b = pipe.end("unpack", (a, b), "a b")
+
+    product = multiply(pipe, "product", a, b, inputs.times)
+    c = unpack(pipe, "c", inputs.addend(pipe), arithmetic.output)
     product, c = pipe.end("multiply", (product, c), "product c")
-    return round_to(pipe, add(pipe, product, c, arithmetic.rounding), arithmetic)
+
+    total = add(pipe, product, c, arithmetic.rounding)
+    return round_to(pipe, total, arithmetic)
 
 
 def add(pipe: Pipeline, x: Raw, c: Raw, rounding: str) -> Raw:
@@ -47,31 +53,48 @@ def add(pipe: Pipeline, x: Raw, c: Raw, rounding: str) -> Raw:
     Bits are only shifted out when at most two can cancel, so three bits below the result's and a sticky one suffice.
     """
     width = max(len(c.significand) + 3, len(x.significand) + 2)
-    x_ahead, c_ahead = pipe.wire("x_ahead", x.exponent - c.exponent), pipe.wire("c_ahead", c.exponent - x.exponent)
-    x_leads = pipe.wire("x_leads", c_ahead[-1] & ~x.zero)
-    x_bits, c_bits = fit(x.significand, width), fit(c.significand, width)
-    trailing, distance = Mux(x_leads, c_bits, x_bits), saturated(Mux(x_leads, x_ahead, c_ahead)[:-1], width)
+    x_significand = top_bits(x.significand, width)
+    c_significand = top_bits(c.significand, width)
+
+    # Order: the operand with the greater exponent leads, and the other trails. A zero `x` never leads.
+    x_ahead = pipe.wire("x_ahead", x.exponent - c.exponent)
+    c_ahead = pipe.wire("c_ahead", c.exponent - x.exponent)
+    c_is_behind = c_ahead[-1]  # The sign bit.
+    x_leads = pipe.wire("x_leads", c_is_behind & ~x.zero)
     nan, inf, inf_sign = specials_of_sum([x, c])
     leading = Raw(
         sign=Mux(inf, inf_sign, Mux(x_leads, x.sign, c.sign)),
         exponent=Mux(x_leads, x.exponent, c.exponent),
-        significand=Mux(x_leads, x_bits, c_bits),
+        significand=Mux(x_leads, x_significand, c_significand),
         zero=Const(0),
         inf=inf,
         nan=nan,
         low=c.low,
         high=max(x.high, c.high),
     )
+    trailing = Mux(x_leads, c_significand, x_significand)
+    exponent_gap = Mux(x_leads, x_ahead, c_ahead)[:-1]  # Without its sign bit.
+    distance = saturated(exponent_gap, width)
     subtract = (x.sign ^ c.sign) & ~inf
     ordered = (leading, trailing, distance, subtract)
     leading, trailing, distance, subtract = pipe.end("order", ordered, "leading trailing distance subtract")
-    aligned, sticky = align(pipe, "aligned", trailing, distance)
-    leading, small, subtract = pipe.end("align", (leading, Cat(sticky, aligned), subtract), "leading small subtract")
 
-    large = fit(leading.significand, width + 1)
+    # Align: shift the trailing significand to the leading exponent.
+    aligned, sticky = align(pipe, "aligned", trailing, distance)
+    small = Cat(sticky, aligned)
+    leading, small, subtract = pipe.end("align", (leading, small, subtract), "leading small subtract")
+
+    # Add the magnitudes, or subtract them. If the exponents were close, `small` can be the greater.
+    large = top_bits(leading.significand, width + 1)
     difference = pipe.wire("difference", large - small)
-    borrow, cancels = difference[-1], large == small
-    total = Mux(subtract, Mux(borrow, small - large, difference)[:-1], large + small)
-    sign = Mux(subtract, Mux(cancels, rounding == "down", leading.sign ^ borrow), leading.sign)
-    result = replace(leading, sign=sign, significand=pipe.wire("sum", total))
-    return pipe.end("add", result.at(pipe, "sum", result.exponent + 1, result.low + 1, result.high + 1))
+    borrow = difference[-1]
+    absolute_difference = Mux(borrow, small - large, difference)[:-1]
+    magnitude = pipe.wire("sum", Mux(subtract, absolute_difference, large + small))
+
+    cancels = large == small
+    sign_of_zero = 1 if rounding == "down" else 0  # An exact cancellation gives -0 only when rounding down.
+    sign_of_difference = Mux(cancels, sign_of_zero, leading.sign ^ borrow)
+    total = replace(leading, sign=Mux(subtract, sign_of_difference, leading.sign), significand=magnitude)
+    # The carry is a new top bit, which is worth twice the old one.
+    total = total.with_exponent(pipe, "sum", leading.exponent + 1, leading.low + 1, leading.high + 1)
+    return pipe.end("add", total)

@@ -1,6 +1,6 @@
 """What a PE's datapath starts from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from amaranth.hdl import Value
@@ -14,7 +14,12 @@ from .pipeline import Pipeline
 class Inputs:
     """The PE's ports, for a datapath that serves the arithmetics in `modes`. Those differ in `a` and `b` alone.
 
-    `c` arrives in stage `c_stage`, and the rest in stage 0. In the step "multiply", `times` lends a multiplier.
+    Attributes
+    ----------
+    modes : each arithmetic, by its number on the port `mode`.
+    mode, a, b : the ports, which arrive in stage 0.
+    c : the port, which arrives in stage `c_stage`.
+    times : multiplies two values on one of the PE's shared multipliers. It is for the step "multiply" alone.
     """
 
     modes: Mapping[int, Arithmetic]
@@ -27,19 +32,9 @@ class Inputs:
 
     @property
     def arithmetic(self) -> Arithmetic:
+        """The first of `modes`, for what they all have in common."""
         return next(iter(self.modes.values()))
 
     def addend(self, pipe: Pipeline) -> Value:
-        return pipe.carry("c", self.c[: self.arithmetic.output.bits], self.c_stage)
-
-
-def tree(pipe: Pipeline, step: str, items: Sequence[Value], join: Callable[[Value, Value], Value]) -> Value:
-    """Join the items in pairs until one is left. Each level is a step, and there are `levels` of them."""
-    while len(items) > 1:
-        pairs = [pipe.wire(step, join(x, y)) for x, y in zip(items[::2], items[1::2], strict=False)]
-        items = pipe.end(step, [*pairs, *items[2 * len(pairs) :]])
-    return items[0]
-
-
-def levels(step: str, items: int, delay: int) -> tuple[tuple[str, int], ...]:
-    return ((step, delay),) * (items - 1).bit_length()
+        """`c`, delayed to the pipeline's current stage."""
+        return pipe.carry("c", self.c[: self.arithmetic.output.bits], since=self.c_stage)

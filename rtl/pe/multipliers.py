@@ -1,36 +1,53 @@
-"""Multipliers that the datapaths of a design with several arithmetics take in turn."""
+"""Multipliers that are shared by the datapaths of a PE with several arithmetics."""
 
 from collections.abc import Callable, Collection
+from itertools import count
+from typing import NamedTuple
 
 from amaranth.hdl import Module, Signal, Value
 
 from ..logic import select
 
 
+class _Use(NamedTuple):
+    """In these modes, a datapath wants `product` to be x · y."""
+
+    modes: Collection[int]
+    x: Value
+    y: Value
+    product: Signal
+
+
 class Multipliers:
-    """Each datapath's n-th product comes from the n-th multiplier, whose operands the mode selects."""
+    """Each datapath's n-th product comes from the n-th multiplier, whose operands the mode selects.
+
+    Call `lend` for each datapath, and `build` once they have all asked for their products. There are no registers.
+    """
 
     def __init__(self) -> None:
-        self._uses: list[list[tuple[Collection[int], Value, Value, Signal]]] = []
+        self._uses: dict[int, list[_Use]] = {}  # By multiplier.
 
     def lend(self, modes: Collection[int]) -> Callable[[Value, Value], Value]:
-        taken = 0
+        """A function that multiplies, for the datapath of these modes. Each call takes the next multiplier."""
+        indices = count()
 
         def times(x: Value, y: Value) -> Value:
-            nonlocal taken
-            if taken == len(self._uses):
-                self._uses.append([])
-            product = Signal((x * y).shape(), name=f"product{taken}")
-            self._uses[taken].append((modes, x, y, product))
-            taken += 1
+            index = next(indices)
+            product = Signal((x * y).shape(), name=f"product{index}")
+            self._uses.setdefault(index, []).append(_Use(modes, x, y, product))
             return product
 
         return times
 
     def build(self, m: Module, mode: Value) -> None:
-        for index, uses in enumerate(self._uses):
-            _, x, y, _ = uses[0]
-            if len(uses) > 1:
-                x, y = (select(mode, {number: use[side] for use in uses for number in use[0]}) for side in (1, 2))
+        for index, uses in self._uses.items():
+            if len(uses) == 1:
+                x = uses[0].x
+                y = uses[0].y
+            else:
+                x = select(mode, {number: use.x for use in uses for number in use.modes})
+                y = select(mode, {number: use.y for use in uses for number in use.modes})
             shared = Signal((x * y).shape(), name=f"multiplier{index}")
-            m.d.comb += [shared.eq(x * y), *(product.eq(shared) for *_, product in uses)]
+            m.d.comb += shared.eq(x * y)
+            for use in uses:
+                m.d.comb += use.product.eq(shared)

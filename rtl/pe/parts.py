@@ -1,4 +1,4 @@
-"""The parts of a floating-point cell: unpack, multiply, align, normalise and round."""
+"""The parts of a floating-point datapath: unpack, multiply, align, normalise and round."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +19,13 @@ ROUND_STEPS = (("count", 5), ("normalize", 7), ("round", 6))
 
 @dataclass(frozen=True)
 class Raw:
-    """A number whose significand's top bit is worth 2^exponent, set or not. Under `inf` or `nan` neither counts.
+    """An unpacked floating-point number, which need not be normalised.
 
-    The exponent is known to lie from `low` to `high`.
+    Attributes
+    ----------
+    exponent : unbiased. The significand's top bit is worth 2^exponent, whether it is set or not.
+    zero, inf, nan : flags. Under `inf` or `nan`, the exponent and the significand mean nothing.
+    low, high : the least and the greatest value that the exponent can have. They size its signals.
     """
 
     sign: Value
@@ -33,45 +37,70 @@ class Raw:
     low: int
     high: int
 
-    def at(self, pipe: Pipeline, name: str, exponent: Value, low: int, high: int) -> "Raw":
-        """With another exponent, in no more bits than it needs."""
-        shape = range(min(low, -1), high + 1)
-        return replace(self, exponent=pipe.wire(f"{name}_exponent", exponent, shape), low=low, high=high)
+    def with_exponent(self, pipe: Pipeline, name: str, exponent: Value, low: int, high: int) -> "Raw":
+        """A copy with another exponent, in a signal of no more bits than it needs."""
+        signed_range = range(min(low, -1), high + 1)
+        return replace(self, exponent=pipe.wire(f"{name}_exponent", exponent, signed_range), low=low, high=high)
 
 
 def unpack(pipe: Pipeline, name: str, word: Value, fmt: Format) -> Raw:
-    fraction = word[fmt.ignored_bits :][: fmt.fraction_bits]
-    field = word[fmt.ignored_bits + fmt.fraction_bits :][: fmt.exponent_bits]
-    inf = nan = Const(0)
+    """Decode a word. A subnormal keeps its leading zeros."""
+    used_bits = word[fmt.ignored_bits :]
+    fraction = used_bits[: fmt.fraction_bits]
+    exponent_field = used_bits[fmt.fraction_bits :][: fmt.exponent_bits]
+
     if fmt.specials == "ieee":
-        inf, nan = field.all() & ~fraction.any(), field.all() & fraction.any()
+        inf = exponent_field.all() & ~fraction.any()
+        nan = exponent_field.all() & fraction.any()
     elif fmt.specials == "nan":
-        nan = Cat(fraction, field).all()
-    if fmt.is_power_of_two:
-        raw = Raw(Const(0), field, Const(1), Const(0), inf, nan, 0, 0)
+        inf = Const(0)
+        nan = Cat(fraction, exponent_field).all()
     else:
-        normal = pipe.wire(f"{name}_normal", field.any())
-        raw = Raw(
-            word[fmt.bits - 1], field | ~normal, Cat(fraction, normal), ~Cat(fraction, field).any(), inf, nan, 0, 0
-        )
-    return raw.at(pipe, name, raw.exponent - fmt.bias, fmt.min_exponent, fmt.max_exponent)
+        inf = Const(0)
+        nan = Const(0)
+
+    if fmt.is_power_of_two:
+        sign = Const(0)
+        biased_exponent = exponent_field
+        significand = Const(1)
+        zero = Const(0)
+    else:
+        is_normal = pipe.wire(f"{name}_normal", exponent_field.any())
+        sign = word[fmt.bits - 1]
+        biased_exponent = exponent_field | ~is_normal  # A subnormal's field is 0, and counts as 1.
+        significand = Cat(fraction, is_normal)
+        zero = ~Cat(fraction, exponent_field).any()
+
+    biased = Raw(sign, biased_exponent, significand, zero, inf, nan, low=0, high=0)
+    return biased.with_exponent(pipe, name, biased_exponent - fmt.bias, fmt.min_exponent, fmt.max_exponent)
 
 
 def unpack_lane(pipe: Pipeline, inputs: Inputs, side: str, lane: int) -> Raw:
     """One lane of the PE's "a" or "b", in the format that the mode selects."""
-    name, raws = f"{side}{lane}", {}
+    word = getattr(inputs, side)
+    by_mode = {}
     for number, arithmetic in inputs.modes.items():
         fmt = getattr(arithmetic, side)
-        raws[number] = unpack(pipe, name, getattr(inputs, side).word_select(lane, fmt.bits), fmt)
-    width = max(len(raw.significand) for raw in raws.values())
-    raws = {number: replace(raw, significand=fit(raw.significand, width)) for number, raw in raws.items()}
-    fields = ("sign", "exponent", "significand", "zero", "inf", "nan")
-    chosen = {field: select(inputs.mode, {n: getattr(raw, field) for n, raw in raws.items()}) for field in fields}
-    return Raw(**chosen, low=min(raw.low for raw in raws.values()), high=max(raw.high for raw in raws.values()))
+        by_mode[number] = unpack(pipe, f"{side}{lane}", word.word_select(lane, fmt.bits), fmt)
+    width = max(len(raw.significand) for raw in by_mode.values())
+
+    def selected(field_of: Callable[[Raw], Value]) -> Value:
+        return select(inputs.mode, {number: field_of(raw) for number, raw in by_mode.items()})
+
+    return Raw(
+        sign=selected(lambda raw: raw.sign),
+        exponent=selected(lambda raw: raw.exponent),
+        significand=selected(lambda raw: top_bits(raw.significand, width)),
+        zero=selected(lambda raw: raw.zero),
+        inf=selected(lambda raw: raw.inf),
+        nan=selected(lambda raw: raw.nan),
+        low=min(raw.low for raw in by_mode.values()),
+        high=max(raw.high for raw in by_mode.values()),
+    )
 
 
 def multiply(pipe: Pipeline, name: str, a: Raw, b: Raw, times: Callable[[Value, Value], Value] = mul) -> Raw:
-    """The exact product, not normalised: its top bit is worth twice the operands' top bits together."""
+    """The exact product, not normalised. Significands below 2 give one below 4, so the top bit is a place higher."""
     product = replace(
         a,
         sign=a.sign ^ b.sign,
@@ -80,89 +109,149 @@ def multiply(pipe: Pipeline, name: str, a: Raw, b: Raw, times: Callable[[Value, 
         inf=a.inf | b.inf,
         nan=a.nan | b.nan | (a.inf & b.zero) | (a.zero & b.inf),
     )
-    return product.at(pipe, name, a.exponent + b.exponent + 1, a.low + b.low + 1, a.high + b.high + 1)
+    return product.with_exponent(pipe, name, a.exponent + b.exponent + 1, a.low + b.low + 1, a.high + b.high + 1)
 
 
 def specials_of_sum(terms: Sequence[Raw]) -> tuple[Value, Value, Value]:
     """Whether the sum of the terms is NaN, whether else it is infinite, and that infinity's sign."""
-    plus = Cat(term.inf & ~term.sign for term in terms).any()
-    minus = Cat(term.inf & term.sign for term in terms).any()
-    return Cat(term.nan for term in terms).any() | (plus & minus), plus | minus, minus
+    any_plus_inf = Cat(term.inf & ~term.sign for term in terms).any()
+    any_minus_inf = Cat(term.inf & term.sign for term in terms).any()
+    any_nan = Cat(term.nan for term in terms).any()
+    nan = any_nan | (any_plus_inf & any_minus_inf)
+    inf = any_plus_inf | any_minus_inf
+    return nan, inf, any_minus_inf
 
 
-def fit(value: Value, width: int) -> Value:
+def top_bits(value: Value, width: int) -> Value:
     """The value's top bits, with zeros below where it has fewer than `width`."""
-    return Cat(Const(0, width - len(value)), value) if len(value) < width else value[len(value) - width :]
+    if len(value) < width:
+        return Cat(Const(0, width - len(value)), value)
+    return value[len(value) - width :]
 
 
 def saturated(distance: Value, width: int) -> Value:
     """A distance to shift `width` bits by, with all its bits that mean "too far" made into one."""
-    near = ceil_log2(width)
-    return Cat(distance[:near], distance[near:].any()) if len(distance) > near else distance
+    near_bits = ceil_log2(width)
+    if len(distance) <= near_bits:
+        return distance
+    too_far = distance[near_bits:].any()
+    return Cat(distance[:near_bits], too_far)
 
 
 def align(pipe: Pipeline, name: str, value: Value, distance: Value) -> tuple[Value, Value]:
-    """Shift right by an unsigned distance of any width. Also returns whether a one fell off the end."""
-    near = distance[: ceil_log2(len(value))]
-    far = pipe.wire(f"{name}_far", distance[len(near) :].any())
-    kept_bits = (Const(-1, len(value)) << near)[: len(value)]
-    return pipe.wire(name, Mux(far, 0, value >> near)), (value & Mux(far, -1, ~kept_bits)[: len(value)]).any()
+    """Shift right by an unsigned distance of any width. Also returns the sticky bit: whether a one was shifted out."""
+    width = len(value)
+    near_distance = distance[: ceil_log2(width)]
+    too_far = pipe.wire(f"{name}_far", distance[len(near_distance) :].any())
+    shifted = pipe.wire(name, Mux(too_far, 0, value >> near_distance))
+
+    all_ones = -1
+    kept_mask = (Const(all_ones, width) << near_distance)[:width]
+    lost_mask = Mux(too_far, all_ones, ~kept_mask)[:width]
+    sticky = (value & lost_mask).any()
+    return shifted, sticky
 
 
 def leading_zeros(pipe: Pipeline, name: str, value: Value) -> Value:
-    """A binary search for the top one. The count means nothing for a value of zero."""
-    value = fit(value, 1 << ceil_log2(len(value)))
-    count: list[Value] = []
-    while half := len(value) // 2:
-        count.insert(0, pipe.wire(f"{name}_top{half}_clear", ~value[half:].any()))
-        value = pipe.wire(f"{name}_rest{half}", Mux(count[0], value[:half], value[half:]))
-    return pipe.wire(f"{name}_zeros", Cat(count))
+    """A binary search for the leading one. The count means nothing for a value of zero."""
+    rest = top_bits(value, 1 << ceil_log2(len(value)))  # The part in which the leading one lies.
+    count_bits: list[Value] = []  # They are found from the most significant down.
+    while len(rest) > 1:
+        half = len(rest) // 2
+        top_is_clear = pipe.wire(f"{name}_top{half}_clear", ~rest[half:].any())
+        rest = pipe.wire(f"{name}_rest{half}", Mux(top_is_clear, rest[:half], rest[half:]))
+        count_bits.append(top_is_clear)
+    return pipe.wire(f"{name}_zeros", Cat(reversed(count_bits)))
 
 
-def normalize(pipe: Pipeline, name: str, x: Raw, most: int | None = None) -> Raw:
-    """Shift the leading one to the top, or up by `most` places if that is less."""
-    most = min(len(x.significand) - 1, len(x.significand) if most is None else most)
-    if most == 0:
+def normalize(pipe: Pipeline, name: str, x: Raw, limit: int | None = None) -> Raw:
+    """Shift the leading one to the top, or up by `limit` places if that is less."""
+    width = len(x.significand)
+    longest_shift = width - 1
+    if limit is not None:
+        longest_shift = min(longest_shift, limit)
+    if longest_shift == 0:
         return x
-    zeros = leading_zeros(pipe, name, x.significand | 1 << len(x.significand) - 1 - most)
-    x = replace(x, significand=pipe.wire(f"{name}_normalized", x.significand << zeros, len(x.significand)))
-    return x.at(pipe, name, x.exponent - zeros, x.low - most, x.high)
+    stop_bit = 1 << (width - 1 - longest_shift)  # A one here ends the count at `longest_shift`.
+    shift = leading_zeros(pipe, name, x.significand | stop_bit)
+    shifted = replace(x, significand=pipe.wire(f"{name}_normalized", x.significand << shift, width))
+    return shifted.with_exponent(pipe, name, x.exponent - shift, x.low - longest_shift, x.high)
 
 
 def round_to(pipe: Pipeline, x: Raw, arithmetic: Arithmetic) -> Value:
     """Run `ROUND_STEPS` on a number whose exponent is at least the output format's least, and return its word."""
     fmt = arithmetic.output
-    width = max(len(x.significand), fmt.fraction_bits + 2)
-    x = replace(x, significand=fit(x.significand, width))
+    width = max(len(x.significand), fmt.fraction_bits + 2)  # At least the hidden bit, the fraction and a guard bit.
+    x = replace(x, significand=top_bits(x.significand, width))
+
+    # `room` is how far the exponent can fall before the result is subnormal. Its shape holds an exponent field too.
     zeros = leading_zeros(pipe, "sum", x.significand)
-    room_shape = range(max(x.high - fmt.min_exponent + 2, 1 << fmt.exponent_bits))
+    largest_field = x.high - fmt.min_exponent + 1
+    room_shape = range(max(largest_field + 1, 1 << fmt.exponent_bits))
     room = pipe.wire("room", x.exponent - fmt.min_exponent, room_shape)
-    x, zeros, room = pipe.end("count", (replace(x, exponent=Const(0), zero=Const(0)), zeros, room), "sum zeros room")
+    x = replace(x, exponent=Const(0), zero=Const(0))  # These are no longer needed, and constants take no registers.
+    x, zeros, room = pipe.end("count", (x, zeros, room), "sum zeros room")
 
-    shift = pipe.wire("shift", Mux(zeros > room, room, zeros), len(zeros))  # A subnormal stops short.
+    is_subnormal = zeros > room
+    shift = pipe.wire("shift", Mux(is_subnormal, room, zeros), len(zeros))
     x = replace(x, significand=pipe.wire("normalized", x.significand << shift, width))
-    x, field = pipe.end("normalize", (x, pipe.wire("field", room + 1 - zeros, len(room))), "sum field")
-    return pipe.end("round", rounded_word(pipe, x, field, arithmetic))
+    exponent_field = pipe.wire("field", room + 1 - zeros, len(room))
+    x, exponent_field = pipe.end("normalize", (x, exponent_field), "sum field")
+
+    return pipe.end("round", rounded_word(pipe, x, exponent_field, arithmetic))
 
 
-def rounded_word(pipe: Pipeline, x: Raw, field: Value, arithmetic: Arithmetic) -> Value:
+def rounded_word(pipe: Pipeline, x: Raw, exponent_field: Value, arithmetic: Arithmetic) -> Value:
     """Round a significand that is normalised, with this exponent field, or else aligned as a subnormal.
 
     Unlike IEEE 754, a tensor core overflows to Inf under any rounding, has no -0, and sets every bit of a NaN.
     """
-    fmt, rounding, ieee = arithmetic.output, arithmetic.rounding, arithmetic.kind == "ieee"
-    kept = arithmetic.result_bits or fmt.fraction_bits
-    normal, fraction = x.significand[-1], x.significand[-1 - kept : -1]
-    half, rest = x.significand[-2 - kept], x.significand[: -2 - kept].any()
-    away = {"toward_zero": Const(0), "up": ~x.sign, "down": x.sign}.get(rounding, Const(1))
-    wanted = {"nearest_even": half & (rest | fraction[0]), "nearest_away": half}.get(rounding, half | rest)
-    # The increment may carry into the exponent, and from the largest number on into Inf.
-    rounded = Cat(fraction, Mux(normal, field[: fmt.exponent_bits], 0)) + (away & wanted)
+    fmt = arithmetic.output
+    is_ieee = arithmetic.kind == "ieee"
+    fraction_bits = arithmetic.result_bits or fmt.fraction_bits
 
-    top_field = (1 << fmt.exponent_bits) - 1
-    infinity, overflow = top_field << kept, normal & (field >= top_field)
-    finite = Mux(overflow, infinity - (~away if ieee else 0), rounded[:-1])
-    magnitude = pipe.wire("magnitude", Mux(x.inf, infinity, finite), fmt.exponent_bits + kept)
-    word = Cat(fit(magnitude, fmt.bits - 1), x.sign if ieee else x.sign & magnitude.any())
-    nan = (2 * top_field + 1) << fmt.fraction_bits - 1 if ieee else (1 << fmt.bits - 1) - 1
-    return Mux(x.nan, nan, word)
+    # From the top, the significand holds the hidden bit, the fraction, the guard bit, and the bits that are sticky.
+    guard_index = len(x.significand) - 2 - fraction_bits
+    is_normal = x.significand[-1]
+    fraction = x.significand[guard_index + 1 : -1]
+    guard = x.significand[guard_index]
+    sticky = x.significand[:guard_index].any()
+
+    may_round_away = _may_round_away(arithmetic.rounding, x.sign)
+    if arithmetic.rounding == "nearest_even":
+        remainder_counts = guard & (sticky | fraction[0])
+    elif arithmetic.rounding == "nearest_away":
+        remainder_counts = guard
+    else:
+        remainder_counts = guard | sticky
+    # The increment may carry into the exponent, and from the largest number on into Inf.
+    truncated = Cat(fraction, Mux(is_normal, exponent_field[: fmt.exponent_bits], 0))
+    rounded = truncated + (may_round_away & remainder_counts)
+
+    inf_field = (1 << fmt.exponent_bits) - 1
+    infinity = inf_field << fraction_bits
+    overflows = is_normal & (exponent_field >= inf_field)
+    # Where IEEE 754 may not round away from zero, an overflow gives the largest number, which is the code below Inf.
+    on_overflow = infinity - ~may_round_away if is_ieee else infinity
+    of_finite = Mux(overflows, on_overflow, rounded[:-1])
+    magnitude = pipe.wire("magnitude", Mux(x.inf, infinity, of_finite), fmt.exponent_bits + fraction_bits)
+
+    if is_ieee:
+        sign = x.sign
+        quiet_bit = 1 << (fmt.fraction_bits - 1)
+        nan_word = (inf_field << fmt.fraction_bits) | quiet_bit
+    else:
+        sign = x.sign & magnitude.any()
+        nan_word = (1 << (fmt.bits - 1)) - 1
+    return Mux(x.nan, nan_word, Cat(top_bits(magnitude, fmt.bits - 1), sign))
+
+
+def _may_round_away(rounding: str, sign: Value) -> Value:
+    """Whether this rounding ever increases the magnitude of a number with this sign."""
+    if rounding == "toward_zero":
+        return Const(0)
+    if rounding == "up":
+        return ~sign
+    if rounding == "down":
+        return sign
+    return Const(1)

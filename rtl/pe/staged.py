@@ -1,4 +1,8 @@
-"""A block with inner stages, as FP8 takes through an FP16 tensor core: a pass per share of the lanes, then c."""
+"""A block with inner stages, as FP8 takes through an FP16 tensor core.
+
+The lanes go through the inner fused block (`via`) in several passes. Each pass adds its products to the rounded
+result of the one before. An IEEE addition then adds c.
+"""
 
 from dataclasses import replace
 from operator import mul
@@ -16,24 +20,41 @@ from .pipeline import Pipeline, Steps
 def steps(arithmetic: Arithmetic) -> Steps:
     assert arithmetic.via is not None
     one_pass = (("unpack", 4), ("multiply", 4), *fused.sum_steps(arithmetic.via))
-    return (*one_pass * len(arithmetic.passes), *ieee.ADD_STEPS, *ROUND_STEPS)
+    all_passes = one_pass * len(arithmetic.passes)
+    return (*all_passes, *ieee.ADD_STEPS, *ROUND_STEPS)
 
 
 def build(pipe: Pipeline, inputs: Inputs) -> Value:
-    arithmetic, via = inputs.arithmetic, inputs.arithmetic.via
-    assert via is not None
-
-    def widened(share: Inputs, side: str, lane: int) -> Raw:
-        """As the inner block's format has it, where this one's subnormals may be normal."""
-        reach = getattr(arithmetic, side).min_exponent - getattr(via, side).min_exponent
-        return normalize(pipe, side, unpack_lane(pipe, share, side, lane), reach)
+    """Run `steps`, and return the word of c + a·b."""
+    arithmetic = inputs.arithmetic
+    assert arithmetic.via is not None
 
     total: Value = Const(0, arithmetic.output.bits)
-    for turn, lanes in enumerate(arithmetic.passes):
-        sides = ((inputs.a, arithmetic.a.bits), (inputs.b, arithmetic.b.bits))
-        a, b = pipe.carry("waiting", [Cat(word.word_select(lane, bits) for lane in lanes) for word, bits in sides])
-        share, since = replace(inputs, a=a, b=b, times=mul if turn else inputs.times), pipe.stage
-        terms = fused.products(pipe, share, [[widened(share, side, at) for side in "ab"] for at in range(len(lanes))])
-        total = fused.fused_sum(pipe, terms, pipe.carry("total", total, since), via)
-    x, c = (unpack(pipe, "late", word, arithmetic.output) for word in (total, inputs.addend(pipe)))
-    return round_to(pipe, ieee.add(pipe, x, c, arithmetic.rounding), arithmetic)
+    for index, lanes in enumerate(arithmetic.passes):
+        pass_stage = pipe.stage
+        a = Cat(inputs.a.word_select(lane, arithmetic.a.bits) for lane in lanes)
+        b = Cat(inputs.b.word_select(lane, arithmetic.b.bits) for lane in lanes)
+        a, b = pipe.carry("waiting_a waiting_b", (a, b))
+        # Only the first pass multiplies in the stage of the PE's shared multipliers.
+        times = inputs.times if index == 0 else mul
+        pass_inputs = replace(inputs, a=a, b=b, times=times)
+
+        pairs = [
+            (_widened(pipe, pass_inputs, "a", lane), _widened(pipe, pass_inputs, "b", lane))
+            for lane in range(len(lanes))
+        ]
+        products = fused.product_terms(pipe, pass_inputs, pairs)
+        earlier_total = pipe.carry("total", total, since=pass_stage)
+        total = fused.fused_sum(pipe, products, earlier_total, arithmetic.via)
+
+    dot_product = unpack(pipe, "dot_product", total, arithmetic.output)
+    c = unpack(pipe, "c", inputs.addend(pipe), arithmetic.output)
+    return round_to(pipe, ieee.add(pipe, dot_product, c, arithmetic.rounding), arithmetic)
+
+
+def _widened(pipe: Pipeline, inputs: Inputs, side: str, lane: int) -> Raw:
+    """One lane of "a" or "b" as the inner block's format has it, in which this format's subnormals may be normal."""
+    own_format = getattr(inputs.arithmetic, side)
+    inner_format = getattr(inputs.arithmetic.via, side)
+    extra_range = own_format.min_exponent - inner_format.min_exponent
+    return normalize(pipe, side, unpack_lane(pipe, inputs, side, lane), limit=extra_range)

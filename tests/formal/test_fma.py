@@ -51,8 +51,8 @@ def test_e5m2_preset(tmp_path):
     ("function", "right", "wrong"),
     [
         pytest.param(ieee.add, "Cat(sticky, aligned)", "Cat(0, aligned)", id="no sticky bit"),
-        pytest.param(ieee.add, 'rounding == "down"', "1", id="cancels to minus zero", marks=full),
-        pytest.param(parts.rounded_word, "half & (rest | fraction[0])", "half", id="ties away", marks=full),
+        pytest.param(ieee.add, 'rounding == "down"', "True", id="cancels to minus zero", marks=full),
+        pytest.param(parts.rounded_word, "guard & (sticky | fraction[0])", "guard", id="ties away", marks=full),
     ],
 )
 def test_a_planted_fault_gives_a_mismatch(tmp_path, plant, function, right, wrong):

@@ -24,9 +24,7 @@ def test_a_mutant_is_caught_and_the_original_is_spared():
     design = Design("int8", 1, 1, top="pe")
     case = Regression(design).case(0)[1]
     mutants = {mutant.name.partition(": ")[2]: mutant for mutant in mutants_of("pe/integer.py")}
-    subtracts = mutants[
-        "element(inputs.addend(pipe), 0, fmt) + products => element(inputs.addend(pipe), 0, fmt) - products"
-    ]
+    subtracts = mutants["c + dot_product => c - dot_product"]
     expected = {
         subtracts: Fate.CAUGHT,
         replace(subtracts, new=subtracts.old): Fate.IDENTICAL,
