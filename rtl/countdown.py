@@ -2,29 +2,34 @@
 
 from dataclasses import dataclass
 
-from amaranth.hdl import Cat, Signal, Value
+from amaranth.hdl import Cat, Value
 from amaranth.lib import data
 
 from macgrid.spec.arrays import DIMENSION_BITS
 
 from .logic import at_most
 
-_LAYOUT = data.StructLayout({"last": 1, "count": DIMENSION_BITS})
-
-
-def countdowns(names: str) -> list[data.View]:
-    return [Signal(_LAYOUT, name=name, reset_less=True) for name in names.split()]
+COUNTDOWN = data.StructLayout(
+    {
+        "last": 1,  # The current step takes all that is left. As a register, it keeps a comparison off the path.
+        "count": DIMENSION_BITS,  # The elements that are left, with those of the current step.
+    }
+)
 
 
 @dataclass(frozen=True)
 class Countdown:
-    """Values for one of `countdowns`. It takes `step` at a time, and is `last` once `fits`, or a step, is left."""
+    """Gives the values for a `COUNTDOWN` register. Each step takes `step` elements, and the last up to `last_step`."""
 
     step: int
-    fits: int = 0
+    last_step: int
 
     def start(self, count: Value) -> Value:
-        return Cat(at_most(count, self.fits or self.step), count)
+        """The value at the first step over `count` elements."""
+        is_last = at_most(count, self.last_step)
+        return Cat(is_last, count)
 
     def after(self, left: data.View) -> Value:
-        return Cat(at_most(left.count, self.step + (self.fits or self.step)), left.count - self.step)
+        """The value at the step after `left`."""
+        is_last = at_most(left.count, self.step + self.last_step)
+        return Cat(is_last, left.count - self.step)

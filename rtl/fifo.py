@@ -1,10 +1,11 @@
-"""FIFOs."""
+"""Buffers for streams: a FIFO without back-pressure, one with it, and a skid buffer."""
 
 from amaranth.hdl import Module, Mux, ShapeLike, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
+from .logic import transfers
 from .ram import Ram
 
 SKID_LATENCY = 1
@@ -13,12 +14,12 @@ SKID_LATENCY = 1
 class Fifo(wiring.Component):
     """Holds at least `depth` words in a `Ram`. The writer makes sure of room, by credits or by construction.
 
-    Latency is 2 cycles and throughput one word a cycle.
+    Latency is `FIFO_LATENCY` (2) cycles and throughput one word a cycle.
 
     Members
     -------
     i : In(stream that is always ready)
-    o : Out(stream)
+    o : Out(stream). Its payload is the RAM's read register.
     """
 
     def __init__(self, width: int, depth: int) -> None:
@@ -28,30 +29,39 @@ class Fifo(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = Ram(len(self.i.payload), 1 << self.address_bits)
-        written = Signal(self.address_bits + 1)
-        read = Signal(self.address_bits + 1)
-        m.d.comb += [
-            ram.write.eq(self.i.valid),
-            ram.write_address.eq(written),
-            ram.write_data.eq(self.i.payload),
-            ram.read.eq((written != read) & (self.o.ready | ~self.o.valid)),
-            ram.read_address.eq(read),
-            self.o.payload.eq(ram.read_data),
-        ]
+
+        # The pointers have a bit more than an address, which tells a full RAM from an empty one.
+        write_pointer = Signal(self.address_bits + 1)
+        read_pointer = Signal(self.address_bits + 1)
+
+        m.d.comb += ram.write.eq(self.i.valid)
+        m.d.comb += ram.write_address.eq(write_pointer)
+        m.d.comb += ram.write_data.eq(self.i.payload)
         with m.If(ram.write):
-            m.d.sync += written.eq(written + 1)
+            m.d.sync += write_pointer.eq(write_pointer + 1)
+
+        has_unread_words = write_pointer != read_pointer
+        output_free = self.o.ready | ~self.o.valid
+        m.d.comb += ram.read.eq(has_unread_words & output_free)
+        m.d.comb += ram.read_address.eq(read_pointer)
         with m.If(ram.read):
-            m.d.sync += read.eq(read + 1)
-        m.d.sync += self.o.valid.eq(ram.read | (self.o.valid & ~self.o.ready))
+            m.d.sync += read_pointer.eq(read_pointer + 1)
+
+        output_stalled = self.o.valid & ~self.o.ready
+        m.d.comb += self.o.payload.eq(ram.read_data)
+        m.d.sync += self.o.valid.eq(ram.read | output_stalled)
         return m
 
 
 class Queue(wiring.Component):
-    """A `Fifo` of exactly `depth` items that tells its writer when it is full. Latency and throughput are the same.
+    """A `Fifo` of exactly `depth` items, with back-pressure.
+
+    Latency is `FIFO_LATENCY` (2) cycles and throughput one item a cycle.
 
     Members
     -------
-    i : In(stream); o : Out(stream)
+    i : In(stream). It is ready unless the queue is full.
+    o : Out(stream)
     """
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
@@ -61,22 +71,31 @@ class Queue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.fifo = fifo = Fifo(len(Value.cast(self.i.payload)), self.depth)
-        level = Signal(range(self.depth + 1))
-        m.d.sync += level.eq(level + fifo.i.valid - (self.o.valid & self.o.ready))
-        m.d.comb += [
-            [self.i.ready.eq(level != self.depth), fifo.i.valid.eq(self.i.valid & self.i.ready)],
-            [fifo.i.payload.eq(self.i.payload), self.o.payload.eq(fifo.o.payload)],
-            [self.o.valid.eq(fifo.o.valid), fifo.o.ready.eq(self.o.ready)],
-        ]
+
+        level = Signal(range(self.depth + 1))  # The items that have entered and not left.
+        do_push = fifo.i.valid
+        do_pop = transfers(self.o)
+        m.d.sync += level.eq(level + do_push - do_pop)
+
+        m.d.comb += self.i.ready.eq(level != self.depth)
+        m.d.comb += fifo.i.valid.eq(transfers(self.i))
+        m.d.comb += fifo.i.payload.eq(self.i.payload)
+
+        m.d.comb += self.o.valid.eq(fifo.o.valid)
+        m.d.comb += self.o.payload.eq(fifo.o.payload)
+        m.d.comb += fifo.o.ready.eq(self.o.ready)
         return m
 
 
 class Skid(wiring.Component):
-    """Two registers that cut every path through a stream, `ready` too. Latency is 1 cycle, throughput one item a cycle.
+    """A skid buffer: two registers that cut every combinational path through a stream, that of `ready` too.
+
+    Latency is `SKID_LATENCY` cycles and throughput one item a cycle.
 
     Members
     -------
-    i : In(stream); o : Out(stream)
+    i : In(stream). It is ready unless both registers hold an item.
+    o : Out(stream)
     """
 
     def __init__(self, shape: ShapeLike) -> None:
@@ -85,19 +104,26 @@ class Skid(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         incoming = Value.cast(self.i.payload)
-        spare = Signal(len(incoming), reset_less=True)
-        current = Signal(len(incoming), reset_less=True)
-        full = Signal()
-        m.d.comb += [self.i.ready.eq(~full), self.o.payload.eq(current)]
+        current = Signal(len(incoming), reset_less=True)  # The item at the output.
+        spare = Signal(len(incoming), reset_less=True)  # Catches the item that arrives as the output stalls.
+        full = Signal()  # `spare` holds an item.
+
+        m.d.comb += self.i.ready.eq(~full)
+        m.d.comb += self.o.payload.eq(current)
+
+        output_free = self.o.ready | ~self.o.valid
         with m.If(~full):
-            m.d.sync += [spare.eq(incoming), full.eq(self.i.valid)]
-        with m.If(self.o.ready | ~self.o.valid):
-            m.d.sync += [current.eq(Mux(full, spare, incoming)), self.o.valid.eq(full | self.i.valid), full.eq(0)]
+            m.d.sync += spare.eq(incoming)
+            m.d.sync += full.eq(self.i.valid)
+        with m.If(output_free):
+            m.d.sync += current.eq(Mux(full, spare, incoming))
+            m.d.sync += self.o.valid.eq(full | self.i.valid)
+            m.d.sync += full.eq(0)  # This overrides the assignment above.
         return m
 
 
 def buffered(m: Module, name: str, source: stream.Interface) -> stream.Interface:
-    """The stream after a `Skid`."""
+    """The stream after a `Skid`, whose instance gets this name."""
     m.submodules[name] = skid = Skid(source.payload.shape())
     wiring.connect(m, source, skid.i)
     return skid.o

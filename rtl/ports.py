@@ -7,6 +7,7 @@ from macgrid.spec.arrays import DIMENSION_BITS, ArraySpec
 
 
 def mode_field(spec: ArraySpec) -> dict[str, int]:
+    """A layout's field `mode`, or none if there is only one arithmetic."""
     return {"mode": spec.pe.mode_bits} if spec.pe.mode_bits else {}
 
 
@@ -15,13 +16,19 @@ def job_layout(spec: ArraySpec) -> data.StructLayout:
 
     For the MMA unit it is one instruction, of whose products the first k count. `mode` numbers the arithmetic.
     """
-    sizes = {"k": spec.tile_k.bit_length()} if spec.kind == "mma" else dict.fromkeys("mnk", DIMENSION_BITS)
+    if spec.kind == "mma":
+        sizes = {"k": spec.tile_k.bit_length()}
+    else:
+        sizes = {"m": DIMENSION_BITS, "n": DIMENSION_BITS, "k": DIMENSION_BITS}
     return data.StructLayout(sizes | mode_field(spec))
 
 
 def core_signature(spec: ArraySpec) -> wiring.Signature:
     """The streams `job`, `a`, `b`, `c` and any `meta` in, and `d` out. docs/hardware.md describes their words."""
     members = {"job": In(stream.Signature(job_layout(spec)))}
-    members |= {name: In(stream.Signature(width)) for name, width in spec.vector_bits.items()}
+    for name, width in spec.vector_bits.items():
+        members[name] = In(stream.Signature(width))
     members["d"] = Out(stream.Signature(spec.vector_bits["c"]))
-    return wiring.Signature(members | ({"d_invalid": Out(1)} if spec.sparsity else {}))
+    if spec.sparsity:
+        members["d_invalid"] = Out(1)
+    return wiring.Signature(members)

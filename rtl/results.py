@@ -4,38 +4,50 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from macgrid.spec.arrays import FIFO_LATENCY
+
 from .delay import delayed_flag
 from .fifo import Fifo
+from .logic import transfers
+
+_CREDIT_LATENCY = 1  # From a word's leaving until its credit can be used again.
 
 
 class Results(wiring.Component):
-    """Catches the words that were ordered from a pipeline, and by credits allows no more orders than it can hold.
+    """An output buffer with credit-based flow control. Work may enter the pipeline only if its result has a place here.
 
-    Latency from `order` to `o` is `latency` + 2 cycles, and throughput one word a cycle.
+    Latency from `order` to `o` is `latency` + `FIFO_LATENCY` cycles, and throughput one word a cycle.
+
+    Parameters
+    ----------
+    latency : int
+        The pipeline's, in cycles.
+    depth : int
+        The least number of words to hold. It always holds enough for full throughput.
 
     Members
     -------
-    room : Out. There may be an order in this cycle.
-    order : In. The pipeline has been given work.
-    word : In. The pipeline's output, which counts `latency` cycles after an order.
-    o : Out(stream)
+    room : Out. There is a credit, so there may be an order in this cycle.
+    order : In. Work enters the pipeline, which takes a credit.
+    word : In. The pipeline's output. It is stored `latency` cycles after each order.
+    o : Out(stream). Each transfer returns a credit.
     """
 
     def __init__(self, width: int, latency: int, depth: int = 0) -> None:
         self.latency = latency
-        self.depth = max(depth, latency + 3)  # A credit is back a cycle after its word has left.
+        credit_round_trip = latency + FIFO_LATENCY + _CREDIT_LATENCY
+        self.depth = max(depth, credit_round_trip)
         super().__init__({"room": Out(1), "order": In(1), "word": In(width), "o": Out(stream.Signature(width))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = self.depth
         m.submodules.fifo = fifo = Fifo(len(self.word), depth)
+        m.d.comb += fifo.i.payload.eq(self.word)
+        m.d.comb += fifo.i.valid.eq(delayed_flag(m, "ordered", self.order, self.latency))
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
-        credits = Signal(range(depth + 1), init=depth)
-        m.d.sync += credits.eq(credits + (self.o.valid & self.o.ready) - self.order)
-        m.d.comb += [
-            self.room.eq(credits.any()),
-            fifo.i.payload.eq(self.word),
-            fifo.i.valid.eq(delayed_flag(m, "ordered", self.order, self.latency)),
-        ]
+
+        credits = Signal(range(depth + 1), init=depth)  # The FIFO's places that are neither filled nor reserved.
+        m.d.sync += credits.eq(credits + transfers(self.o) - self.order)
+        m.d.comb += self.room.eq(credits.any())
         return m

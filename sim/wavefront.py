@@ -109,20 +109,20 @@ def _cycles(vcd: Iterator[str], core: str) -> Iterator[Signals]:
 
 def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -> Iterator[dict[Place, Cell]]:
     weight_stationary = design.dataflow == "ws"
-    per_row, weight = (design.pe_spec.sum_latency, "active") if weight_stationary else (1, "b_out")
+    per_row, weight = (design.pe_spec.sum_latency, "active_weight") if weight_stationary else (1, "b_out")
     extents: deque[tuple[int, int]] = deque()
     due: dict[int, list[Place]] = defaultdict(list)
 
     @cache
     def lanes(word: int, fmt: Format, count: int) -> tuple[float, ...]:
-        codes = [word >> lane * fmt.bits & (1 << fmt.bits) - 1 for lane in range(count)]
+        codes = [(word >> (lane * fmt.bits)) & ((1 << fmt.bits) - 1) for lane in range(count)]
         return tuple(decode(np.array(codes), fmt).tolist())
 
     for cycle, signal in enumerate(cycles):
         if signal("sequencer.job__valid") and signal("sequencer.job__ready"):
             job = job_layout(design.array).from_bits(signal("sequencer.job__payload"))
             extents += _extents(job.m, job.n, job.k, design.array)
-        if signal("issue") if weight_stationary else signal("go") and signal("takes_ab"):
+        if signal("do_issue") if weight_stationary else signal("do_advance") and signal("takes_ab"):
             for row, col in np.ndindex(extents.popleft()):
                 due[cycle + _ENTRY + row * per_row + col].append((row, col))
 
@@ -133,8 +133,11 @@ def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -
             frame[place].b = lanes(signal(cell + weight), arithmetic.b, design.pe_spec.lanes)
         for place in due[cycle - design.pe_spec.stages]:
             cell = "grid.mesh.cell_{}_{}.".format(*place)
-            # Output-stationary, the PE's result has no name of its own in the cell: a swap decides where it goes.
-            result = "sum_out" if weight_stationary else "outgoing" if signal(cell + "swap_out") else "c"
+            if weight_stationary:
+                result = "sum_out"
+            else:  # The PE's result has no name of its own in the cell: a swap decides where it goes.
+                swaps = signal(cell + "swap_out")
+                result = "parked" if swaps else "c"
             (frame[place].sum,) = lanes(signal(cell + result), arithmetic.output, 1)
         yield dict(frame)
 

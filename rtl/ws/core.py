@@ -7,6 +7,7 @@ from macgrid.spec.arrays import WeightStationarySpec
 
 from ..delay import delayed_flag
 from ..fifo import Fifo
+from ..logic import transfers
 from ..padding import padded_vector
 from ..pe.element import mode_of
 from ..ports import core_signature
@@ -18,12 +19,19 @@ from .sequencer import Sequencer, tile_layout
 class WeightStationaryCore(wiring.Component):
     """D = A·B + C for any M, N and K, job after job.
 
+    Vectors of A stream past one tile of B while the next tile loads. Sums start from C at the first tile along K, wait
+    in the accumulator between tiles, and leave as D after the last.
+
     A vector's sums leave `spec.latency` cycles after its last K tile went in. Each stream moves up to one vector
     a cycle; `golden.cycles` gives a job's exact length. An input's `ready` may depend on the other inputs' `valid`.
 
     Members
     -------
-    job, a, b, c : In(stream); d : Out(stream). See `core_signature`.
+    job : In(stream of `job_layout`)
+    a : In(stream). The part of a row of A that meets the current tile.
+    b : In(stream). A column of the next tile.
+    c : In(stream). The part of a row of C that lies under a tile's columns.
+    d : Out(stream). The same part of D.
     """
 
     def __init__(self, spec: WeightStationarySpec) -> None:
@@ -35,52 +43,72 @@ class WeightStationaryCore(wiring.Component):
         spec = self.spec
         m.submodules.sequencer = sequencer = Sequencer(spec)
         m.submodules.grid = grid = Grid(spec)
-        # Partial sums come round in the order in which they are needed, and a block of them always fits.
+        # Partial sums return in the order in which they are needed, and a block of them always fits.
         m.submodules.accumulator = accumulator = Fifo(len(grid.d), spec.accumulator)
-        m.submodules.results = results = Results(len(grid.d), grid.latency)
+        m.submodules.results = results = Results(len(grid.d), spec.grid_latency)
         wiring.connect(m, wiring.flipped(self.job), sequencer.job)
         wiring.connect(m, results.o, wiring.flipped(self.d))
 
-        # Activations: the grid cannot stall, so a vector goes in only with its sums at hand and room for its result.
-        tile = Signal(tile_layout(spec))
-        active = Signal()
-        unswapped = Signal()  # The tile's first vector has yet to go in.
+        tile = Signal(tile_layout(spec))  # The current tile. Its `more_rows` counts down.
+        active = Signal()  # The current tile has vectors of A still to come.
+        swap_pending = Signal()  # Its first vector has not gone in, so its weights are still in the shadow registers.
+        next_tile = sequencer.tile.payload
+        column = Signal(range(spec.cols + 1))  # The next tile's column that is to be loaded next.
+        loaded = Signal()  # All of the next tile is in the shadow registers.
+
+        # Activations. The grid cannot stall, so a vector is issued only with its sums at hand and room for its result.
         may_issue = Signal()
-        issue = Signal()
-        m.d.comb += [
-            may_issue.eq(active & (~tile.last_k | results.room)),
-            self.a.ready.eq(may_issue & Mux(tile.first_k, self.c.valid, accumulator.o.valid)),
-            self.c.ready.eq(may_issue & tile.first_k & self.a.valid),
-            accumulator.o.ready.eq(may_issue & ~tile.first_k & self.a.valid),
-            issue.eq(self.a.valid & self.a.ready),
-        ]
-        with m.If(issue):
-            m.d.sync += [unswapped.eq(0), active.eq(tile.more_rows.any()), tile.more_rows.eq(tile.more_rows - 1)]
+        do_issue = Signal()
+        result_has_room = ~tile.last_k | results.room
+        sums_valid = Mux(tile.first_k, self.c.valid, accumulator.o.valid)
+        m.d.comb += may_issue.eq(active & result_has_room)
+        m.d.comb += self.a.ready.eq(may_issue & sums_valid)
+        m.d.comb += self.c.ready.eq(may_issue & tile.first_k & self.a.valid)
+        m.d.comb += accumulator.o.ready.eq(may_issue & ~tile.first_k & self.a.valid)
+        m.d.comb += do_issue.eq(transfers(self.a))
 
-        # Weights: the next tile loads from the moment that this one's swap frees the shadow registers.
-        column = Signal(range(spec.cols + 1))
-        loaded = Signal()  # The sequencer's tile is in the shadow registers, and waits for its turn.
-        completes = Signal()
-        m.d.comb += [
-            self.b.ready.eq(sequencer.tile.valid & ~loaded & (~unswapped | issue)),
-            grid.load.eq(self.b.valid & self.b.ready),
-            completes.eq(grid.load & (column == spec.cols - 1)),
-            sequencer.tile.ready.eq((loaded | completes) & (~active | (issue & ~tile.more_rows.any()))),
-        ]
-        with m.If(grid.load):
-            m.d.sync += [column.eq(Mux(completes, 0, column + 1)), loaded.eq(completes)]
+        has_more_rows = tile.more_rows.any()
+        with m.If(do_issue):
+            m.d.sync += swap_pending.eq(0)
+            m.d.sync += active.eq(has_more_rows)
+            m.d.sync += tile.more_rows.eq(tile.more_rows - 1)
+
+        # Weights. The next tile loads from the cycle in which this one's swap frees the shadow registers.
+        do_load = Signal()
+        do_last_load = Signal()
+        shadow_free = ~swap_pending | do_issue
+        m.d.comb += self.b.ready.eq(sequencer.tile.valid & ~loaded & shadow_free)
+        m.d.comb += do_load.eq(transfers(self.b))
+        m.d.comb += do_last_load.eq(do_load & (column == spec.cols - 1))
+        with m.If(do_load):
+            m.d.sync += column.eq(Mux(do_last_load, 0, column + 1))
+            m.d.sync += loaded.eq(do_last_load)
+
+        # The next tile becomes the current one. These assignments override those above.
+        next_tile_loaded = loaded | do_last_load
+        tile_finished = ~active | (do_issue & ~has_more_rows)
+        m.d.comb += sequencer.tile.ready.eq(next_tile_loaded & tile_finished)
         with m.If(sequencer.tile.ready):
-            m.d.sync += [tile.eq(sequencer.tile.payload), active.eq(1), unswapped.eq(1), loaded.eq(0)]
+            m.d.sync += tile.eq(next_tile)
+            m.d.sync += active.eq(1)
+            m.d.sync += swap_pending.eq(1)
+            m.d.sync += loaded.eq(0)
 
-        starts, next_tile = list(range(0, spec.tile_k, spec.pe.lanes)), sequencer.tile.payload
-        m.d.comb += [
-            grid.a.eq(padded_vector(spec.pe, "a", self.a.payload, mode_of(tile), tile.live, starts)),
-            grid.b.eq(padded_vector(spec.pe, "b", self.b.payload, mode_of(next_tile), next_tile.live, starts)),
-            grid.swap.eq(issue & unswapped),
-            grid.first.eq(column == 0),
-            grid.c.eq(Mux(tile.first_k, self.c.payload, accumulator.o.payload)),
-            accumulator.i.payload.eq(grid.d),
-            accumulator.i.valid.eq(delayed_flag(m, "partial", issue & ~tile.last_k, grid.latency)),
-            [results.order.eq(issue & tile.last_k), results.word.eq(grid.d)],
-        ]
+        # The grid's inputs. Elements beyond K are replaced by padding.
+        row_starts = [row * spec.pe.lanes for row in range(spec.rows)]
+        a = padded_vector(spec.pe, "a", self.a.payload, mode_of(tile), tile.live_count, row_starts)
+        b = padded_vector(spec.pe, "b", self.b.payload, mode_of(next_tile), next_tile.live_count, row_starts)
+        m.d.comb += grid.a.eq(a)
+        m.d.comb += grid.swap.eq(do_issue & swap_pending)
+        m.d.comb += grid.b.eq(b)
+        m.d.comb += grid.load.eq(do_load)
+        m.d.comb += grid.first.eq(column == 0)
+        m.d.comb += grid.c.eq(Mux(tile.first_k, self.c.payload, accumulator.o.payload))
+
+        # The grid's output goes back to the accumulator, or after the last tile along K, out as D.
+        issues_partial_sums = do_issue & ~tile.last_k
+        m.d.comb += accumulator.i.valid.eq(delayed_flag(m, "partial", issues_partial_sums, spec.grid_latency))
+        m.d.comb += accumulator.i.payload.eq(grid.d)
+        m.d.comb += results.order.eq(do_issue & tile.last_k)
+        m.d.comb += results.word.eq(grid.d)
         return m

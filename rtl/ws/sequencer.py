@@ -1,15 +1,14 @@
 """Cuts jobs into the tiles of the weight-stationary core."""
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.arrays import WeightStationarySpec
 
-from ..countdown import Countdown, countdowns
+from ..countdown import COUNTDOWN, Countdown
 from ..fifo import Skid
 from ..logic import at_most
-from ..names import signals
 from ..pe.element import mode_of
 from ..ports import job_layout, mode_field
 
@@ -18,7 +17,7 @@ def tile_layout(spec: WeightStationarySpec) -> data.StructLayout:
     return data.StructLayout(
         {
             "more_rows": range(spec.accumulator),  # The A vectors that follow the first.
-            "live": range(spec.tile_k + 1),  # The elements of a vector that lie within K.
+            "live_count": range(spec.tile_k + 1),  # The elements of a vector that lie within K.
             "first_k": 1,  # Sums start from C, and not from the accumulator.
             "last_k": 1,  # Sums leave as D.
             **mode_field(spec),
@@ -27,7 +26,15 @@ def tile_layout(spec: WeightStationarySpec) -> data.StructLayout:
 
 
 class Sequencer(wiring.Component):
-    """Walks M blocks, N blocks, K tiles and a block's N tiles, outermost first, as `spec.output_blocks` describes.
+    """Lists a job's tiles of B, in the order that `spec.output_blocks` describes::
+
+        for each block of M:
+            for each block of N:
+                for each tile of K:                 # One *pass* over the block.
+                    for each tile of N in the block:
+
+    A *block* of D has partial sums that fit the accumulator. Along M and along N, a block takes half of what would
+    fit, until all that is left fits; so the last block may be up to twice as large as the others.
 
     Latency is 2 cycles and throughput one tile a cycle, also from one job to the next.
 
@@ -45,54 +52,95 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        spec, job, depth = self.spec, self.job.payload, self.spec.accumulator
-        m.submodules.buffer = buffer = Skid(tile_layout(spec))
-        wiring.connect(m, buffer.o, wiring.flipped(self.tile))
-        tile, step, busy = buffer.i.payload, buffer.i.ready, buffer.i.valid
+        spec = self.spec
+        job = self.job.payload
+        depth = spec.accumulator
 
-        rows, cols, depths = Countdown(depth // 2, depth), Countdown(spec.cols), Countdown(spec.tile_k)
-        n, k, m_left, n_left, k_left, n_left_at_block = countdowns("n k m_left n_left k_left n_left_at_block")
-        # Whether all of N fits one block; whether what was left at this block's start does; and the most that may be
-        # left at a block's last tile for the next block to take it all.
-        n_fits, block_fits = signals(1, "n_fits block_fits")
+        m.submodules.tile_skid = tile_skid = Skid(tile_layout(spec))
+        wiring.connect(m, tile_skid.o, wiring.flipped(self.tile))
+        tile = tile_skid.i.payload
+        busy = tile_skid.i.valid  # A register: the job has tiles left.
+        can_advance = tile_skid.i.ready
+
+        along_m = Countdown(step=depth // 2, last_step=depth)  # By blocks.
+        along_n = Countdown(step=spec.cols, last_step=spec.cols)  # By tiles.
+        along_k = Countdown(step=spec.tile_k, last_step=spec.tile_k)  # By tiles.
+
+        # These are fixed for a job.
+        n = Signal(COUNTDOWN, reset_less=True)
+        k = Signal(COUNTDOWN, reset_less=True)
+        mode = Signal(max(1, spec.pe.mode_bits))
+        n_fits = Signal()  # All of N fits one block.
+        more_in_half = Signal(range(depth))  # The tiles that follow the first, in a block that is not the last along N.
+        # If no more than this is left of N at a block's last tile, the next block takes all the rest.
         n_that_ends = Signal(range((depth + 1) * spec.cols + 1))
-        tiles_left, more_in_half = signals(range(depth), "tiles_left more_in_half")
-        first_k, ends_pass = signals(1, "first_k ends_pass")
-        mode = Signal(spec.pe.mode_bits or 1)
-        m.d.comb += [
-            ends_pass.eq(Mux(block_fits, n_left.last, ~tiles_left.any())),
-            self.job.ready.eq(~busy | (step & m_left.last & n_left.last & k_left.last)),
-            tile.more_rows.eq(Mux(m_left.last, m_left.count - 1, depth // 2 - 1)),
-            tile.live.eq(Mux(k_left.last, k_left.count, spec.tile_k)),
-            [tile.first_k.eq(first_k), tile.last_k.eq(k_left.last)],
-            [tile[field].eq(mode) for field in mode_field(spec)],
-        ]
 
-        with m.If(step):
-            m.d.sync += [tiles_left.eq(Mux(ends_pass, more_in_half, tiles_left - 1)), n_left.eq(cols.after(n_left))]
-            with m.If(ends_pass & ~k_left.last):
-                m.d.sync += [first_k.eq(0), k_left.eq(depths.after(k_left)), n_left.eq(n_left_at_block)]
-            with m.Elif(ends_pass):
-                m.d.sync += [first_k.eq(1), k_left.eq(k), n_left_at_block.eq(cols.after(n_left))]
+        # These say where the current tile is.
+        m_left = Signal(COUNTDOWN, reset_less=True)
+        n_left = Signal(COUNTDOWN, reset_less=True)
+        k_left = Signal(COUNTDOWN, reset_less=True)
+        n_left_at_block = Signal(COUNTDOWN, reset_less=True)  # `n_left` at the block's first tile.
+        block_fits = Signal()  # The block takes all that is left of N.
+        tiles_left = Signal(range(depth))  # Unless `block_fits`: the tiles that follow this one in its pass.
+        first_k = Signal()  # This is the block's first pass.
+
+        m.d.comb += tile.more_rows.eq(Mux(m_left.last, m_left.count - 1, along_m.step - 1))
+        m.d.comb += tile.live_count.eq(Mux(k_left.last, k_left.count, spec.tile_k))
+        m.d.comb += tile.first_k.eq(first_k)
+        m.d.comb += tile.last_k.eq(k_left.last)
+        if spec.pe.mode_bits:
+            m.d.comb += tile.mode.eq(mode)
+
+        ends_pass = Signal()
+        do_last_tile = can_advance & m_left.last & n_left.last & k_left.last
+        m.d.comb += ends_pass.eq(Mux(block_fits, n_left.last, ~tiles_left.any()))
+        m.d.comb += self.job.ready.eq(~busy | do_last_tile)
+
+        # Advance the loops, from the innermost out. An outer loop's assignment overrides an inner one's.
+        with m.If(can_advance):
+            n_left_at_next_tile = along_n.after(n_left)
+            m.d.sync += n_left.eq(n_left_at_next_tile)
+            m.d.sync += tiles_left.eq(Mux(ends_pass, more_in_half, tiles_left - 1))
+            with m.If(ends_pass & ~k_left.last):  # Start the block's next pass.
+                m.d.sync += first_k.eq(0)
+                m.d.sync += k_left.eq(along_k.after(k_left))
+                m.d.sync += n_left.eq(n_left_at_block)
+            with m.Elif(ends_pass):  # Start the next block along N.
+                m.d.sync += first_k.eq(1)
+                m.d.sync += k_left.eq(k)
+                m.d.sync += n_left_at_block.eq(n_left_at_next_tile)
                 m.d.sync += block_fits.eq(at_most(n_left.count, n_that_ends))
-                with m.If(n_left.last):
-                    m.d.sync += [
-                        n_left.eq(n),
-                        n_left_at_block.eq(n),
-                        block_fits.eq(n_fits),
-                        m_left.eq(rows.after(m_left)),
-                    ]
+                with m.If(n_left.last):  # There is none, so start the next block along M.
+                    m.d.sync += n_left.eq(n)
+                    m.d.sync += n_left_at_block.eq(n)
+                    m.d.sync += block_fits.eq(n_fits)
+                    m.d.sync += m_left.eq(along_m.after(m_left))
 
+        # Take the next job. One with a size of zero is dropped.
         with m.If(self.job.ready):
-            m.d.sync += [
-                busy.eq(self.job.valid & job.m.any() & job.n.any() & job.k.any()),
-                [each.eq(cols.start(job.n)) for each in (n, n_left, n_left_at_block)],
-                [each.eq(depths.start(job.k)) for each in (k, k_left)],
-                [m_left.eq(rows.start(job.m)), first_k.eq(1), mode.eq(mode_of(job))],
-            ]
-            for tiles in (1 << power for power in range(depth.bit_length())):
-                with m.If(at_most(job.m, depth // tiles) | (tiles == 1)):
-                    m.d.sync += [each.eq(at_most(job.n, tiles * spec.cols)) for each in (n_fits, block_fits)]
-                    m.d.sync += [each.eq(max(tiles // 2 - 1, 0)) for each in (tiles_left, more_in_half)]
+            all_of_n = along_n.start(job.n)
+            all_of_k = along_k.start(job.k)
+            m.d.sync += busy.eq(self.job.valid & job.m.any() & job.n.any() & job.k.any())
+            m.d.sync += n.eq(all_of_n)
+            m.d.sync += k.eq(all_of_k)
+            m.d.sync += mode.eq(mode_of(job))
+            m.d.sync += m_left.eq(along_m.start(job.m))
+            m.d.sync += n_left.eq(all_of_n)
+            m.d.sync += k_left.eq(all_of_k)
+            m.d.sync += n_left_at_block.eq(all_of_n)
+            m.d.sync += first_k.eq(1)
+
+            # How many tiles of N fit the accumulator, with M rows each? Try each power of two: the last match wins.
+            for power in range(depth.bit_length()):
+                tiles = 1 << power
+                rows_fit = at_most(job.m, depth // tiles)
+                is_fallback = Const(tiles == 1)  # A greater M is cut into blocks that are one tile wide.
+                with m.If(rows_fit | is_fallback):
+                    columns_fit = at_most(job.n, tiles * spec.cols)
+                    tiles_in_half = max(1, tiles // 2)
+                    m.d.sync += n_fits.eq(columns_fit)
+                    m.d.sync += block_fits.eq(columns_fit)
+                    m.d.sync += more_in_half.eq(tiles_in_half - 1)
+                    m.d.sync += tiles_left.eq(tiles_in_half - 1)
                     m.d.sync += n_that_ends.eq((tiles + 1) * spec.cols)
         return m

@@ -11,7 +11,7 @@ from .streams import held, moves
 
 def check_accumulator(proof, core):
     """Adds up the partial sums: those there are, and those there will be after each tile that waits for its turn."""
-    spec, accumulator, buffer = core.ports.spec, core["accumulator"], core["sequencer"]["buffer"]
+    spec, accumulator, buffer = core.ports.spec, core["accumulator"], core["sequencer"]["tile_skid"]
     depth, writes, layout = spec.accumulator, accumulator.ports.i.valid, tile_layout(spec)
     level = proof.tally("accumulator_level", writes, moves(accumulator.ports.o), depth)
     proof.promise("accumulator_fits", level + writes <= depth)
@@ -39,7 +39,8 @@ def _countdown(signal):
 
 def _sums_of_sent_tiles(proof, sequencer):
     """From where the sequencer stands in a pass: its walk along a block's N tiles, for one tile of K."""
-    spec, tile, busy = sequencer.ports.spec, sequencer["buffer"].ports.i.payload, sequencer["buffer"].ports.i.valid
+    spec, offer = sequencer.ports.spec, sequencer["tile_skid"].ports.i
+    tile, busy = offer.payload, offer.valid
     depth, cols, fits = spec.accumulator, spec.cols, sequencer.block_fits
     names = {"m_left": depth, "n": cols, "n_left": cols, "n_left_at_block": cols}
     m_left, n, n_left, at_block = countdowns = [_countdown(getattr(sequencer, name)) for name in names]

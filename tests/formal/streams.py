@@ -9,7 +9,7 @@ def moves(stream):
 
 def held(fifo):
     """The words in a `Fifo`, by its own pointers."""
-    return (fifo.written - fifo.read)[: len(fifo.read)] + fifo.ports.o.valid
+    return (fifo.write_pointer - fifo.read_pointer)[: len(fifo.read_pointer)] + fifo.ports.o.valid
 
 
 def stays(proof, stream):
@@ -61,7 +61,7 @@ class Ledger:
     def lies_in_fifo(self, fifo):
         """The oldest items are in this `Fifo`. Returns how many."""
         proof, name, ram, offered = self.proof, self.name, fifo["ram"], fifo.ports.o.valid
-        word = ram["words"].word(fifo.read + self.ahead - offered)
+        word = ram["words"].word(fifo.read_pointer + self.ahead - offered)
         self.lies_in("ram", word, self.ahead, when=(offered <= self.ahead) & (self.ahead < held(fifo)))
         collides = ram.ports.write & ram.ports.read & (ram.ports.write_address == ram.ports.read_address)
         proof.promise(f"{name}_reads_no_word_being_written", ~collides)

@@ -86,7 +86,7 @@ def test_results(prover, latency):
         pytest.param(
             fifo,
             Fifo.elaborate,
-            " & (self.o.ready | ~self.o.valid)",
+            " & output_free",
             "",
             "fifo_stays",
             id="reads while stalled",
@@ -95,7 +95,7 @@ def test_results(prover, latency):
         pytest.param(
             queue,
             Queue.elaborate,
-            "self.i.valid & self.i.ready",
+            "transfers(self.i)",
             "self.i.valid",
             "queue_ready_unless_full",
             id="writes when full",

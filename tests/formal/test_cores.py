@@ -57,7 +57,7 @@ def test_output_stationary_core(prover):
         pytest.param(
             sequencer,
             os.Sequencer.elaborate,
-            "(self.tile.ready & tile.last)",
+            "self.tile.ready & tile.last",
             "tile.last",
             "tile_stays",
             id="last tile lost",
@@ -73,7 +73,7 @@ def test_output_stationary_core(prover):
         pytest.param(
             output_stationary_core,
             OutputStationaryCore.elaborate,
-            "& (~gives_d | results.room)",
+            " & d_can_move",
             "",
             "orders_need_room",
             id="ignores credits",

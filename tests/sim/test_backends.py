@@ -71,7 +71,7 @@ def test_waves_show_the_ports_and_the_cells(tmp_path, backend):
                 for name in names[token.data.id_code]:
                     seen.setdefault(name, set()).add(token.data.value)
     assert (77 * -91 + 2) % 2**32 in {value % 2**32 for value in seen["d_data"] if isinstance(value, int)}
-    assert 256 - 91 in seen["shadow"]
+    assert 256 - 91 in seen["shadow_weight"]
     assert [path.name for path in tmp_path.iterdir()] == ["w.vcd"]
 
 
