@@ -9,22 +9,26 @@ from macgrid.rtl.tops import build
 from macgrid.spec.design import Design
 from macgrid.spec.registers import REGISTERS
 
-from .bus import BUS
+from .bus import BUS, BYTE_IN_WORD_BITS
 from .memory import AxiMemory
 from .protocol import CONTROL, MEMORY
 
 
 class HostedAccelerator(wiring.Component):
-    """The accelerator with `capacity` bytes of `AxiMemory`. A register access takes 2 cycles more than its own.
+    """The accelerator with `capacity` bytes of `AxiMemory`.
+
+    Each bus takes one access at a time. A register access takes 2 cycles more than it does on AXI4-Lite.
 
     Members
     -------
-    control, memory : In(`BUS`). `targets` has them by address.
+    control : In(`BUS`). The accelerator's registers.
+    memory : In(`BUS`). The memory. `targets` has both buses by address.
     busy : Out. High from a start until the interrupt, which must be enabled.
     """
 
     def __init__(self, design: Design, capacity: int) -> None:
-        self.design, self.capacity = design, capacity
+        self.design = design
+        self.capacity = capacity
         super().__init__({"control": In(BUS), "memory": In(BUS), "busy": Out(1)})
         self.targets = {CONTROL: self.control, MEMORY: self.memory}
 
@@ -36,17 +40,30 @@ class HostedAccelerator(wiring.Component):
         wiring.connect(m, accelerator.m_axi, memory.axi)
         wiring.connect(m, wiring.flipped(self.memory), memory.bus)
 
-        bus, lite = self.control, accelerator.s_axil
-        m.d.comb += [lite.awaddr.eq(bus.offset << 2), lite.araddr.eq(bus.offset << 2), lite.wdata.eq(bus.data)]
-        m.d.comb += [lite.wstrb.eq(0b1111), lite.bready.eq(1), lite.rready.eq(1)]
-        for channel, wanted in (("aw", bus.write), ("w", bus.write), ("ar", ~bus.write)):
-            valid, ready = getattr(lite, f"{channel}valid"), getattr(lite, f"{channel}ready")
-            m.d.sync += valid.eq((bus.request & wanted) | (valid & ~ready))
-        m.d.sync += [bus.done.eq(lite.bvalid | lite.rvalid), bus.result.eq(lite.rdata)]
+        # Each access on the bus becomes one on AXI4-Lite. A request raises `valid` until the channel has taken it.
+        bus = self.control
+        axil = accelerator.s_axil
+        byte_address = bus.offset << BYTE_IN_WORD_BITS
+        requests_write = bus.request & bus.write
+        requests_read = bus.request & ~bus.write
+        m.d.comb += axil.awaddr.eq(byte_address)
+        m.d.comb += axil.araddr.eq(byte_address)
+        m.d.comb += axil.wdata.eq(bus.data)
+        m.d.comb += axil.wstrb.eq(0b1111)
+        m.d.sync += axil.awvalid.eq(requests_write | (axil.awvalid & ~axil.awready))
+        m.d.sync += axil.wvalid.eq(requests_write | (axil.wvalid & ~axil.wready))
+        m.d.sync += axil.arvalid.eq(requests_read | (axil.arvalid & ~axil.arready))
+
+        m.d.comb += axil.bready.eq(1)
+        m.d.comb += axil.rready.eq(1)
+        m.d.sync += bus.done.eq(axil.bvalid | axil.rvalid)
+        m.d.sync += bus.result.eq(axil.rdata)
 
         control = REGISTERS["control"]
+        addresses_control = bus.offset == (control.offset >> BYTE_IN_WORD_BITS)
+        sets_start = (bus.data & control.encode(start=1)).any()
         with m.If(accelerator.irq):
             m.d.sync += self.busy.eq(0)
-        with m.If(lite.bvalid & (bus.offset == control.offset >> 2) & (bus.data & control.encode(start=1)).any()):
+        with m.If(axil.bvalid & addresses_control & sets_start):
             m.d.sync += self.busy.eq(1)
         return m

@@ -36,13 +36,15 @@ class _Top(Elaboratable):
     """The system's Verilog on the board's UART pins, clocked by the PLL and in reset until that locks."""
 
     def __init__(self, board: Board, settings: Settings) -> None:
-        self.board, self.settings = board, settings
+        self.board = board
+        self.settings = settings
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.domains.sync = ClockDomain(reset_less=True)
         locked = self.board.pll.add(m, platform.request(platform.default_clk, dir="-"), self.settings)
-        reset, uart = Signal(), platform.request("uart", dir="-")
+        uart = platform.request("uart", dir="-")
+        reset = Signal()
         m.submodules.reset = cdc.FFSynchronizer(~locked, reset, init=1, stages=4)
         m.submodules.rx = rx = io.Buffer("i", uart.rx)
         m.submodules.tx = tx = io.Buffer("o", uart.tx)

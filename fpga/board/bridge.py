@@ -6,11 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from macgrid.rtl.ram import Ram
 
-from .bus import BUS
-from .framing import Deframer, Framer
+from .bus import BUS, WORD_BYTES
+from .framing import CRC_BYTES, Deframer, Framer
 from .protocol import HEADER, MAX_WORDS
 
 _HEADER = data.StructLayout({"sequence": 16, "write": 8, "count": 8, "address": 32})
+_BUFFER_BYTES = MAX_WORDS * WORD_BYTES + CRC_BYTES
 
 
 class Bridge(wiring.Component):
@@ -22,89 +23,119 @@ class Bridge(wiring.Component):
 
     Members
     -------
-    i : In(stream of bytes that is always ready); o : Out(stream of bytes)
+    i : In(stream of bytes that is always ready). From the host.
+    o : Out(stream of bytes). To the host.
     bus : Out(`BUS`)
     """
 
     def __init__(self) -> None:
-        members = {"i": In(stream.Signature(8, always_ready=True)), "o": Out(stream.Signature(8))}
-        super().__init__(members | {"bus": Out(BUS)})
+        super().__init__(
+            {"i": In(stream.Signature(8, always_ready=True)), "o": Out(stream.Signature(8)), "bus": Out(BUS)}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        bus = self.bus
         m.submodules.deframer = deframer = Deframer()
         m.submodules.framer = framer = Framer()
-        m.submodules.buffer = buffer = Ram(8, 4 * (MAX_WORDS + 1), name="buffer")  # The CRC lands here too.
+        m.submodules.buffer = buffer = Ram(8, _BUFFER_BYTES, name="buffer")  # All that follows a request's header.
         wiring.connect(m, wiring.flipped(self.i), deframer.i)
         wiring.connect(m, framer.o, wiring.flipped(self.o))
 
-        bus, header, word = self.bus, Signal(_HEADER), self.bus.data
-        previous, repeated = Signal.like(header.sequence), Signal()
-        step, position = Signal(range(HEADER.size + 1)), Signal.like(buffer.write_address)
-        whole, writes = step == HEADER.size, header.write[0]
-        m.d.comb += [
-            [buffer.write_address.eq(position), buffer.write_data.eq(deframer.o.payload)],
-            [buffer.read_address.eq(position), buffer.read.eq(1)],
-            [Cat(bus.offset, bus.region).eq(header.address), bus.write.eq(writes)],
-        ]
-        m.d.sync += bus.request.eq(0)
+        header = Signal(_HEADER)  # After the echo, its `count` and `address` follow the accesses.
+        word = bus.data  # The word to write, or the one that was read.
+        previous_sequence = Signal.like(header.sequence)
+        is_repeat = Signal()  # The request has the same sequence number as the one before.
+        bytes_shifted = Signal(range(HEADER.size + 1))  # Into or out of `header` or `word`.
+        buffer_address = Signal.like(buffer.write_address)
+        header_complete = bytes_shifted == HEADER.size
+        is_write = header.write[0]
 
-        def shift(register: Signal, byte: Signal) -> None:
-            m.d.sync += [register.eq(Cat(register[8:], byte)), step.eq(step + 1)]
+        m.d.comb += buffer.write_address.eq(buffer_address)
+        m.d.comb += buffer.write_data.eq(deframer.o.payload)
+        m.d.comb += buffer.read.eq(1)
+        m.d.comb += buffer.read_address.eq(buffer_address)
+
+        m.d.comb += Cat(bus.offset, bus.region).eq(header.address)
+        m.d.comb += bus.write.eq(is_write)
+        m.d.sync += bus.request.eq(0)  # A state overrides this for one cycle.
+
+        def shift_in(register: Signal, byte: Signal) -> None:
+            """Bytes come least significant first, so they enter at the top."""
+            m.d.sync += register.eq(Cat(register[8:], byte))
+            m.d.sync += bytes_shifted.eq(bytes_shifted + 1)
 
         def send(register: Signal) -> None:
-            """Its bytes go round, so it ends as it began."""
-            m.d.comb += [framer.i.valid.eq(1), framer.i.payload.eq(register)]
+            """Send a register, and go on to the next word. Its bytes rotate, so it ends as it began."""
+            low_byte = register[:8]
+            is_last_byte = bytes_shifted == len(register) // 8 - 1
+            m.d.comb += framer.i.valid.eq(1)
+            m.d.comb += framer.i.payload.eq(low_byte)
             with m.If(framer.i.ready):
-                shift(register, register[:8])
-                with m.If(step == len(register) // 8 - 1):
-                    m.next = "next"
+                shift_in(register, low_byte)
+                with m.If(is_last_byte):
+                    m.next = "next_word"
 
         with m.FSM() as fsm:
-            with m.State("restart"):
-                m.d.sync += [step.eq(0), position.eq(0)]
+            with m.State("restart"):  # Wait until any answer has left.
+                m.d.sync += bytes_shifted.eq(0)
+                m.d.sync += buffer_address.eq(0)
                 with m.If(framer.idle):
                     m.next = "listen"
-            with m.State("listen"):
-                with m.If(deframer.o.valid & ~whole):
-                    shift(header.as_value(), deframer.o.payload)
-                with m.If(deframer.o.valid & whole):
+
+            with m.State("listen"):  # Receive a frame: its header into `header`, and the rest into the buffer.
+                with m.If(deframer.o.valid & ~header_complete):
+                    shift_in(header.as_value(), deframer.o.payload)
+                with m.If(deframer.o.valid & header_complete):
                     m.d.comb += buffer.write.eq(1)
-                    m.d.sync += position.eq(position + 1)
+                    m.d.sync += buffer_address.eq(buffer_address + 1)
                 with m.If(deframer.end):
                     m.next = "restart"
-                    with m.If(deframer.intact & whole):
+                    with m.If(deframer.intact & header_complete):
                         m.next = "accept"
+
             with m.State("accept"):
-                m.d.sync += [repeated.eq(header.sequence == previous), previous.eq(header.sequence)]
-                m.d.sync += [step.eq(0), position.eq(0)]
+                m.d.sync += is_repeat.eq(header.sequence == previous_sequence)
+                m.d.sync += previous_sequence.eq(header.sequence)
+                m.d.sync += bytes_shifted.eq(0)
+                m.d.sync += buffer_address.eq(0)
                 m.next = "echo"
-            with m.State("echo"):
+
+            with m.State("echo"):  # The answer starts with the request's header.
                 send(header.as_value())
-            with m.State("next"):
-                m.d.sync += [step.eq(0), header.count.eq(header.count - 1)]
-                with m.If((header.count == 0) | (writes & repeated)):
+
+            with m.State("next_word"):  # Finish, or start on the next word.
+                m.d.sync += bytes_shifted.eq(0)
+                m.d.sync += header.count.eq(header.count - 1)
+                with m.If((header.count == 0) | (is_write & is_repeat)):
                     m.next = "restart"
-                with m.Elif(writes):
+                with m.Elif(is_write):
                     m.next = "fetch"
                 with m.Else():
                     m.d.sync += bus.request.eq(1)
                     m.next = "access"
-            with m.State("fetch"):
-                m.d.sync += position.eq(position + 1)
+
+            with m.State("fetch"):  # The buffer takes a cycle to read a byte.
+                m.d.sync += buffer_address.eq(buffer_address + 1)
                 m.next = "gather"
-            with m.State("gather"):
-                shift(word, buffer.read_data)
+
+            with m.State("gather"):  # Add that byte to the word to write.
+                shift_in(word, buffer.read_data)
                 m.next = "fetch"
-                with m.If(step == 3):
+                with m.If(bytes_shifted == WORD_BYTES - 1):
                     m.d.sync += bus.request.eq(1)
                     m.next = "access"
-            with m.State("access"), m.If(bus.done):
-                m.d.sync += [word.eq(bus.result), header.address[: len(bus.offset)].eq(bus.offset + 1)]
-                m.next = "reply"
-                with m.If(writes):
-                    m.next = "next"
-            with m.State("reply"):
+
+            with m.State("access"):  # Wait for the bus.
+                with m.If(bus.done):
+                    m.d.sync += word.eq(bus.result)
+                    m.d.sync += header.address[: len(bus.offset)].eq(bus.offset + 1)
+                    m.next = "reply"
+                    with m.If(is_write):
+                        m.next = "next_word"
+
+            with m.State("reply"):  # Send the word that was read.
                 send(word)
+
         m.d.comb += framer.open.eq(~fsm.ongoing("restart") & ~fsm.ongoing("listen"))
         return m

@@ -1,6 +1,6 @@
 """A lone core, as the host reaches it: a memory for each stream."""
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -12,73 +12,108 @@ from macgrid.rtl.ram import Ram
 from macgrid.rtl.tops import build
 from macgrid.spec.design import Design
 
-from .bus import BUS, answer
+from .bus import BUS, WORD_BITS, answer
 from .protocol import CONTROL, CORE_CONTROL, STREAMS, lanes_for
 
 
+def _lane_and_vector(offset: Value, width: int) -> tuple[Value, Value]:
+    """Split a bus offset into a word (a *lane*) of a vector of `width` bits, and that vector's number."""
+    lane_bits = exact_log2(lanes_for(width))
+    return offset[:lane_bits], offset[lane_bits:]
+
+
 class Player(wiring.Component):
-    """Sends the first `length` vectors that the host has written. Latency is 3 cycles, and throughput one a cycle.
+    """Sends the vectors that the host has written. Latency is 3 cycles, and throughput one vector a cycle.
 
     Members
     -------
-    bus : In(`BUS`); start, length : In; o : Out(stream)
+    bus : In(`BUS`). Writes the vectors, a word at a time.
+    start : In. Start from the first vector.
+    length : In. How many to send.
+    o : Out(stream)
     """
 
     def __init__(self, width: int, depth: int) -> None:
-        self.width, self.depth = width, depth
-        members = {"bus": In(BUS), "start": In(1), "length": In(range(depth + 1))}
-        super().__init__(members | {"o": Out(stream.Signature(width))})
+        self.width = width
+        self.depth = depth
+        super().__init__(
+            {"bus": In(BUS), "start": In(1), "length": In(range(depth + 1)), "o": Out(stream.Signature(width))}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        bus = self.bus
         m.submodules.skid = skid = Skid(self.width)
         wiring.connect(m, skid.o, wiring.flipped(self.o))
-        bus, shift = self.bus, exact_log2(lanes_for(self.width))
-        position, playing, reads = Signal(range(self.depth + 1), init=1), Signal(), Signal()
-        address = Signal(range(self.depth))
-        m.d.comb += reads.eq(playing & (skid.i.ready | ~skid.i.valid))
-        m.d.sync += skid.i.valid.eq(reads | (skid.i.valid & ~skid.i.ready))
-        with m.If(reads):
-            m.d.sync += [address.eq(position), position.eq(position + 1), playing.eq(position != self.length)]
+
+        playing = Signal()  # Some vectors are still to be read.
+        address = Signal(range(self.depth))  # The next vector to read.
+        next_address = Signal(range(self.depth + 1), init=1)
+        do_read = Signal()
+        output_free = skid.i.ready | ~skid.i.valid
+        output_stalled = skid.i.valid & ~skid.i.ready
+        m.d.comb += do_read.eq(playing & output_free)
+        m.d.sync += skid.i.valid.eq(do_read | output_stalled)
+        with m.If(do_read):
+            m.d.sync += address.eq(next_address)
+            m.d.sync += next_address.eq(next_address + 1)
+            m.d.sync += playing.eq(next_address != self.length)
         with m.If(self.start):
-            m.d.sync += [address.eq(0), position.eq(1), playing.eq(self.length != 0)]
-        for lane, first in enumerate(range(0, self.width, 32)):
-            part = skid.i.payload[first:][:32]
-            m.submodules[f"lane{lane}"] = ram = Ram(len(part), self.depth, name=f"lane{lane}")
-            m.d.comb += [
-                ram.write.eq(bus.request & bus.write & (bus.offset[:shift] == lane)),
-                [ram.write_address.eq(bus.offset[shift:]), ram.write_data.eq(bus.data)],
-                [ram.read.eq(reads), ram.read_address.eq(address), part.eq(ram.read_data)],
-            ]
+            m.d.sync += address.eq(0)
+            m.d.sync += next_address.eq(1)
+            m.d.sync += playing.eq(self.length != 0)
+
+        # Each lane has a RAM of its own, so that the host can write it alone.
+        host_lane, host_vector = _lane_and_vector(bus.offset, self.width)
+        for lane, first_bit in enumerate(range(0, self.width, WORD_BITS)):
+            word = skid.i.payload[first_bit:][:WORD_BITS]
+            m.submodules[f"lane{lane}"] = ram = Ram(len(word), self.depth, name=f"lane{lane}")
+            m.d.comb += ram.write.eq(bus.request & bus.write & (host_lane == lane))
+            m.d.comb += ram.write_address.eq(host_vector)
+            m.d.comb += ram.write_data.eq(bus.data)
+            m.d.comb += ram.read.eq(do_read)
+            m.d.comb += ram.read_address.eq(address)
+            m.d.comb += word.eq(ram.read_data)
         answer(m, bus, 0)
         return m
 
 
 class Recorder(wiring.Component):
-    """Keeps the vectors since the last `start` for the host to read, which takes 3 cycles. It takes one a cycle.
+    """Keeps vectors for the host. Throughput is one vector a cycle, and the host's read takes 3 cycles.
 
     Members
     -------
-    bus : In(`BUS`); start : In; i : In(stream); count : Out
+    bus : In(`BUS`). Reads the vectors, a word at a time.
+    start : In. Start again from the first address.
+    count : Out. The vectors that have been kept since.
+    i : In(stream). It is always ready.
     """
 
     def __init__(self, width: int, depth: int) -> None:
-        self.width, self.depth = width, depth
-        members = {"bus": In(BUS), "start": In(1), "count": Out(range(depth + 1))}
-        super().__init__(members | {"i": In(stream.Signature(width))})
+        self.width = width
+        self.depth = depth
+        super().__init__(
+            {"bus": In(BUS), "start": In(1), "count": Out(range(depth + 1)), "i": In(stream.Signature(width))}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = Ram(self.width, self.depth)
-        bus, shift = self.bus, exact_log2(lanes_for(self.width))
-        m.d.comb += [
-            [self.i.ready.eq(1), ram.write_data.eq(delayed(m, "vector", self.i.payload, 1))],
-            [ram.write_address.eq(self.count), ram.read.eq(1), ram.read_address.eq(bus.offset[shift:])],
-        ]
-        m.d.sync += [ram.write.eq(self.i.valid), self.count.eq(self.count + ram.write)]
+
+        # A vector is written in the cycle after its transfer.
+        m.d.comb += self.i.ready.eq(1)
+        m.d.sync += ram.write.eq(self.i.valid)
+        m.d.comb += ram.write_data.eq(delayed(m, "vector", self.i.payload, 1))
+        m.d.comb += ram.write_address.eq(self.count)
+        m.d.sync += self.count.eq(self.count + ram.write)
         with m.If(self.start):
             m.d.sync += self.count.eq(0)
-        answer(m, bus, delayed(m, "read_data", ram.read_data, 1).word_select(bus.offset[:shift], 32), 3)
+
+        host_lane, host_vector = _lane_and_vector(self.bus.offset, self.width)
+        m.d.comb += ram.read.eq(1)
+        m.d.comb += ram.read_address.eq(host_vector)
+        read_data = delayed(m, "read_data", ram.read_data, 1)
+        answer(m, self.bus, read_data.word_select(host_lane, WORD_BITS), latency=3)
         return m
 
 
@@ -90,40 +125,62 @@ class HostedCore(wiring.Component):
     Members
     -------
     control : In(`BUS`). The words of `CORE_CONTROL`, to write; a read gives `busy`.
-    a, b, c, d : In(`BUS`). The streams' vectors. `targets` has all these by address.
+    a, b, c, d : In(`BUS`). The streams' vectors. `targets` has all these buses by address.
     busy : Out. High from a start until the last result.
     """
 
     def __init__(self, design: Design, capacity: int) -> None:
-        self.design, self.capacity = design, capacity
-        super().__init__({name: In(BUS) for name in ("control", *STREAMS)} | {"busy": Out(1)})
-        self.targets = {CONTROL: self.control} | {address: getattr(self, name) for name, address in STREAMS.items()}
+        self.design = design
+        self.capacity = capacity
+        buses = {name: In(BUS) for name in ("control", *STREAMS)}
+        super().__init__({**buses, "busy": Out(1)})
+        self.targets = {CONTROL: self.control}
+        for name, address in STREAMS.items():
+            self.targets[address] = getattr(self, name)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design, bus, start = self.design, self.control, Signal()
-        core = build(design.hardware)
+        bus = self.control
+        core = build(self.design.hardware)
         m.submodules.dut = Separate(core, "core")
 
-        side = self.capacity * max(design.rows, design.cols, design.array.tile_k)
-        most = dict.fromkeys("mnk", side) | {"mode": len(design.modes) - 1} | dict.fromkeys(STREAMS, self.capacity)
-        words = {name: Signal(most[name].bit_length(), name=f"control_{name}") for name in CORE_CONTROL}
+        # The control registers. A write to the last one starts the job.
+        control = {name: Signal(self._largest(name).bit_length(), name=f"control_{name}") for name in CORE_CONTROL}
+        start = Signal()
+        register_index = bus.offset[: exact_log2(len(CORE_CONTROL))]
         m.d.sync += start.eq(0)
-        for offset, name in enumerate(CORE_CONTROL):
-            with m.If(bus.request & bus.write & (bus.offset[:3] == offset)):
-                m.d.sync += [words[name].eq(bus.data), start.eq(name == CORE_CONTROL[-1])]
+        for index, name in enumerate(CORE_CONTROL):
+            is_last_register = name == CORE_CONTROL[-1]
+            with m.If(bus.request & bus.write & (register_index == index)):
+                m.d.sync += control[name].eq(bus.data)
+                m.d.sync += start.eq(is_last_register)
         answer(m, bus, self.busy)
-        m.d.comb += [core.job.payload[field].eq(words[field]) for field, _ in core.job.payload.shape()]
-        m.d.sync += core.job.valid.eq(start | (core.job.valid & ~core.job.ready))
 
-        for name, width in design.array.vector_bits.items():
-            m.submodules[name] = player = Player(width, self.capacity)
+        for field, _ in core.job.payload.shape():
+            m.d.comb += core.job.payload[field].eq(control[field])
+        job_waits = core.job.valid & ~core.job.ready
+        m.d.sync += core.job.valid.eq(start | job_waits)
+
+        for name, width in self.design.array.vector_bits.items():
+            m.submodules[f"{name}_player"] = player = Player(width, self.capacity)
             wiring.connect(m, wiring.flipped(getattr(self, name)), player.bus)
             wiring.connect(m, player.o, getattr(core, name))
-            m.d.comb += [player.start.eq(start), player.length.eq(words[name])]
-        m.submodules.d = recorder = Recorder(len(core.d.payload), self.capacity)
+            m.d.comb += player.start.eq(start)
+            m.d.comb += player.length.eq(control[name])
+
+        m.submodules.d_recorder = recorder = Recorder(len(core.d.payload), self.capacity)
         wiring.connect(m, wiring.flipped(self.d), recorder.bus)
         wiring.connect(m, core.d, recorder.i)
         m.d.comb += recorder.start.eq(start)
-        m.d.sync += self.busy.eq(start | (self.busy & (recorder.count != words["d"])))
+        results_missing = recorder.count != control["d"]
+        m.d.sync += self.busy.eq(start | (self.busy & results_missing))
         return m
+
+    def _largest(self, register: str) -> int:
+        """The largest value that one of `CORE_CONTROL` must hold."""
+        design = self.design
+        if register == "mode":
+            return len(design.modes) - 1
+        if register in STREAMS:
+            return self.capacity
+        return self.capacity * max(design.rows, design.cols, design.array.tile_k)  # M, N or K.

@@ -4,8 +4,11 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from .protocol import ESCAPE, FLAG, FLIP
+
+CRC_BYTES = 4
 
 
 class Deframer(wiring.Component):
@@ -13,26 +16,32 @@ class Deframer(wiring.Component):
 
     Members
     -------
-    i : In(stream of bytes); o : Out(stream of bytes, the CRC's too). Both are always ready.
-    end : Out. A frame is over. intact : Out. With `end`: its CRC was right.
+    i : In(stream of bytes that is always ready). Frames.
+    o : Out(stream of bytes that is always ready). Each message, and its CRC.
+    end : Out. A frame is over.
+    intact : Out. With `end`: its CRC was right.
     """
 
     def __init__(self) -> None:
-        octets = stream.Signature(8, always_ready=True)
-        super().__init__({"i": In(octets), "o": Out(octets), "end": Out(1), "intact": Out(1)})
+        byte_stream = stream.Signature(8, always_ready=True)
+        super().__init__({"i": In(byte_stream), "o": Out(byte_stream), "end": Out(1), "intact": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ISO_HDLC(8).create()
-        byte, escaped = self.i.payload, Signal()
-        m.d.comb += [crc.data.eq(self.o.payload), crc.valid.eq(self.o.valid), crc.start.eq(self.end)]
-        m.d.sync += [
-            self.o.valid.eq(self.i.valid & (byte != FLAG) & (byte != ESCAPE)),
-            self.o.payload.eq(Mux(escaped, byte ^ FLIP, byte)),
-            [self.end.eq(self.i.valid & (byte == FLAG)), self.intact.eq(crc.match_detected)],
-        ]
+        m.d.comb += crc.start.eq(self.end)
+        m.d.comb += crc.valid.eq(self.o.valid)
+        m.d.comb += crc.data.eq(self.o.payload)
+
+        byte = self.i.payload
+        escaped = Signal()  # The byte before this one was an escape.
         with m.If(self.i.valid):
             m.d.sync += escaped.eq(byte == ESCAPE)
+
+        m.d.sync += self.o.valid.eq(self.i.valid & (byte != FLAG) & (byte != ESCAPE))
+        m.d.sync += self.o.payload.eq(Mux(escaped, byte ^ FLIP, byte))
+        m.d.sync += self.end.eq(self.i.valid & (byte == FLAG))
+        m.d.sync += self.intact.eq(crc.match_detected)
         return m
 
 
@@ -41,9 +50,10 @@ class Framer(wiring.Component):
 
     Members
     -------
-    i : In(stream of bytes); o : Out(stream of bytes)
+    i : In(stream of bytes). The message.
+    o : Out(stream of bytes). Its frame.
     open : In. High from before a message's first byte until after its last. The next must wait for `idle`.
-    idle : Out
+    idle : Out. No frame is being sent.
     """
 
     def __init__(self) -> None:
@@ -52,42 +62,53 @@ class Framer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ISO_HDLC(8).create()
-        byte, trailer = Signal(8), Signal(range(5))  # The bytes of the CRC that have gone.
+        byte = Signal(8)  # The byte to send next, of the message or of its CRC.
+        crc_bytes_taken = Signal(range(CRC_BYTES + 1))
+        next_crc_byte = crc.crc.word_select(crc_bytes_taken[: exact_log2(CRC_BYTES)], 8)
         m.d.comb += crc.data.eq(byte)
 
         def send(value: Signal | int, then: str) -> None:
-            m.d.comb += [self.o.valid.eq(1), self.o.payload.eq(value)]
+            m.d.comb += self.o.valid.eq(1)
+            m.d.comb += self.o.payload.eq(value)
             with m.If(self.o.ready):
                 m.next = then
 
         with m.FSM():
             with m.State("idle"):
-                m.d.comb += [self.idle.eq(1), crc.start.eq(1)]
-                m.d.sync += trailer.eq(0)
+                m.d.comb += self.idle.eq(1)
+                m.d.comb += crc.start.eq(1)
+                m.d.sync += crc_bytes_taken.eq(0)
                 with m.If(self.open):
                     m.next = "opening"
+
             with m.State("opening"):
-                send(FLAG, "taking")
-            with m.State("taking"):
+                send(FLAG, then="taking")
+
+            with m.State("taking"):  # Take the message's next byte, or once it has ended, the CRC's.
                 m.d.comb += self.i.ready.eq(1)
                 with m.If(self.i.valid):
                     m.d.sync += byte.eq(self.i.payload)
                     m.next = "choosing"
-                with m.Elif(trailer == 4):
+                with m.Elif(crc_bytes_taken == CRC_BYTES):
                     m.next = "closing"
                 with m.Elif(~self.open):
-                    m.d.sync += [byte.eq(crc.crc.word_select(trailer[:2], 8)), trailer.eq(trailer + 1)]
+                    m.d.sync += byte.eq(next_crc_byte)
+                    m.d.sync += crc_bytes_taken.eq(crc_bytes_taken + 1)
                     m.next = "choosing"
-            with m.State("choosing"):
-                m.d.comb += crc.valid.eq(trailer == 0)
+
+            with m.State("choosing"):  # Add a byte of the message to the CRC, and see if the byte needs an escape.
+                m.d.comb += crc.valid.eq(crc_bytes_taken == 0)
                 m.next = "sending"
                 with m.If(byte.matches(FLAG, ESCAPE)):
                     m.d.sync += byte.eq(byte ^ FLIP)
                     m.next = "escaping"
+
             with m.State("escaping"):
-                send(ESCAPE, "sending")
+                send(ESCAPE, then="sending")
+
             with m.State("sending"):
-                send(byte, "taking")
+                send(byte, then="taking")
+
             with m.State("closing"):
-                send(FLAG, "idle")
+                send(FLAG, then="idle")
         return m

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from amaranth.hdl import Cat, Module, Signal
 
+from macgrid.rtl.logic import transfers
 from macgrid.sim.bench.base import Bench, blank
 from macgrid.sim.jit.program import Machine, Program
 from macgrid.spec.errors import MacgridError
@@ -37,17 +38,23 @@ class _SerialBench(Bench):
         m.submodules.system = system = System(self.description, LEAST_DIVISOR)
         m.submodules.transmitter = transmitter = Transmitter(LEAST_DIVISOR)
         m.submodules.receiver = receiver = Receiver(LEAST_DIVISOR)
-        sent, received = Signal(range(_RING)), Signal(range(_RING))
-        m.d.sync += sent.eq(sent + (transmitter.i.valid & transmitter.i.ready))
+        m.d.comb += system.rx.eq(transmitter.pin)
+        m.d.comb += receiver.pin.eq(system.tx)
+
+        sent = Signal(range(_RING))
+        m.d.comb += self.inbox.address.eq(sent)
+        m.d.comb += transmitter.i.payload.eq(self.inbox.data)
+        m.d.comb += transmitter.i.valid.eq(sent != self.offered.data)
+        m.d.sync += sent.eq(sent + transfers(transmitter.i))
+
+        received = Signal(range(_RING))
+        m.d.comb += self.outbox.address.eq(received)
+        m.d.comb += self.outbox.data.eq(receiver.o.payload)
+        m.d.comb += self.outbox.enable.eq(receiver.o.valid)
         m.d.sync += received.eq(received + receiver.o.valid)
-        m.d.comb += [
-            [system.rx.eq(transmitter.pin), receiver.pin.eq(system.tx)],
-            [self.inbox.address.eq(sent), transmitter.i.payload.eq(self.inbox.data)],
-            transmitter.i.valid.eq(sent != self.offered.data),
-            [self.outbox.address.eq(received), self.outbox.data.eq(receiver.o.payload)],
-            self.outbox.enable.eq(receiver.o.valid),
-            [self.status.data.eq(Cat(sent, received)), self.status.enable.eq(1)],
-        ]
+
+        m.d.comb += self.status.data.eq(Cat(sent, received))
+        m.d.comb += self.status.enable.eq(1)
         return m
 
 

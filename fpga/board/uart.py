@@ -11,6 +11,8 @@ FRAME_BITS = 10
 class Receiver(wiring.Component):
     """Samples each bit in its middle. A byte comes out half way through its stop bit, unless that is missing.
 
+    It keeps up with frames that follow each other without a gap.
+
     Members
     -------
     pin : In. It may be asynchronous.
@@ -24,19 +26,29 @@ class Receiver(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         synchronizer = Signal(2, init=0b11)
-        level, timer, left = synchronizer[1], Signal(range(self.divisor)), Signal(range(FRAME_BITS + 1))
-        m.d.sync += [synchronizer.eq(Cat(self.pin, synchronizer)), timer.eq(timer - 1), self.o.valid.eq(0)]
-        with m.If(left == 0):
+        m.d.sync += synchronizer.eq(Cat(self.pin, synchronizer[0]))
+        level = synchronizer[1]
+
+        timer = Signal(range(self.divisor))  # The cycles until the next sample.
+        bits_left = Signal(range(FRAME_BITS + 1))  # The frame's bits that are still to be sampled.
+        is_idle = bits_left == 0
+        at_start_bit = bits_left == FRAME_BITS
+        at_stop_bit = bits_left == 1
+
+        m.d.sync += timer.eq(timer - 1)
+        m.d.sync += self.o.valid.eq(0)
+        with m.If(is_idle):
             m.d.sync += timer.eq(self.divisor // 2 - 1)
             with m.If(~level):
-                m.d.sync += left.eq(FRAME_BITS)
+                m.d.sync += bits_left.eq(FRAME_BITS)
         with m.Elif(timer == 0):
-            m.d.sync += [timer.eq(self.divisor - 1), left.eq(left - 1)]
-            with m.If(left == 1):
+            m.d.sync += timer.eq(self.divisor - 1)
+            m.d.sync += bits_left.eq(bits_left - 1)
+            with m.If(at_stop_bit):
                 m.d.sync += self.o.valid.eq(level)
-            with m.Elif((left == FRAME_BITS) & level):  # A glitch, and no start bit.
-                m.d.sync += left.eq(0)
-            with m.Else():
+            with m.Elif(at_start_bit & level):  # It was a glitch, and no start bit.
+                m.d.sync += bits_left.eq(0)
+            with m.Else():  # The start bit is shifted in too, and the last data bit pushes it out.
                 m.d.sync += self.o.payload.eq(Cat(self.o.payload[1:], level))
         return m
 
@@ -46,7 +58,8 @@ class Transmitter(wiring.Component):
 
     Members
     -------
-    i : In(stream of bytes); pin : Out
+    i : In(stream of bytes)
+    pin : Out. It is high when idle.
     """
 
     def __init__(self, divisor: int) -> None:
@@ -55,14 +68,23 @@ class Transmitter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bits, busy = Signal(9, init=1), Signal()
-        timer, left = Signal(range(self.divisor)), Signal(range(FRAME_BITS))
-        m.d.comb += [self.i.ready.eq(~busy), self.pin.eq(bits[0])]
+        busy = Signal()
+        shifter = Signal(FRAME_BITS - 1, init=1)  # The start bit and the data. Ones follow, for the stop bit.
+        timer = Signal(range(self.divisor))  # The cycles until the next bit.
+        bits_left = Signal(range(FRAME_BITS))  # The frame's bits that follow the one on the pin.
+        m.d.comb += self.i.ready.eq(~busy)
+        m.d.comb += self.pin.eq(shifter[0])
+
         m.d.sync += timer.eq(timer - 1)
         with m.If(~busy):
-            m.d.sync += [timer.eq(self.divisor - 1), left.eq(FRAME_BITS - 1), busy.eq(self.i.valid)]
-            m.d.sync += bits.eq(Cat(~self.i.valid, self.i.payload))
+            start_bit = ~self.i.valid  # Without a byte, the pin stays high.
+            m.d.sync += busy.eq(self.i.valid)
+            m.d.sync += shifter.eq(Cat(start_bit, self.i.payload))
+            m.d.sync += timer.eq(self.divisor - 1)
+            m.d.sync += bits_left.eq(FRAME_BITS - 1)
         with m.Elif(timer == 0):
-            m.d.sync += [timer.eq(self.divisor - 1), left.eq(left - 1), busy.eq(left != 0)]
-            m.d.sync += bits.eq(Cat(bits[1:], Const(1)))
+            m.d.sync += busy.eq(bits_left != 0)
+            m.d.sync += shifter.eq(Cat(shifter[1:], Const(1)))
+            m.d.sync += timer.eq(self.divisor - 1)
+            m.d.sync += bits_left.eq(bits_left - 1)
         return m
