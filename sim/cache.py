@@ -9,6 +9,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from macgrid.export.outputs import replacing
 from macgrid.spec.errors import MacgridError
 
@@ -19,7 +21,7 @@ _CHECKSUM_BYTES = 32
 def cache_folder() -> Path:
     if given := os.environ.get("MACGRID_CACHE"):
         return Path(given).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "macgrid"
+    return user_cache_path("macgrid", appauthor=False)
 
 
 class Entry:

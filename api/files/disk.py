@@ -1,6 +1,5 @@
 """Opening a file and decoding its text, with a message for each way that can fail."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,15 +25,11 @@ _SIGNATURES = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the data; run `git lfs pull`",
     rb"(?i:\s*<(!doctype html|html))": "is a web page; download the raw file",
 }
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19]")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = (*_UNICODE, "cp1252")  # A table of numbers has too few letters to tell one code page from another.
+_SHORT_BYTES = 1 << 16
+# Text may hold Ctrl-Z, a terminal's escapes and ASCII's separators, which chardet takes for signs of binary data.
+_BLANK_CONTROL_CODES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f", b"      ")
 
 
 @contextmanager
@@ -85,22 +80,21 @@ def read_text(path: Path) -> str:
         raise MacgridError(f"{path} is past the limit of {MAX_TEXT_BYTES >> 20} MiB for text; save an array as .npy")
     if what := identify(data):
         raise MacgridError(f"{path} {what}")
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text and not _CONTROL_CHARACTERS.search(text, 0, 4096):
-            # Python's csv module writes \r\r\n on Windows unless told otherwise, and DOS ends a file with Ctrl-Z.
-            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise MacgridError(f"{path} is not text, or is damaged; save it as UTF-8, or an array as .npy or .safetensors")
+    text = _decode(data)
+    if text is None or "\0" in text:
+        raise MacgridError(f"{path} is not text, or is damaged; save it as UTF-8, or an array as .npy or .safetensors")
+    # Python's csv module writes \r\r\n on Windows unless told otherwise, and DOS ends a file with Ctrl-Z.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def _encodings(data: bytes) -> list[str]:
-    if marked := [encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if data.startswith(mark)]:
-        return marked[:1]
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    even, odd = data[0:512:2].count(0), data[1:512:2].count(0)
-    if max(even, odd) > len(data[:512]) // 4:
-        return ["utf-16-be" if even > odd else "utf-16-le"]
-    return ["utf-8", "cp1252"]
+def _decode(data: bytes) -> str | None:
+    import chardet  # Slow to import, and most commands read no text.
+
+    sample = data.translate(_BLANK_CONTROL_CODES)
+    if len(sample) < _SHORT_BYTES:
+        sample *= 8  # A few characters are too little for chardet to go by.
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)["encoding"]
+    try:
+        return data.decode(encoding) if encoding else None
+    except UnicodeDecodeError:
+        return None

@@ -205,6 +205,35 @@ def test_read_text(tmp_path, encoding):
     assert read_text(tmp_path / "a.toml") == "# Größe €\nrows = 4\n"
 
 
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "7\n", "1,2", "\x1b[32ma\x1b[0m", "\u22121", "1;\u22122\n", "1,2 ✓\n", "# coding: cp1252\n# é\n"]
+)
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_short_text_in_unicode(tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
+
+
+@pytest.mark.parametrize(
+    "text", ["1\u00a0000", "1\u2019000;2\n", "\u20131;2\n", "Layer,M,N,K\nZoë,2,2,2\n", "µ;°C;±\n", "rows = 4 # café"]
+)
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+def test_short_text_with_few_letters(tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("lines", [1, 100_000])
+def test_the_last_line_may_be_the_only_one_beyond_ascii(tmp_path, encoding, lines):
+    text = "1;2\n" * lines + "3\u00a0000;4\n"
+    (tmp_path / "a.csv").write_bytes(f"{text}\x1a".encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
+
+
 def test_read_text_refuses_a_folder(tmp_path):
     with pytest.raises(MacgridError, match="is a folder"):
         read_text(tmp_path)
