@@ -1,8 +1,8 @@
 """Models and their tensors from the Hugging Face Hub. No code and no pickle is ever downloaded."""
 
+import glob
 import posixpath
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,9 +25,15 @@ _OTHER_FILES = (".json", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".gguf", ".h5"
 _REVISION_AT_END = re.compile(r"([^@]+/|[^@]+/[^@]+/[^@]+\.safetensors(?:\.index\.json)?)@(.+)", re.IGNORECASE)
 _WHOLE_REVISION = re.compile(r"main|refs/.+/.+|[0-9a-f]{40}")
 _CONFIG = "config.json"
-_TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.model"),
-    *("vocab.json", "vocab.txt", "merges.txt", "spiece.model", "chat_template.jinja", "generation_config.json"),
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
+_TOKENIZER_FILES = (  # Each model has only some of them.
+    *_VOCABULARIES,
+    "added_tokens.json",
+    "chat_template.jinja",
+    "generation_config.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
 )
 
 
@@ -86,9 +92,7 @@ def model_folder(source: str, *, weights: bool) -> Path:
         file, path = model.checkpoint()
         for shard in checkpoints.shards(path, source) if file.endswith(".json") else ():
             model.download(shard)
-        for file in _TOKENIZER_FILES:
-            with suppress(MacgridError):  # Each model has only some of them.
-                model.download(file)
+        model.download_tokenizer()
     return folder
 
 
@@ -158,10 +162,28 @@ class _Model:
                 self.repo, file, revision=self.revision, local_files_only=cached_only
             )
         except Exception as error:  # Transport errors come from whichever HTTP library this version uses.
-            raise self._explain(error, file) from None
+            raise self._explain(error, f"file {file}") from None
         return Path(copy)
 
-    def _explain(self, error: Exception, file: str) -> MacgridError:
+    def download_tokenizer(self) -> None:
+        import huggingface_hub
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        patterns = [posixpath.join(glob.escape(self.folder), file) for file in _TOKENIZER_FILES]
+        try:
+            with disable_progress_bars():  # Else it draws some on every run, even with all the files in the cache.
+                snapshot = huggingface_hub.snapshot_download(self.repo, revision=self.revision, allow_patterns=patterns)
+        except Exception as error:
+            raise self._explain(error, "tokenizer") from None
+        # Where the Hub does not list the files, the client returns whatever is in the cache, without an error.
+        folder = Path(snapshot, self.folder)
+        if not any((folder / file).exists() for file in (*_VOCABULARIES, "tokenizer_config.json")):
+            raise MacgridError(
+                f"found no tokenizer in {self.repo} or in the local cache; "
+                "check the model's list of files, the connection, and that HF_HUB_OFFLINE is not set"
+            )
+
+    def _explain(self, error: Exception, what: str) -> MacgridError:
         from huggingface_hub import errors
 
         # The client reports a mirror's plain HTTP error as a connection failure, with the response in the cause.
@@ -178,12 +200,12 @@ class _Model:
                 f"no model {self.repo} is open to you on the Hub; check its name, or set HF_TOKEN if it is private"
             )
         if status == 404:
-            return _NotInRepository(f"{self.repo} has no file {file}; check the model's list of files")
+            return _NotInRepository(f"{self.repo} has no {what}; check the model's list of files")
         if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
             return _Unreachable(
-                f"cannot reach the Hub, and these weights of {self.repo} are not in the local cache; "
+                f"cannot reach the Hub, and the {what} of {self.repo} is not in the local cache; "
                 "check the connection and that HF_HUB_OFFLINE is not set, or name a local file"
             )
         return MacgridError(
-            f"downloading {file} from {self.repo} failed ({error}); check the connection and the disk, and try again"
+            f"downloading the {what} of {self.repo} failed ({error}); check the connection and the disk, and try again"
         )

@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from huggingface_hub import errors
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import load_file, save, save_file
 
 from macgrid.files import is_text, read_array, tensors
@@ -292,6 +293,45 @@ def test_a_models_address(hub, source, folder, revision):
     Path("hub", folder, "config.json").touch()
     assert model_folder(source, weights=False) == Path("hub", folder)
     assert [served for _, served in hub.served] == [revision]
+
+
+@pytest.fixture
+def snapshots(hub, monkeypatch):
+    """The patterns of each snapshot that was asked for. `hub.snapshot_error` is raised if it is set."""
+    asked = []
+    hub.snapshot_error = None
+
+    def snapshot(repo, *, revision, allow_patterns):
+        if hub.snapshot_error:
+            raise hub.snapshot_error
+        asked.append(allow_patterns)
+        return f"hub/{repo}"
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
+    Path("hub/owner/whole/config.json").touch()
+    return asked
+
+
+def test_a_tokenizer_comes_without_code_or_pickles(snapshots):
+    Path("hub/owner/whole/tokenizer.json").touch()
+    assert model_folder("owner/whole", weights=True) == Path("hub/owner/whole")
+    files = ["tokenizer.json", "merges.txt", "tokenization.py", "pytorch_model.bin", "onnx/tokenizer.json"]
+    assert list(filter_repo_objects(files, allow_patterns=snapshots[0])) == files[:2]
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (OSError("No space left on device"), "downloading the tokenizer of owner/whole failed.*No space left"),
+        (hub_error(errors.LocalEntryNotFoundError), "cannot reach the Hub, and the tokenizer of owner/whole"),
+        (None, "found no tokenizer in owner/whole"),
+    ],
+    ids=["disk", "connection", "listing"],
+)
+def test_a_tokenizer_that_fails_to_download_is_reported(hub, snapshots, error, message):
+    hub.snapshot_error = error
+    with pytest.raises(MacgridError, match=message):
+        model_folder("owner/whole", weights=True)
 
 
 def test_a_cached_sharded_model_works_offline(hub):
