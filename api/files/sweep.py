@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from macgrid.export.outputs import replacing
+from macgrid.export.outputs import declare_output, replacing, writing
 from macgrid.spec.errors import MacgridError, warn
 from macgrid.study.sweep.columns import AXES, COLUMNS, MEASURED, REMARKS, Row, one_line, place
 from macgrid.study.sweep.settings import differences, digest
@@ -47,7 +47,7 @@ class SweepFile:
         if not self._appendable:  # A spreadsheet may have left it in any dialect.
             self.write(self.rows.values())
         self.rows[place(row)] = row
-        with self._path.open("a", encoding="utf-8", errors="replace", newline="") as file:
+        with writing(self._path), self._path.open("a", encoding="utf-8", errors="replace", newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(self._cells(row))
             file.flush()
             os.fsync(file.fileno())
@@ -115,20 +115,23 @@ class SweepFile:
     def _keep_copy(self, lines: Sequence[int]) -> None:
         copies = (self._path.with_name(f"{self._path.name}.{count}.bak") for count in itertools.count(1))
         copy = next(each for each in copies if not os.path.lexists(each))
-        shutil.copyfile(self._path, copy)
-        listing = ", ".join(map(str, lines[:5])) + f" and {len(lines) - 5:,} more" * (len(lines) > 5)
-        message = (
-            f"{self._path}: leaving out line{'s' * (len(lines) > 1)} {listing}, changed or added since the sweep "
+        with writing(copy), replacing(copy) as draft:
+            shutil.copyfile(self._path, draft)
+        noun = "line" if len(lines) == 1 else "lines"
+        listing = ", ".join(map(str, lines[:5]))
+        if len(lines) > 5:
+            listing += f" and {len(lines) - 5:,} more"
+        warn(
+            f"{self._path}: leaving out {noun} {listing}, changed or added since the sweep "
             f"wrote the file (a spreadsheet may have rounded figures); {copy} is the file as it was"
         )
-        warn(message)
 
 
 @contextmanager
 def open_sweep(path: Path, settings: Mapping[str, str]) -> Iterator[SweepFile]:
     """Read the file if there is one, and keep other sweeps away from it."""
-    if (path := path.expanduser()).exists() and not path.is_file():
-        raise MacgridError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+    path = path.expanduser()
+    declare_output(path)
     with _locked(path):
         yield SweepFile(path, settings)
 
@@ -210,7 +213,8 @@ def _spell(value: object) -> str:
     if isinstance(value, float):  # A spreadsheet keeps only three digits of a number that has an exponent.
         return np.format_float_positional(value, trim="-")
     if isinstance(value, str):  # The apostrophe keeps a spreadsheet from running it as a formula.
-        return "'" * bool(_FORMULA.match(text := one_line(value))) + text
+        text = one_line(value)
+        return f"'{text}" if _FORMULA.match(text) else text
     return str(value).lower()
 
 

@@ -10,6 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from macgrid import MacgridError
+from macgrid.files.sweep import open_sweep
+from macgrid.study.sweep.columns import COLUMNS
+
 MATMUL = "matmul --array 3x2"
 MODEL = "model --array 2x2 --backend golden"
 VECTORS = "vectors --arithmetic int8 --latency 1 --count 10 --out set"
@@ -24,6 +28,7 @@ DOT = "verify dot unit.v --module mac --arithmetic int8 --latency 0"
         (f"{MATMUL} --random 2x2x2 --waves w.vcd", "w.vcd"),
         (f"{MODEL} 2x2x2 --report r.html", "r.html"),
         ("sweep 2x2x2 --array 2x2 --out s.csv --report r.html", "r.html"),
+        ("sweep 2x2x2 --array 2x2 --out s.csv", "s.csv"),
         ("verify --array 2x2 --cases 1 --junit j.xml", "j.xml"),
         (f"{DOT} --junit j.xml", "j.xml"),
         ("export --array 1x1 --out .", "macgrid_core.v"),
@@ -102,6 +107,21 @@ def test_a_failed_write_names_its_file(cli, command, name):
         status, _, err = cli(command)
     assert status == 2 and f"error: cannot write {name}" in err
     assert not [path for path in Path().rglob("*") if path.is_file()]
+
+
+def test_a_sweeps_failed_writes_name_their_files(tmp_path):
+    path = tmp_path / "s.csv"
+    row = dict.fromkeys(COLUMNS)
+    with open_sweep(path, {}) as file:
+        file.add(row | {"batch": 1})
+        with files_limited_to(path.stat().st_size), pytest.raises(MacgridError, match=r"cannot write .*s\.csv: "):
+            file.add(row | {"batch": 2})
+
+    path.write_text(path.read_text() + "a line of the user's\n")
+    with files_limited_to(10), pytest.raises(MacgridError, match=r"cannot write .*s\.csv\.1\.bak: "):
+        with open_sweep(path, {}):
+            pass
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_name_beyond_the_terminals_encoding(cli, monkeypatch):
