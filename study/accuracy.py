@@ -17,7 +17,9 @@ from macgrid.spec.presets import PRESETS
 from .target import operands_for
 
 _USUAL = ("fp16", "bf16", "int8", "e4m3", "b200-mxfp4-fp32")
-_SAMPLE = (16, 64)  # Rows of A and columns of B.
+_SAMPLE = (16, 64)  # Rows of A and columns of B, up to a K of `_FULL_SAMPLE_K`.
+_FULL_SAMPLE_K = 1 << 14
+_LARGEST_K = 1 << 16
 
 
 def usual_formats(own: Arithmetic) -> tuple[Arithmetic, ...]:
@@ -79,26 +81,44 @@ def relative_error(values: Array, exact: Array) -> float:
     return tally.relative
 
 
+def _sample_shape(k: int) -> tuple[int, int]:
+    """How many rows of A and columns of B to multiply: fewer as K grows, so that the work stays about the same."""
+    shrink = math.sqrt(max(1, min(k, _LARGEST_K) / _FULL_SAMPLE_K))
+    rows, cols = _SAMPLE
+    return round(rows / shrink), round(cols / shrink)
+
+
+def _spread_rows(matrix: Array, most: int) -> Array:
+    step = math.ceil(len(matrix) / most)
+    return matrix[::step].astype(np.float64)
+
+
 def format_errors(a: Array, b: Array, formats: Iterable[Arithmetic]) -> dict[str, float]:
     """Of A·B by the golden model, on evenly spread rows and columns. An arithmetic that refuses them is left out."""
-    a, b = (x[:: -(-len(x) // most)].astype(np.float64) for x, most in zip((a, b.T), _SAMPLE, strict=True))
+    rows, cols = _sample_shape(len(b))
+    a = _spread_rows(a, rows)
+    b = _spread_rows(b.T, cols).T
     errors = {}
     with warnings.catch_warnings(action="ignore", category=MacgridWarning), np.errstate(all="ignore"):
         for arithmetic in formats:
             try:
-                operands = operands_for(a, b.T, None, arithmetic, None)
+                operands = operands_for(a, b, None, arithmetic, None)
             except MacgridError:
                 continue
-            errors[arithmetic.name] = relative_error(operands.values(product(operands)), a @ b.T)
+            errors[arithmetic.name] = relative_error(operands.values(product(operands)), a @ b)
     return errors
 
 
 def typical_errors(k: int, formats: tuple[Arithmetic, ...]) -> dict[str, float]:
     """Of normally distributed operands with this K, or 65,536 if it is larger."""
-    return dict(_typical_errors(min(k, 1 << 16), formats, tuple(each.name for each in formats))) if formats else {}
+    if not formats:
+        return {}
+    names = tuple(each.name for each in formats)
+    return dict(_typical_errors(min(k, _LARGEST_K), formats, names))
 
 
 @lru_cache(maxsize=256)
 def _typical_errors(k: int, formats: tuple[Arithmetic, ...], _names: tuple[str, ...]) -> dict[str, float]:
     rng = np.random.default_rng(0)
-    return format_errors(rng.standard_normal((_SAMPLE[0], k)), rng.standard_normal((k, _SAMPLE[1])), formats)
+    rows, cols = _sample_shape(k)
+    return format_errors(rng.standard_normal((rows, k)), rng.standard_normal((k, cols)), formats)

@@ -1,10 +1,16 @@
 """The record of a workload on a target."""
 
+import io
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.errors import warn
@@ -21,6 +27,20 @@ _ERROR_BUDGET = 1 << 17  # The sum of the Ks at which errors are measured one by
 def printable(text: str) -> str:
     """With line breaks and a terminal's control codes spelled out."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def format_table(rows: Iterable[Sequence[str]], *, right_from: int | None = None) -> str:
+    """Plain text in columns, as wide as it needs to be. The columns from `right_from` on are aligned to the right."""
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        cells = [Text(cell.expandtabs()) for cell in row]  # Rich reads a `str` as markup, and wraps at a tab.
+        table.add_row(*cells)
+    if right_from is not None:
+        for column in table.columns[right_from:]:
+            column.justify = "right"
+    text = io.StringIO()
+    Console(file=text, width=sys.maxsize, height=1, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _family(module: str) -> str:
@@ -207,10 +227,7 @@ class Trace:
             error = "" if row.error is None else f"{row.error:.1e}"
             cells.append([row.phase, printable(row.module), row.op, "x".join(map(str, row.shape)), *figures, error])
         cells.append(["total", "", "", "", "", f"{self.cycles:,}", f"{self.utilization:.1%}", f"{self.bytes:,}", ""])
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(f"{cell:{'<>'[at > 2]}{widths[at]}}" for at, cell in enumerate(row)).rstrip() for row in cells
-        ]
+        lines = [format_table(cells, right_from=3)]
         left = Counter[tuple[str, str, str]]()
         for each in self.host:
             left[_family(each.module), each.op, each.reason] += each.count

@@ -10,7 +10,6 @@ from typer import Exit, Option
 
 from macgrid import golden
 from macgrid.export.outputs import declare_output, replacing, writing
-from macgrid.files.result import write_array
 from macgrid.fpga.board.host import Host
 from macgrid.fpga.board.link import open_link
 from macgrid.fpga.board.protocol import DEFAULT_BAUD
@@ -31,7 +30,7 @@ from .matmul_report import check_reportable, matmul_page
 from .matmul_result import comparison, error_fields, result_lines
 from .operands import Sources, takes_sources
 from .options import BackendName, Json, Mode, Quantize, Report, check_suffix
-from .output import design_fields, print_json, print_table, progress_bar
+from .output import design_fields, print_json, print_table, progress_bar, write_array
 
 
 @takes_sources

@@ -116,7 +116,8 @@ class Sources:
             check_size(rows, cols, 1)
             if fmt.is_integer:
                 return rng.integers(int(fmt.least), int(fmt.largest), (rows, cols), fmt.dtype, endpoint=True)
-            return np.clip(rng.standard_normal((rows, cols)), fmt.least, fmt.largest)
+            values = rng.standard_normal((rows, cols))
+            return np.clip(values, fmt.least, fmt.largest, out=values)
         values = read_array(source, decimal=self.decimal, header=self.header)
         # A float format rounds a number that it cannot hold, however it is written.
         return values.astype(np.float64) if is_text(source) and not fmt.is_integer else values

@@ -1,14 +1,18 @@
-"""How commands speak: a report or JSON on standard output, and progress on standard error."""
+"""How commands speak: a report or JSON on standard output, progress on standard error, and a result in a file."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from macgrid.golden.codes import Array
 from macgrid.spec.design import Design
+from macgrid.study.trace import format_table
 
 _QUIET_SECONDS = 10  # Without a terminal, progress is a line this often.
 
@@ -19,9 +23,20 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 def print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(format_table(rows))
+
+
+def write_array(path: Path, suffix: str, values: Array) -> None:
+    """Write a matrix as `.npy`, or else as CSV."""
+    if values.dtype.type.__module__ != "numpy":
+        values = values.astype(np.float32)  # Exact, and plain NumPy can load it.
+    with path.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, values)
+        else:
+            for row in values:
+                line = ",".join(map(repr, row.tolist()))
+                file.write(f"{line}\n".encode())
 
 
 def design_fields(design: Design) -> dict[str, Any]:
