@@ -15,4 +15,6 @@ def cores() -> int:
 def threads() -> int:
     """The most that one simulation may use."""
     given = os.environ.get(THREADS, "").strip()
-    return whole_number(THREADS, int(given) if given.isdecimal() else given, 1, 1024) if given else cores()
+    if not given:
+        return cores()
+    return whole_number(THREADS, int(given) if given.isdecimal() else given, 1, 1024)

@@ -4,7 +4,6 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable
 from contextlib import closing
-from itertools import islice
 from typing import TypeVar
 
 from macgrid.spec.errors import whole_number
@@ -38,13 +37,23 @@ def run_all(
     use it inside `contextlib.closing`.
     """
     jobs = None if jobs is None else whole_number("jobs", jobs, 1, MAX_JOBS)
-    backlog, running, retried = _Backlog(), dict[Hashable, int](), set[int]()
-    numbered, drawn = enumerate(items), dict[int, Item]()
+    undrawn = enumerate(items)
+    drawn: dict[int, Item] = {}
+    backlog = _Backlog()
+    running: dict[Hashable, int] = {}  # Each busy worker's item.
+    retried: set[int] = set()
+
+    def enqueue(index: int) -> None:
+        backlog.add(index, group(drawn[index]) if group else None)
 
     def has_work() -> bool:
-        for index, item in islice(numbered, None if group else int(not backlog.waiting)):
+        """Draws all the items if they are grouped, and else one if none is waiting."""
+        while group or not backlog.waiting:
+            if (entry := next(undrawn, None)) is None:
+                break
+            index, item = entry
             drawn[index] = item
-            backlog.add(index, group and group(item))
+            enqueue(index)
         return bool(backlog.waiting)
 
     if not has_work():
@@ -53,14 +62,15 @@ def run_all(
     with closing(pool):
         while running or has_work():
             for worker in pool.workers():
-                if worker not in running and len(running) < (jobs or MAX_JOBS) and has_work():
+                may_start = worker not in running and len(running) < (jobs or MAX_JOBS)
+                if may_start and has_work():
                     running[worker] = backlog.take(worker)
                     pool.start(worker, pickle.dumps((function, drawn[running[worker]])))
             for worker, outcome in pool.finished():
                 index = running.pop(worker)
                 if isinstance(outcome, Death) and index not in retried:
                     retried.add(index)
-                    backlog.add(index, group and group(drawn[index]))
+                    enqueue(index)
                 else:
                     yield drawn.pop(index), outcome
 

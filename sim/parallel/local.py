@@ -56,7 +56,8 @@ class Processes(Pool):
             process.join()
             code = process.exitcode or 0
             cause = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-            return Death(f"its worker died ({cause})" + ", perhaps for lack of memory" * (code == -signal.SIGKILL))
+            hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+            return Death(f"its worker died ({cause}){hint}")
 
     def close(self) -> None:
         for process, _ in self._processes.values():
