@@ -163,7 +163,7 @@ def test_export_writes_a_folder(cli):
     assert (
         sorted(fields["files"])
         == sorted(map(str, Path("a/b").iterdir()))
-        == [f"a/b/npu_{name}" for name in ("core.v", "core_vivado.tcl", "ram.v")]
+        == [f"a/b/npu_{name}" for name in ("core.v", "core.vlt", "core_vivado.tcl", "ram.v")]
     )
 
 
