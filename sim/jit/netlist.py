@@ -14,6 +14,7 @@ from macgrid.rtl.mesh import Mesh
 from macgrid.rtl.ram import Ram
 
 from .graph import BITWISE, Graph, Memory, Nets, Uncompilable, Write, constant, nets_of
+from .tables import table
 
 _MESH = "$mesh"
 _RAM = "$ram"
@@ -97,7 +98,7 @@ class Netlist:
                     undecided = graph.bitwise("&", undecided, graph.bitwise("~", (net,)))
                 return tuple(chosen)
             case _nir.AssignmentList():
-                return self._assignments(cell)
+                return table(graph, self._netlist, cell) or self._assignments(cell)
             case _nir.FlipFlop() if cell.arst == 0:
                 return graph.register(tuple(cell.data), cell.init)
             case _nir.FlipFlop():

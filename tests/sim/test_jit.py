@@ -27,7 +27,7 @@ from macgrid.rtl.mesh import Mesh, Route
 from macgrid.sim.bench.base import blank
 from macgrid.sim.bench.trace import TraceBench
 from macgrid.sim.dots import run_dots
-from macgrid.sim.jit import guards
+from macgrid.sim.jit import guards, tables
 from macgrid.sim.jit.host import Host
 from macgrid.sim.jit.program import Machine, Program
 from macgrid.sim.jit.step import Step
@@ -212,9 +212,25 @@ def table(cases):
 
 
 def test_a_switch_may_be_longer_than_pythons_stack_is_deep(monkeypatch):
+    monkeypatch.setattr(tables, "_WIDEST_INDEX", 0)  # As for cases that are no exact matches.
     assert Step(TraceBench(Small(table(1100))), Host.this(), False).module()
     monkeypatch.setattr(guards, "_DEEPEST", 8)  # LLVM takes long over so many cases.
     same_as_amaranth(table(40))
+
+
+@pytest.mark.parametrize("domain", ["comb", "sync"])
+def test_a_large_table_keeps_its_priorities_gaps_and_default(domain):
+    def build(m, i, o):
+        choose = random.Random(0)
+        with m.If(i[:2]), m.Switch(i):
+            for _ in range(90):
+                with m.Case(*choose.sample(range(256), 2)):
+                    if choose.random() < 0.9:
+                        m.d[domain] += o.eq(choose.getrandbits(8))
+            with m.Default():
+                m.d[domain] += o.eq(~i)
+
+    same_as_amaranth(build, 600)
 
 
 def banks(width):
