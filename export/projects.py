@@ -5,6 +5,16 @@ from collections.abc import Iterable
 from macgrid.spec.registers import MAP_VERSION
 
 
+def lint_waivers(top: str) -> str:
+    return f"""\
+`verilator_config
+// Waivers for: verilator --lint-only -Wall {top}.vlt *.v
+
+// The modules under the top are not meant for use on their own, so they share its file.
+lint_off -rule DECLFILENAME -file "*{top}.v"
+"""
+
+
 def fusesoc_core(top: str, verilog: Iterable[str], others: Iterable[str]) -> str:
     """In the format CAPI2. The core has the name of its top module, and the version of the register map."""
     return f"""\
@@ -16,6 +26,9 @@ filesets:
   rtl:
     file_type: verilogSource-2005
     files: [{", ".join(verilog)}]
+  waivers:
+    file_type: vlt
+    files: [{top}.vlt]
   software:
     file_type: user
     files: [{", ".join(others)}]
@@ -26,11 +39,12 @@ targets:
     toplevel: {top}
   lint:
     description: Check the Verilog with Verilator
-    filesets: [rtl]
+    filesets: [waivers, rtl]
     toplevel: {top}
     flow: lint
     flow_options:
       tool: verilator
+      verilator_options: [-Wall]
 """
 
 

@@ -29,7 +29,11 @@ class Route(enum.Enum):
 
     def strides(self, cols: int) -> tuple[int, int]:
         """The cell at (row, col) is on the line `row * strides[0] + col * strides[1]` of this wire."""
-        return (cols, 1) if self is Route.CELL else (1, 0) if self in (Route.EAST, Route.ROW) else (0, 1)
+        if self is Route.CELL:
+            return cols, 1
+        if self in (Route.EAST, Route.ROW):
+            return 1, 0
+        return 0, 1
 
     def line(self, row: int, col: int, cols: int) -> int:
         per_row, per_col = self.strides(cols)
@@ -64,7 +68,10 @@ class Mesh(Elaboratable):
         routes: Mapping[str, Route],
         taps: Collection[str],
     ) -> None:
-        self.make_cell, self.rows, self.cols, self.routes = make_cell, rows, cols, routes
+        self.make_cell = make_cell
+        self.rows = rows
+        self.cols = cols
+        self.routes = routes
         self.cell = make_cell()
         self.widths = {wire: len(getattr(self.cell, route.input_port(wire))) for wire, route in routes.items()}
         self.inputs = {wire: self._edge(wire, "in") for wire in routes}
@@ -86,12 +93,15 @@ class Mesh(Elaboratable):
         drivers = {wire: list(edge) for wire, edge in self.inputs.items()}
         for row in range(self.rows):
             for col in range(self.cols):
-                m.submodules[f"cell_{row}_{col}"] = cell = self.make_cell() if row or col else self.cell
+                is_first = row == 0 and col == 0
+                cell = self.cell if is_first else self.make_cell()
+                m.submodules[f"cell_{row}_{col}"] = cell
                 for wire, route in self.routes.items():
                     line = route.line(row, col, self.cols)
                     m.d.comb += getattr(cell, route.input_port(wire)).eq(drivers[wire][line])
                     if route.is_link:
                         drivers[wire][line] = getattr(cell, f"{wire}_out")
         for wire, edge in self.outputs.items():
-            m.d.comb += [output.eq(driver) for output, driver in zip(edge, drivers[wire], strict=True)]
+            for output, driver in zip(edge, drivers[wire], strict=True):
+                m.d.comb += output.eq(driver)
         return m

@@ -21,9 +21,16 @@ class Ram(wiring.Component):
     """
 
     def __init__(self, width: int, depth: int, *, name: str = "ram") -> None:
-        self.width, self.depth = width, depth
-        members = {"write": In(1), "write_address": In(range(depth)), "write_data": In(width)}
-        members |= {"read": In(1), "read_address": In(range(depth)), "read_data": Out(width)}
+        self.width = width
+        self.depth = depth
+        members = {
+            "write": In(1),
+            "write_address": In(range(depth)),
+            "write_data": In(width),
+            "read": In(1),
+            "read_address": In(range(depth)),
+            "read_data": Out(width),
+        }
         super().__init__(members)
         for port in members:
             getattr(self, port).name = f"{name}_{port}"
@@ -35,6 +42,10 @@ class Ram(wiring.Component):
         m.submodules.words = words = memory.Memory(shape=self.width, depth=self.depth, init=[])
         write = words.write_port()
         read = words.read_port()
-        m.d.comb += [write.en.eq(self.write), write.addr.eq(self.write_address), write.data.eq(self.write_data)]
-        m.d.comb += [read.en.eq(self.read), read.addr.eq(self.read_address), self.read_data.eq(read.data)]
+        m.d.comb += write.en.eq(self.write)
+        m.d.comb += write.addr.eq(self.write_address)
+        m.d.comb += write.data.eq(self.write_data)
+        m.d.comb += read.en.eq(self.read)
+        m.d.comb += read.addr.eq(self.read_address)
+        m.d.comb += self.read_data.eq(read.data)
         return m

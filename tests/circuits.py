@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Shape, Signal
-from amaranth.lib import wiring
+from amaranth.hdl import Array, Assert, Cat, Const, Cover, EnableInserter, Module, Mux, Shape, Signal
+from amaranth.lib import fifo, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
@@ -93,8 +93,8 @@ class Maker:
                 domain += target[: self.random.choice(WIDTHS)].eq(self.pick())
         return target
 
-    def memory(self):
-        m, width, depth = self.m, self.random.choice([4, 8, 32, 36, 64, 72, 132]), self.random.choice([1, 2, 5, 8])
+    def memory(self, depths=(1, 2, 5, 8)):
+        m, width, depth = self.m, self.random.choice([4, 8, 32, 36, 64, 72, 132]), self.random.choice(depths)
         memory = Memory(shape=width, depth=depth, init=[self.random.getrandbits(width) for _ in range(depth - 1)])
         m.submodules += memory
         write = memory.write_port(granularity=self.random.choice([None, width // 4]))
@@ -117,6 +117,82 @@ class Circuit(wiring.Component):
     def elaborate(self, platform):
         m = Module()
         m.d.comb += self.o.eq(Cat(Maker(m, self.seed, [self.i0, self.i1, self.i2, self.i3], memories=1).made))
+        return m
+
+
+class Anything(Maker):
+    """Also what the Verilog writer leaves to Amaranth, in nested modules that share signals."""
+
+    depth = 0
+
+    def binary(self):
+        if self.random.random() < 0.5:
+            return self.random.choice([self.division, self.table, self.queue, self.check, self.nest, self.nest])()
+        return super().binary()
+
+    def division(self):
+        return getattr(operator, self.random.choice(["floordiv", "mod"]))(self.pick(), self.pick())
+
+    def table(self):
+        index = self.pool[self.random.randrange(4)][:8]
+        entries = [self.random.getrandbits(12) for _ in range(254)] + [self.narrow(9), self.narrow(9)]
+        if self.random.random() < 0.5:
+            return Array(entries)[index] | 0
+        result = Signal(12, init=5)
+        domain = self.m.d[self.random.choice(["comb", "sync"])]
+        with self.m.If(self.pool[3][:2]), self.m.Switch(index):
+            for entry in entries[-100:]:
+                with self.m.Case(*self.random.sample(range(256), 2)):
+                    if self.random.random() < 0.9:
+                        domain += result.eq(entry)
+            if self.random.random() < 0.5:
+                with self.m.Default():
+                    domain += result.eq(self.pick())
+        return result
+
+    def queue(self):
+        kind = self.random.choice([fifo.SyncFIFO, fifo.SyncFIFOBuffered])
+        queue = kind(width=self.random.choice(WIDTHS), depth=self.random.choice([1, 2, 3, 8]))
+        self.m.submodules += queue
+        self.m.d.comb += queue.w_data.eq(self.pick())
+        self.m.d.comb += queue.w_en.eq(self.pool[0][0])
+        self.m.d.comb += queue.r_en.eq(self.pool[1][0])
+        return Cat(queue.r_rdy, queue.w_rdy, queue.level, queue.r_data)
+
+    def check(self):
+        value = self.narrow(8)
+        seen = Signal(8)
+        with self.m.If(self.narrow(1)):
+            self.m.d.sync += seen.eq(value)
+            self.m.d.sync += Assert(value.as_unsigned() < 256, "too large")
+        self.m.d.comb += Cover(seen == 3)
+        return seen
+
+    def nest(self):
+        """A signal of which this module drives some bits, a module under it others, and nothing the rest."""
+        if self.depth == 2:
+            return self.pick()
+        shared = Signal(24, init=self.random.getrandbits(24))
+        outer = self.m
+        self.m = Module()
+        self.depth += 1
+        self.m.d.comb += shared[:8].eq(self.random.choice([self.division, self.memory, self.binary])())
+        self.m.d.sync += shared[8:12].eq(shared[12:] % 11)
+        has_enable = self.random.random() < 0.5
+        outer.submodules += EnableInserter(self.pool[2][0])(self.m) if has_enable else self.m
+        self.m = outer
+        self.depth -= 1
+        self.m.d.sync += shared[14:20].eq(self.pick())
+        return shared
+
+    def memory(self):
+        return super().memory(depths=(2, 8))  # A read beyond the end is undefined in Verilog.
+
+
+class AnyCircuit(Circuit):
+    def elaborate(self, platform):
+        m = Module()
+        m.d.comb += self.o.eq(Cat(Anything(m, self.seed, [self.i0, self.i1, self.i2, self.i3], memories=1).made))
         return m
 
 

@@ -18,10 +18,14 @@ def export(
     design: Design,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
     prefix: Annotated[str, Option(metavar="NAME", help="Starts the name of every module.")] = "macgrid",
+    no_initial_values: Annotated[
+        bool, Option("--no-initial-values", help="Leave out the registers' initial values, as for an ASIC.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write the design as Verilog-2005 with a Vivado script, and the accelerator with its driver and register map."""
-    files = write_folder(out.expanduser(), design_files(design, prefix))
+    texts = design_files(design, prefix, initial_values=not no_initial_values)
+    files = write_folder(out.expanduser(), texts)
     module = f"{prefix}_{design.top}"
     if json:
         print_json(design_fields(design) | {"module": module, "files": files})

@@ -1,39 +1,43 @@
 """A component as Verilog that reads like its source: a module for each component, with its names and its docstring."""
 
-import re
-from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any
 
-from amaranth.hdl import Cat, ClockSignal, Const, Elaboratable, Fragment, Instance, ResetSignal, Signal, Value
+from amaranth.hdl import Cat, Elaboratable, Fragment, Instance, ResetSignal, Signal, Value
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, Out
 
-from macgrid.rtl.foreign import Foreign
 from macgrid.rtl.mesh import Mesh
 from macgrid.rtl.ram import Ram
 
-from .foreign import foreign_modules
+from .foreign import foreign_netlist
 from .hierarchy import Node
+from .library import Library, kind_of
 from .logic import CLOCK, RESET
 from .mesh import mesh_module
-from .module import NAME, Writer
-from .names import Names
-from .ports import Port, flat_ports
+from .module import Writer
+from .partition import Inseparable, writable
+from .ports import Port, flat_ports, instance_of, module_ports
 from .signals import Signals
 from .words import ZERO, Net, whole
 
+# These are on by default, so they are waived here and not in the .vlt file.
 _LINT = """\
 /* verilator lint_off CMPCONST */ /* verilator lint_off UNSIGNED */  // Some sizes make comparisons constant.
 /* verilator lint_off UNOPTFLAT */  // Some bits of a word may follow others; no bit follows itself.
 """
 
 
-def convert(component: wiring.Component, name: str, prefix: str, *, reset: bool = True) -> dict[str, str]:
-    """The files for a top module `name` with the ports `clk`, `rst` (if `reset`) and those of `flat_ports`."""
-    platform = _Platform(prefix, name, {})
-    platform.add(component, name, reset)
-    return {f"{name}.v": "\n".join([_LINT, *reversed(platform.modules)]), **platform.files}
+def convert(
+    component: wiring.Component, name: str, prefix: str, *, reset: bool = True, initial_values: bool = True
+) -> dict[str, str]:
+    """The files for a top module `name` with the ports `clk`, `rst` (if `reset`) and those of `module_ports`.
+
+    Without `initial_values`, registers are undefined until a reset or a write.
+    """
+    other_files: dict[str, str] = {}
+    verilog = _Platform(prefix, other_files, initial_values).verilog(component, name, reset)
+    return {f"{name}.v": f"{_LINT}\n{verilog}", **other_files}
 
 
 class Separate(Elaboratable):
@@ -43,7 +47,9 @@ class Separate(Elaboratable):
     """
 
     def __init__(self, component: wiring.Component, name: str, reset: Value | None = None) -> None:
-        self.component, self.name, self.reset = component, name, reset
+        self.component = component
+        self.name = name
+        self.reset = reset
 
     def elaborate(self, platform: Any) -> Any:
         if hasattr(platform, "get_separate"):
@@ -54,86 +60,75 @@ class Separate(Elaboratable):
         return self.component
 
 
-def _instance(module: str, members: Iterable[Port], **more: Any) -> Instance:
-    ports = [("i" if flow == In else "o", port, value) for port, flow, value in members]
-    return Instance(module, ("i", "clk", ClockSignal()), *ports, **more)
-
-
-def _add_ports(fragment: Fragment, members: Iterable[Port]) -> list[tuple[wiring.Flow, Signal]]:
-    ports = []
-    for name, flow, value in members:
-        if len(value):
-            ports.append((flow, port := Signal(len(value), name=name)))
-            fragment.add_statements("comb", value.eq(port) if flow == In else port.eq(value))
-    return ports
-
-
-def _foreign_ports(component: wiring.Component) -> list[Port]:
-    """A user's members may be constants, and their names keywords, `clk`, `rst`, or alike once they are flat."""
-    scope = Names()
-    for net in (CLOCK, RESET):
-        scope.new(net.name)
-    return [(scope.new(name), flow, x) for name, flow, x in flat_ports(component) if not isinstance(x, Const)]
-
-
 class _Platform:
-    """Elaborates meshes and memories as instances, and collects the `modules` of a top, users after the used."""
+    """Elaborates meshes and memories as instances, and collects the modules of one top."""
 
-    def __init__(self, prefix: str, top: str, files: dict[str, str]) -> None:
-        self.prefix, self.top, self.files = prefix, top, files
-        self.modules: list[str] = []
-        self._scope = Names()
-        self._names: dict[str, str] = {}
+    def __init__(self, prefix: str, other_files: dict[str, str], initial_values: bool) -> None:
+        self._prefix = prefix
+        self._other_files = other_files
+        self._initial_values = initial_values
+        self._library = Library()
+        self._separate_tops: list[str] = []
 
-    def add(self, component: wiring.Component, name: str, reset: bool = True) -> None:
+    def verilog(self, component: wiring.Component, name: str, reset: bool = True) -> str:
+        top = self._add(component, reset)
+        text = self._library.verilog(top, name, initial_values=self._initial_values)
+        return "\n".join([text, *self._separate_tops])
+
+    def _add(self, component: wiring.Component, reset: bool = True) -> str:
+        """Put the component into the library, with exactly the ports of its signature."""
         fragment = Fragment.get(component, self)
-        ports = _add_ports(fragment, flat_ports(component))
-        signals = Signals(fragment, [port for flow, port in ports if flow == In])
-        nets = [net for _, port in ports if isinstance(net := whole(signals.word(port)), Net)]
-        node = Node(fragment, name, signals)
+        if type(fragment) is not Fragment:  # An instance or a memory can hold no statements.
+            inner = fragment
+            fragment = Fragment()
+            fragment.origins = inner.origins
+            fragment.add_subfragment(inner, "unit")
+        ports = _add_ports(fragment, module_ports(component))
+        try:
+            text = self._write(writable(fragment, self._library), ports, reset)
+        except (Inseparable, RecursionError):  # Amaranth takes deeper expressions than the writer.
+            netlist = foreign_netlist(fragment, ports, reset=reset)
+            return self._library.add(netlist, kind_of(component), is_netlist=True)
+        return self._library.add(text, kind_of(component))
+
+    def _write(self, fragment: Fragment, ports: list[Port], reset: bool) -> str:
+        signals = Signals(fragment, [port for _, flow, port in ports if flow == In])
+        nets = [net for *_, port in ports if isinstance(net := whole(signals.word(port)), Net)]
+        node = Node(fragment, "", signals)
         node.connect(set(nets))
-        if not reset:
+        if reset:
+            nets = [CLOCK, RESET, *nets]
+        else:
+            nets = [CLOCK, *nets]
             node.wires[RESET] = ZERO
-        given = {net: net.name for net in (CLOCK, *[RESET] * reset, *nets)}
-        self.modules.append(Writer(node, signals, self._register, given).text.replace(NAME, name))
-
-    def _module_name(self, kind: str) -> str:
-        return f"{self.top}_{self._scope.new(f'the_{kind}').removeprefix('the_')}"
-
-    def _register(self, node: Node, text: str) -> str:
-        """Components that come out alike are one module."""
-        if text not in self._names:
-            kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(node.origin).__name__).lower()
-            self._names[text] = self._module_name(node.name if node.name.endswith(kind) else kind)
-            self.modules.append(text.replace(NAME, self._names[text]))
-        return self._names[text]
+        return Writer(node, signals, self._library, self._initial_values, nets).text
 
     def get_separate(self, separate: Separate) -> Instance:
-        name = f"{self.prefix}_{separate.name}"
-        platform = _Platform(self.prefix, name, self.files)
-        platform.add(separate.component, name)
-        self.modules += platform.modules
+        name = f"{self._prefix}_{separate.name}"
+        platform = _Platform(self._prefix, self._other_files, self._initial_values)
+        self._separate_tops.append(platform.verilog(separate.component, name))
         reset = ResetSignal() if separate.reset is None else separate.reset
-        return _instance(name, flat_ports(separate.component), i_rst=reset)
-
-    def get_foreign(self, foreign: Foreign) -> Instance:
-        name, members = self._module_name(foreign.name), _foreign_ports(foreign.component)
-        fragment = inner = Fragment.get(foreign.component, None)
-        if isinstance(inner, Instance):  # It can hold no statements.
-            (fragment := Fragment()).add_subfragment(inner, "unit")
-        self.modules.append(foreign_modules(fragment, name, [port for _, port in _add_ports(fragment, members)]))
-        return _instance(name, members, i_rst=ResetSignal())
+        return instance_of(name, module_ports(separate.component), i_rst=reset)
 
     def get_ram(self, ram: Ram) -> Instance:
-        name = f"{self.prefix}_ram"
-        if f"{name}.v" not in self.files:
-            self.files[f"{name}.v"] = (files(__package__) / "ram.v").read_text().replace("macgrid_ram", name)
-        return _instance(name, flat_ports(ram), p_WIDTH=ram.width, p_ADDRESS_BITS=len(ram.read_address))
+        name = f"{self._prefix}_ram"
+        if f"{name}.v" not in self._other_files:
+            self._other_files[f"{name}.v"] = (files(__package__) / "ram.v").read_text().replace("macgrid_ram", name)
+        return instance_of(name, flat_ports(ram), p_WIDTH=ram.width, p_ADDRESS_BITS=len(ram.read_address))
 
     def get_mesh(self, mesh: Mesh) -> Instance:
-        name, cell = self._module_name("mesh"), self._module_name("cell")
-        self.add(mesh.cell, cell)
-        self.modules.append(mesh_module(mesh, name, cell))
-        ports: list[tuple[str, str, Any]] = [("i", f"{wire}_in", Cat(edge)) for wire, edge in mesh.inputs.items()]
-        ports += [("o", f"{wire}_out", Cat(edge)) for wire, edge in mesh.outputs.items()]
-        return Instance(name, ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal()), *ports)
+        module = self._library.add(mesh_module(mesh, self._add(mesh.cell)), "mesh")
+        ports: list[Port] = [("rst", In, ResetSignal())]
+        ports += [(f"{wire}_in", In, Cat(edge)) for wire, edge in mesh.inputs.items()]
+        ports += [(f"{wire}_out", Out, Cat(edge)) for wire, edge in mesh.outputs.items()]
+        return instance_of(module, ports)
+
+
+def _add_ports(fragment: Fragment, members: list[Port]) -> list[Port]:
+    """Connect each member to a signal of its own, since a member may be a field or a constant."""
+    ports = []
+    for name, flow, value in members:
+        port = Signal(len(value), name=name)
+        fragment.add_statements("comb", value.eq(port) if flow == In else port.eq(value))
+        ports.append((name, flow, port))
+    return ports

@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .text import literal, select
+from .nets import Nets
+from .text import literal
 from .words import Net, Op, Piece, Word, cut, value_of, whole
 
 _BITWISE = ("~", "&", "|", "^", "?")  # Any bits of the result need only the same bits of the operands,
 _CARRYING = ("+", "-", "neg", "*", "<<")  # and here, also those below.
 _NOUNS = {"+": "sum", "-": "difference", "*": "product", "<<": "shifted", ">>": "shifted", "?": "choice"}
+_LOGIC_NOUNS = {"&": "and", "|": "or", "^": "xor", "~": "inverse", "r|": "any", "r&": "all", "==": "equal"}
 _CHAINS = {"&": ("&",), "|": ("|",), "^": ("^",), "+": ("+", "-"), "-": ("+", "-")}
 
 
@@ -30,14 +32,12 @@ class _Use:
 class Expressions:
     """Writes the `roots`, each given with a name for what it needs wires for, and any word that is part of them.
 
-    `wired` follows a word through nets that are left out, and `name` gives a net's name. `wires` holds the word of each
-    net that was made for an operator.
+    `wired` follows a word through nets that are left out. `wires` holds the word of each net that was made for an
+    operator.
     """
 
-    def __init__(
-        self, roots: Iterable[tuple[str, Word]], wired: Callable[[Word], Word], name: Callable[[Net], str]
-    ) -> None:
-        self._name = name
+    def __init__(self, roots: Iterable[tuple[str, Word]], wired: Callable[[Word], Word], nets: Nets) -> None:
+        self._nets = nets
         self._uses: dict[Op, _Use] = {}
         self.wires: dict[Net, Word] = {}
         wanted: dict[Op, list[tuple[int, int, str, bool]]] = defaultdict(list)
@@ -61,7 +61,7 @@ class Expressions:
             trivial = op.kind not in _NOUNS and op.width == 1 and all(map(_is_plain, narrow.operands))
             inline = set(lows) == {low} and set(highs) == {high} and (len(lows) == 1 or trivial)
             inline &= op.kind != "*" or at_root[0]  # Its factors are narrow, so it needs a target for its width.
-            net = None if inline else Net(f"{hint}_{_NOUNS.get(op.kind, 'term')}", narrow.width)
+            net = None if inline else Net(f"{hint}_{_noun(op)}", narrow.width)
             self._uses[op], self._uses[narrow] = _Use(narrow, low, net), _Use(narrow, 0, None)
             if net:
                 self.wires[net] = (Piece(narrow, 0, narrow.width),)
@@ -70,8 +70,9 @@ class Expressions:
 
     def text(self, word: Word, states: Net | None = None) -> str:
         """A constant is written as one of the net's `states`, if it is one."""
-        if states and value_of(word) in states.states:
-            return state_name(states, value_of(word) or 0)
+        value = value_of(word)
+        if states and value is not None and (name := self._nets.state(states, value)):
+            return name
         if len(word) == 1:
             return self._piece(word[0])
         return "{" + ", ".join(map(self._piece, reversed(word))) + "}"
@@ -87,7 +88,7 @@ class Expressions:
             if use.net is None:
                 return self._operator(use.op)
             source, low = use.net, low - use.low
-        return select(self._name(source), source.width, low, width)
+        return self._nets.read(source, low, width)
 
     def _operator(self, op: Op) -> str:
         kind, (x, *rest) = op.kind, op.operands
@@ -124,5 +125,5 @@ def _is_plain(word: Word) -> bool:
     return len(word) == 1 and not isinstance(word[0].source, Op)
 
 
-def state_name(net: Net, value: int) -> str:
-    return f"{net.name}_{net.states[value]}".upper().replace(" ", "_")
+def _noun(op: Op) -> str:
+    return _NOUNS.get(op.kind) or _LOGIC_NOUNS.get(op.kind, "term")

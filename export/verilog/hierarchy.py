@@ -36,9 +36,8 @@ class Node:
     """
 
     def __init__(self, fragment: Fragment, name: str, signals: Signals) -> None:
-        if fragment.domains or set(fragment.statements) - {"comb", "sync"} or type(fragment) is not Fragment:
-            raise NotImplementedError(f"{name} has a memory or a clock of its own")
-        self.name, self.origin = name, fragment.origins[0]
+        self.name = name
+        self.origin = fragment.origins[0] if fragment.origins else fragment
         logic = Logic(signals)
         combinational, self.clocked = (logic.statements(fragment.statements.get(x, [])) for x in ("comb", "sync"))
         self.parts: list[Node | Cell] = []
@@ -50,11 +49,13 @@ class Node:
         self.wires = settled(combinational)
         self.registers = list(dict.fromkeys(each.net for each in flattened(self.clocked) if isinstance(each, Set)))
         resets: list[Statement] = [Set(net, 0, constant(net.init, net.width)) for net in self.registers if net.resets]
-        self.clocked += [Choice([(RESET.word, resets)], [], False)] * bool(resets)
+        if resets:
+            self.clocked.append(Choice([(RESET.word, resets)], [], False))
 
         cells = [part for part in self.parts if isinstance(part, Cell)]
         self.own_reads = set(nets_in([*self.wires.values(), *(word for _, word in self.clocked_words())]))
-        self.own_reads |= {CLOCK} if self.registers else set()
+        if self.registers:
+            self.own_reads.add(CLOCK)
         self._local = self.own_reads | set(nets_in(word for cell in cells for word in cell.inputs.values()))
         self.reads: set[Net] = self._local.union(*(child.reads for child in self.children))
         self.drives = {*self.wires, *self.registers, *(net for cell in cells for net in cell.outputs.values())}

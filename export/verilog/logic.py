@@ -1,4 +1,4 @@
-"""One fragment's statements in terms of nets. It takes what our own RTL is made of: see `Foreign` for the rest."""
+"""One fragment's statements in terms of nets. `partition` has moved away what this does not take."""
 
 import itertools
 from collections import ChainMap, defaultdict

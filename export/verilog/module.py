@@ -2,71 +2,65 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from amaranth.hdl import Signal, Value
-
-from .expressions import Expressions, state_name
+from .expressions import Expressions
 from .hierarchy import Cell, Node
-from .logic import CLOCK, RESET, Set, Statement
-from .loops import INDEX, SERIAL, rolled
-from .names import Names
-from .ports import port_name
+from .library import Library, kind_of
+from .logic import CLOCK, RESET, Choice, Set, Statement
+from .loops import SERIAL, rolled
+from .names import THIS_MODULE
+from .nets import Nets
 from .signals import Signals
 from .text import bit_range, block, docstring_comment, indented, literal, select, wrapped
 from .words import Net, Op, Piece, Word, cut, join, nets_in, repeat, whole, width_of
-
-NAME = "`name"
-"""Stands for the module's name in its text."""
 
 _MANY = 8  # Pieces of a word that are worth looking for a loop in, and instances that are worth an array.
 
 
 class Writer:
-    """Writes a node as `text`, and names its `ports`. `register` gives the module's name for a child's text.
+    """Writes a node as `text`, names its `ports`, and puts its children into the library.
 
     A top has exactly the `given` ports, in their order.
     """
 
     def __init__(
-        self, node: Node, signals: Signals, register: Callable[[Node, str], str], given: dict[Net, str] | None = None
+        self, node: Node, signals: Signals, library: Library, initial_values: bool, given: list[Net] | None = None
     ) -> None:
-        self._node, self._signals, self._scope = node, signals, Names()
-        self._wishes = self._members(node.origin, "")
-        self._scope.new(INDEX)
-        self.ports = {net: self._scope.new(name) for net, name in (given or self._own_ports()).items()}
-        self._names = dict(self.ports)
-        self._cells = [part if isinstance(part, Cell) else self._child(part, register) for part in node.parts]
+        self._node = node
+        self._signals = signals
+        self._initial_values = initial_values
+        self._nets = Nets(node, signals)
+        self._names = self._nets.names
+        self._scope = self._nets.scope
+        if given is None:
+            self._nets.name(net for net in (CLOCK, RESET) if net in node.inputs)
+            self._nets.name(self._crossing_nets())
+        else:
+            self._names |= {net: self._scope.new(net.name) for net in given}
+        self.ports = dict(self._names)
+        self._index = self._scope.new("n", "lane")
+
+        self._cells = [part if isinstance(part, Cell) else self._child(part, library) for part in node.parts]
         self._wires = dict(node.wires)
         self._left_out: dict[Net, Word] = {}
         self._declarations: list[str] = []
-        self._items: list[str] = []
         self._leave_out_wiring()
         self._share_names()
+        self._wires = {net: self._wired(word) for net, word in self._wires.items()}
+        self._cells = [self._connected(cell) for cell in self._cells]
+        self._nets.learn(self._cells)
+        self._expressions = Expressions(self._roots(), self._wired, self._nets)
         self.text = self._write()
 
-    def _members(self, component: object, prefix: str) -> dict[int, str]:
-        """The name of each signal of a signature, by its `duid`."""
-        members = component.signature.flatten(component) if hasattr(component, "signature") else ()
-        values = ((prefix + "_".join(map(str, path)), Value.cast(value)) for path, _, value in members)
-        return {value.duid: name for name, value in values if isinstance(value, Signal)}
+    def _crossing_nets(self) -> list[Net]:
+        crossing = self._node.inputs | self._node.outputs
+        return self._nets.in_signature_order(net for net in self._signals.fields if net in crossing)
 
-    def _wish(self, net: Net) -> str:
-        signal, field = self._signals.fields.get(net, (-1, ""))
-        return port_name(self._wishes[signal], field) if signal in self._wishes else net.name
-
-    def _own_ports(self) -> dict[Net, str]:
-        """The clock and reset, the signature's members in its order, and any other net that crosses the boundary."""
-        members, crossing = list(self._wishes), self._node.inputs | self._node.outputs
-        nets = [net for net in self._signals.fields if net in crossing]
-        nets.sort(key=lambda net: [*members, self._signals.fields[net][0]].index(self._signals.fields[net][0]))
-        return {net: self._wish(net) for net in (CLOCK, RESET, *nets) if net in crossing}
-
-    def _child(self, node: Node, register: Callable[[Node, str], str]) -> Cell:
-        self._wishes = self._members(node.origin, f"{node.name}_") | self._wishes
-        writer = Writer(node, self._signals, register)
-        cell = Cell(node.name, register(node, writer.text), {})
+    def _child(self, node: Node, library: Library) -> Cell:
+        writer = Writer(node, self._signals, library, self._initial_values)
+        cell = Cell(node.name, library.add(writer.text, kind_of(node.origin)), {})
         cell.inputs = {port: net.word for net, port in writer.ports.items() if net in node.inputs}
         cell.outputs = {port: net for net, port in writer.ports.items() if net in node.outputs}
         return cell
@@ -76,7 +70,8 @@ class Writer:
         readers = Counter(nets_in(word for cell in self._cells for word in cell.inputs.values()))
         for net, word in self._node.wires.items():
             renames = len(word) == 1 and not isinstance(word[0].source, Op) and word[0].source is not net
-            if net not in self.ports and (renames or (net not in self._node.own_reads and readers[net] < 2)):
+            is_shared = net in self._node.own_reads or readers[net] > 1
+            if net not in self.ports and (renames or not is_shared):
                 self._left_out[net] = self._wires.pop(net)
 
     def _wired(self, word: Word) -> Word:
@@ -107,66 +102,118 @@ class Writer:
                 self._declarations.append(f"wire {bit_range(width)}{name}[{min(nets)}:{max(nets)}];")
                 self._names |= {net: f"{name}[{number}]" for number, net in nets.items()}
 
+    def _connected(self, cell: Cell) -> Cell:
+        """The cell with its inputs' own words, or with a new wire where a word does not suit a connection."""
+        inputs = {}
+        for port, word in cell.inputs.items():
+            inputs[port] = self._wired(word)
+            if len(inputs[port]) >= _MANY or _needs_target(inputs[port]):
+                net = Net(f"{cell.name}_{port}", width_of(word))
+                self._wires[net] = inputs[port]
+                inputs[port] = net.word
+        return replace(cell, inputs=inputs)
+
+    def _roots(self) -> Iterator[tuple[str, Word]]:
+        for net, word in self._wires.items():
+            yield self._names.get(net) or self._nets.wish(net), word
+        for cell in self._cells:
+            for port, word in cell.inputs.items():
+                yield f"{cell.name}_{port}", word
+        for name, word in self._node.clocked_words():
+            yield name, self._wired(word)
+
     def _write(self) -> str:
         node = self._node
-        self._wires = {net: self._wired(word) for net, word in self._wires.items()}
-        cells = [replace(x, inputs={port: self._wired(word) for port, word in x.inputs.items()}) for x in self._cells]
-        roots = [(self._names.get(net) or self._wish(net), word) for net, word in self._wires.items()]
-        roots += [(f"{cell.name}_{port}", word) for cell in cells for port, word in cell.inputs.items()]
-        roots += [(name, self._wired(word)) for name, word in node.clocked_words()]
-        self._expressions = Expressions(roots, self._wired, self._name)
-        named, self._wires = list(self._wires), self._wires | self._expressions.wires
+        declared = set(self._names)
+        cell_outputs = [net for cell in self._cells for net in cell.outputs.values()]
+        self._nets.name([*node.registers, *cell_outputs, *self._wires])
+        self._nets.name(self._expressions.wires)
+        for kind, nets in (("reg", node.registers), ("wire", cell_outputs)):
+            self._declarations += [self._declaration(kind, net) for net in nets if net not in declared]
 
-        for net in node.registers:
-            states = [f"{state_name(net, value)} = {literal(value, net.width)}" for value in net.states]
-            self._declarations += [wrapped(f"localparam {bit_range(net.width)}{', '.join(states)};")] * bool(states)
-            self._declare(net, "reg", f" = {literal(net.init, net.width)}")
-        for net in (net for cell in cells for net in cell.outputs.values()):
-            self._declare(net, "wire")
-        for net in named:
-            self._name(net)
-        clocked = block("always @(posedge clk)", self._statements(node.clocked)) if node.registers else ""
-        instances = rolled([self._instance(cell) for cell in cells], self._scope, "lanes")
-        paragraphs = ["\n".join(self._declarations), "\n".join(self._items), clocked, *instances]
+        assignments = self._assignments(self._wires | self._expressions.wires, declared)
+        clocked = self._clocked()
+        instances = rolled([self._instance(cell) for cell in self._cells], self._scope, self._index, "lanes")
+        declarations = "\n".join([*self._state_constants(), *self._declarations])
+        paragraphs = [declarations, self._initial(), "\n".join(assignments), clocked, *instances, self._unused()]
         body = "\n\n".join(filter(None, paragraphs))
-        body = f"genvar {INDEX};\n{body}" if "endgenerate" in body else body
-        ports = ",\n".join(map(self._port, self.ports))
-        return f"{docstring_comment(node.origin)}module {NAME} (\n{indented(ports)}\n);\n{indented(body)}\nendmodule\n"
+        if "endgenerate" in body:
+            body = f"genvar {self._index};\n{body}"
+        registers = {self._names[net] for net in node.registers}
+        ports = ",\n".join(self._port(net, registers) for net in self.ports)
+        head = f"{docstring_comment(node.origin)}module {THIS_MODULE}"
+        return f"{head} (\n{indented(ports)}\n);\n{indented(body)}\nendmodule\n"
 
-    def _port(self, port: Net) -> str:
-        name = self.ports[port]
-        for net in self._node.registers:
-            if self._names[net] == name:
-                return f"output reg {bit_range(net.width)}{name} = {literal(net.init, net.width)}"
-        return f"{'output' if port in self._node.outputs else 'input'} wire {bit_range(port.width)}{name}"
+    def _declaration(self, kind: str, net: Net) -> str:
+        return f"{kind} {bit_range(net.width)}{self._names[net]};"
 
-    def _declare(self, net: Net, kind: str, start: str = "") -> None:
-        if net not in self._names:
-            self._names[net] = self._scope.new(self._wish(net))
-            self._declarations.append(f"{kind} {bit_range(net.width)}{self._names[net]}{start};")
+    def _port(self, port: Net, registers: set[str]) -> str:
+        direction = "output" if port in self._node.outputs else "input"
+        kind = "reg" if self.ports[port] in registers else "wire"
+        return f"{direction} {kind} {bit_range(port.width)}{self.ports[port]}"
 
-    def _name(self, net: Net) -> str:
-        """The net's name. A wire is defined before its first use, or in a cycle of words, declared before it."""
-        if net in self._wires:
-            self._define(net, self._wires.pop(net))
-        self._declare(net, "wire")
-        return self._names[net]
+    def _state_constants(self) -> Iterator[str]:
+        for net, names in self._nets.states.items():
+            if constants := [f"{name} = {literal(value, net.width)}" for value, name in sorted(names.items())]:
+                yield wrapped(f"localparam {bit_range(net.width)}{', '.join(constants)};")
 
-    def _define(self, net: Net, word: Word) -> None:
-        text = self._expressions.text(word)
-        declared = net in self._names
-        name = self._names[net] = self._names.get(net) or self._scope.new(self._wish(net))
-        head = f"assign {name}" if declared else f"wire {bit_range(net.width)}{name}"
-        items, low = [], 0
-        for piece in word if len(word) >= _MANY else ():
+    def _initial(self) -> str:
+        if not self._initial_values or not self._node.registers:
+            return ""
+        lines = [f"{self._names[net]} = {literal(net.init, net.width)};" for net in self._node.registers]
+        return block("initial", lines)
+
+    def _unused(self) -> str:
+        """Linters know by its name that this wire, and so all that it reads, is left unused on purpose."""
+        outputs = {name for net, name in self.ports.items() if net in self._node.outputs}
+        bits = ", ".join(self._nets.unread(outputs))
+        return wrapped(f"wire {self._scope.new('unused')} = &{{1'b0, {bits}}};") if bits else ""
+
+    def _assignments(self, wires: Mapping[Net, Word], declared: set[Net]) -> list[str]:
+        """A wire is defined before its first use, or in a cycle of words, declared before it."""
+        values = {}
+        reads = {}
+        for net, word in wires.items():
+            self._nets.recent.clear()
+            values[net] = self._expressions.text(word)
+            reads[net] = [source for source in self._nets.recent if source in wires]
+
+        lines = []
+        for net in _sources_first(reads):
+            for source in reads[net]:
+                if source not in declared:
+                    declared.add(source)
+                    self._declarations.append(self._declaration("wire", source))
+            name = self._names[net]
+            if loops := self._loops(net, wires[net]):
+                if net not in declared:
+                    lines.append(self._declaration("wire", net))
+                lines += loops
+            elif net in declared:
+                lines.append(wrapped(f"assign {name} = {values[net]};"))
+            else:
+                lines.append(wrapped(f"wire {bit_range(net.width)}{name} = {values[net]};"))
+            declared.add(net)
+        return lines
+
+    def _loops(self, net: Net, word: Word) -> list[str]:
+        """The net's assignments piece by piece, if loops make those fewer."""
+        if len(word) < _MANY:
+            return []
+        name = self._names[net]
+        items = []
+        low = 0
+        for piece in word:
             target = select(name, net.width, low, piece.width)
             items.append(wrapped(f"assign {target} = {self._expressions.text((piece,))};"))
             low += piece.width
-        loops = rolled(items, self._scope, f"{name}_part")
-        if len(loops) < len(items):
-            self._items += [f"{head};"] * (not declared) + loops
-        else:
-            self._items.append(wrapped(f"{head} = {text};"))
+        loops = rolled(items, self._scope, self._index, f"{name}_part")
+        return loops if len(loops) < len(items) else []
+
+    def _clocked(self) -> str:
+        if not self._node.registers:
+            return ""
+        return block(f"always @(posedge {self._nets.read(CLOCK, 0, 1)})", self._statements(self._node.clocked))
 
     def _statements(self, statements: Sequence[Statement]) -> list[str]:
         lines = []
@@ -174,30 +221,50 @@ class Writer:
             if isinstance(each, Set):
                 target = select(self._names[each.net], each.net.width, each.low, width_of(each.word))
                 lines.append(wrapped(f"{target} <= {self._expressions.text(self._wired(each.word), each.net)};"))
-                continue
-            apart = each.exclusive and not each.otherwise
-            heads = [f"if ({self._expressions.text(self._wired(condition))})" for condition, _ in each.branches]
-            bodies = [self._statements(body) for _, body in each.branches]
-            blocks = [block(head, body) for head, body in zip(heads, bodies, strict=True) if body or not apart]
-            blocks += [block("", self._statements(each.otherwise)).lstrip()] * bool(each.otherwise)
-            lines += blocks if apart else [re.sub(r"(?m)^end\nelse", "end else", "\nelse ".join(blocks))]
+            else:
+                lines += self._choice(each)
         return lines
 
+    def _choice(self, choice: Choice) -> list[str]:
+        needs_else = bool(choice.otherwise) or not choice.exclusive
+        blocks = []
+        for condition, body in choice.branches:
+            lines = self._statements(body)
+            if lines or needs_else:
+                blocks.append(block(f"if ({self._expressions.text(self._wired(condition))})", lines))
+        if not needs_else:
+            return blocks
+        if choice.otherwise:
+            blocks.append(block("", self._statements(choice.otherwise)).lstrip())
+        return [re.sub(r"(?m)^end\nelse", "end else", "\nelse ".join(blocks))]
+
     def _instance(self, cell: Cell) -> str:
-        ports = []
-        for port, word in cell.inputs.items():
-            if len(word) >= _MANY or _needs_target(word):
-                self._define(net := Net(f"{cell.name}_{port}", width_of(word)), word)
-                word = net.word
-            ports.append(wrapped(f".{port}({self._expressions.text(word)})"))
+        ports = [wrapped(f".{port}({self._expressions.text(word)})") for port, word in cell.inputs.items()]
         ports += [f".{port}({self._names[net]})" for port, net in cell.outputs.items()]
-        name = re.sub(r"(?<=\D)(?=\d+$)", SERIAL, self._scope.new(cell.name))
-        parameters = ", ".join(f".{key}({value})" for key, value in cell.parameters.items())
+        name = re.sub(r"(?<=\D)(?=\d+$)", SERIAL, self._scope.new(cell.name, f"{cell.name}_unit"))
+        module = cell.module
+        if cell.parameters:
+            parameters = ", ".join(f".{key}({value})" for key, value in cell.parameters.items())
+            module += f" #({parameters})"
         connections = indented(",\n".join(ports))
-        return f"{cell.module} {f'#({parameters}) ' * bool(parameters)}{name} (\n{connections}\n);"
+        return f"{module} {name} (\n{connections}\n);"
 
 
 def _needs_target(word: Word) -> bool:
     """A product wider than its factors. In a port's connection, tools compute it only as wide as those."""
     op = word[0].source
     return isinstance(op, Op) and op.kind == "*" and max(map(width_of, op.operands)) < word[0].width
+
+
+def _sources_first(reads: Mapping[Net, list[Net]]) -> Iterator[Net]:
+    """Each net after those that it reads, but for cycles. Logic may be deeper than Python's stack."""
+    seen = set()
+    ahead = [(net, False) for net in reversed(list(reads))]
+    while ahead:
+        net, is_ready = ahead.pop()
+        if is_ready:
+            yield net
+        elif net not in seen:
+            seen.add(net)
+            ahead.append((net, True))
+            ahead += [(source, False) for source in reversed(reads[net])]

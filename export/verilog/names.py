@@ -27,6 +27,14 @@ typedef union unique unique0 until until_with untyped var virtual void wait_orde
 VERILOG_KEYWORDS = frozenset(_VERILOG.split())
 KEYWORDS = VERILOG_KEYWORDS | frozenset(_SYSTEM_VERILOG.split())
 
+THIS_MODULE = "__this_module__"
+"""Stands for a module's name in its own text. No name from `Names` has two underscores in a row."""
+
+
+def is_plain(name: str) -> bool:
+    """Whether Verilog takes the name without escaping."""
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and name not in KEYWORDS
+
 
 class Names:
     """Those of one scope."""
@@ -34,10 +42,13 @@ class Names:
     def __init__(self) -> None:
         self._counts = dict.fromkeys(KEYWORDS, 1)
 
-    def new(self, wish: str) -> str:
-        name = stem = re.sub(r"\W+|__+", "_", re.sub(r"^(?![A-Za-z])", "net", wish), flags=re.ASCII)
+    def new(self, wish: str, otherwise: str | None = None) -> str:
+        """The wish if it is free, or else the other name, with a number if that is taken too."""
+        name = stem = re.sub(r"[^A-Za-z0-9]+", "_", re.sub(r"^(?![A-Za-z])", "net", wish))
+        if name in self._counts and otherwise:
+            return self.new(otherwise)
         while name in self._counts:
             self._counts[stem] += 1
-            name = f"{stem}_{self._counts[stem]}"
+            name = f"{stem.removesuffix('_')}_{self._counts[stem]}"
         self._counts[name] = 1
         return name

@@ -1,10 +1,14 @@
-"""The names of a component's ports in Verilog."""
+"""A component's ports in Verilog."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from amaranth.hdl import Value
+from amaranth.hdl import ClockSignal, Const, Instance, Value
 from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In
+
+from .names import Names
 
 Port = tuple[str, wiring.Flow, Value]
 
@@ -18,6 +22,30 @@ def flat_ports(component: wiring.Component) -> Iterator[Port]:
                 yield port_name(name, f"_{field}"), member.flow, Value.cast(value[field])
         else:
             yield port_name(name, ""), member.flow, Value.cast(value)
+
+
+def module_ports(component: wiring.Component) -> list[Port]:
+    """The `flat_ports` that can be connected, under names that are legal and distinct."""
+    scope = port_scope()
+    ports = []
+    for name, flow, value in flat_ports(component):
+        is_constant_input = flow == In and isinstance(value, Const)
+        if len(value) and not is_constant_input:
+            ports.append((scope.new(name), flow, value))
+    return ports
+
+
+def port_scope() -> Names:
+    """For the ports that come after `clk` and `rst`."""
+    scope = Names()
+    scope.new("clk")
+    scope.new("rst")
+    return scope
+
+
+def instance_of(module: str, ports: Iterable[Port], **more: Any) -> Instance:
+    connections = [("i" if flow == In else "o", name, value) for name, flow, value in ports]
+    return Instance(module, ("i", "clk", ClockSignal()), *connections, **more)
 
 
 def port_name(member: str, field: str) -> str:

@@ -28,6 +28,9 @@ class Signals:
         self._states: dict[int, dict[int, str]] = {}
         self.fields: dict[Net, tuple[int, str]] = {}
         """The `duid` of each net's signal, and what its name adds to the signal's."""
+        self.driver_names: dict[Net, str] = {}
+        """The name of the instance that drives each net, if one does."""
+        self._labels = {child: label for parent in fragments(top) for child, label, _ in parent.subfragments}
         for signal in inputs:
             self._spans[signal.duid].append((0, len(signal), None))
         for fragment in fragments(top):
@@ -80,11 +83,13 @@ class Signals:
             if not found:
                 yield constant(init, width)
                 continue
-            more = suffix + f"_from{start - low}" * (width < high - low)
+            more = f"{suffix}_from{start - low}" if width < high - low else suffix
             net = Net(signal.name + more, width, init, not signal.reset_less, self._states.get(signal.duid, {}))
             if len(found) > 1:
                 raise ValueError(f"{net.name} has several drivers")
             self.fields[net] = signal.duid, more
+            if found[0] and (label := self._labels.get(found[0][0])):
+                self.driver_names[net] = label
             yield net.word
 
 

@@ -19,7 +19,7 @@ def select(name: str, size: int, low: int, width: int) -> str:
 
 
 def bit_range(width: int) -> str:
-    return f"[{width - 1}:0] " * (width > 1)
+    return f"[{width - 1}:0] " if width > 1 else ""
 
 
 def indented(text: str) -> str:

@@ -5,8 +5,6 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.rtl.foreign import Foreign
-
 from .accelerator import HostedAccelerator
 from .bridge import Bridge
 from .bus import BUS, answer, attach
@@ -27,7 +25,8 @@ class Rom(wiring.Component):
         m = Module()
         m.submodules.words = words = memory.Memory(shape=32, depth=len(self.words), init=self.words)
         port = words.read_port()
-        m.d.comb += [port.addr.eq(self.address), self.data.eq(port.data)]
+        m.d.comb += port.addr.eq(self.address)
+        m.d.comb += self.data.eq(port.data)
         return m
 
 
@@ -42,7 +41,8 @@ class System(wiring.Component):
     """
 
     def __init__(self, description: Description, divisor: int) -> None:
-        self.description, self.divisor = description, divisor
+        self.description = description
+        self.divisor = divisor
         super().__init__({"rx": In(1, init=1), "tx": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
@@ -53,15 +53,17 @@ class System(wiring.Component):
         m.submodules.bridge = bridge = Bridge()
         hosted = HostedAccelerator if design.traits.has_memory else HostedCore
         m.submodules.machine = machine = hosted(design, self.description.capacity)
-        m.d.comb += [receiver.pin.eq(self.rx), self.tx.eq(transmitter.pin)]
+        m.d.comb += receiver.pin.eq(self.rx)
+        m.d.comb += self.tx.eq(transmitter.pin)
         wiring.connect(m, receiver.o, bridge.i)
         wiring.connect(m, bridge.o, transmitter.i)
 
-        about, timer = BUS.create(path=("about",)), BUS.create(path=("timer",))
+        about = BUS.create(path=("about",))
+        timer = BUS.create(path=("timer",))
         attach(m, bridge.bus, {DESCRIPTION: about, CYCLES: timer} | machine.targets)
 
         words = np.frombuffer(self.description.to_rom(), "<u4").tolist()
-        m.submodules.rom = Foreign(rom := Rom(words), "rom")
+        m.submodules.rom = rom = Rom(words)
         m.d.comb += rom.address.eq(about.offset)
         answer(m, about, rom.data, 2)
 

@@ -3,26 +3,35 @@
 import copy
 from typing import Any
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Fragment, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
 from macgrid.spec.errors import MacgridError
 
-from ..foreign import Foreign
-
 
 def plug_in(m: Module, pe: Any, slot: wiring.Component, *, only_one: bool) -> None:
     """Wire the user's instance, or one from their class or function, to the slot's ports."""
     is_instance = hasattr(pe, "elaborate") and not isinstance(pe, type)
-    component = (pe if only_one else _copy(pe)) if is_instance else pe()
+    if not is_instance:
+        component = pe()
+    elif only_one:
+        component = pe
+    else:
+        component = _copy(pe)
+
     members = getattr(getattr(component, "signature", None), "members", {})
-    m.submodules.own = Foreign(component, "own_pe")
     for port, wanted in slot.signature.members.items():
-        theirs = Value.cast(getattr(component, port)) if port in members and members[port].is_port else None
+        has_port = port in members and members[port].is_port
+        theirs = Value.cast(getattr(component, port)) if has_port else None
         if theirs is None or members[port].flow != wanted.flow or len(theirs) != wanted.shape:
             raise MacgridError(f"your PE needs the port {port}: {wanted!r}, but has {members.get(port, 'none')}")
-        m.d.comb += theirs.eq(getattr(slot, port)) if wanted.flow == In else getattr(slot, port).eq(theirs)
+        ours = getattr(slot, port)
+        if wanted.flow == In:
+            m.d.comb += theirs.eq(ours)
+        else:
+            m.d.comb += ours.eq(theirs)
+    m.submodules.own = Fragment.get(component, None)  # Our platforms are no business of the user's code.
 
 
 def _copy(pe: Any) -> Any:

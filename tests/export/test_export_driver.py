@@ -28,12 +28,12 @@ def run(folder, command, *more):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     design = Design(("uint8", "int8"), 2, 3, top="accelerator", bus_bits=32, scratchpad=256, queue=2)
-    for name, text in export(design, "npu").items():
+    for name, text in export(design, "npu", initial_values=False).items():
         (folder / name).write_text(text, encoding="utf-8")
     return folder
 
 
-def test_the_driver_runs_a_job_on_the_verilated_accelerator(folder, tmp_path, rng):
+def test_the_driver_runs_a_job_on_the_verilated_accelerator_after_a_reset_from_a_random_state(folder, tmp_path, rng):
     run(tmp_path, f"cc -std=c99 {STRICT} -c -I", folder, SOURCES / "firmware.c")
     sources = [*folder.glob("*.v"), SOURCES / "soc.cpp", tmp_path / "firmware.o"]
     run(tmp_path, "verilator --cc --exe --Mdir . --top-module npu_accelerator -o soc -CFLAGS", f"-I{folder}", *sources)
@@ -44,11 +44,13 @@ def test_the_driver_runs_a_job_on_the_verilated_accelerator(folder, tmp_path, rn
     b = Matrix(0x403, 21, (7, 20), 8).rows(memory).view(np.int8).T
     bias = memory[0x604:].view(np.int32)[:7]
     bias >>= 20
-    memory.tofile(tmp_path / "memory.bin")
-    run(tmp_path, "./soc")
+    expected = memory.copy()
     d = golden.matmul(a, b, bias, arithmetic="int8", epilogue=Epilogue(clamp=(-20000, 30000)))
-    Matrix(0x804, 36, (9, 7), 32).rows(memory)[:] = d.view(np.uint8)
-    np.testing.assert_array_equal(np.fromfile(tmp_path / "memory.bin", np.uint8), memory)
+    Matrix(0x804, 36, (9, 7), 32).rows(expected)[:] = d.view(np.uint8)
+    for seed in range(1, 21):
+        memory.tofile(tmp_path / "memory.bin")
+        run(tmp_path, "./soc", seed)
+        np.testing.assert_array_equal(np.fromfile(tmp_path / "memory.bin", np.uint8), expected)
 
 
 @pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -x c++ -std=c++11"])
@@ -71,5 +73,8 @@ def test_fusesoc_accepts_the_core(folder, tmp_path, monkeypatch, options):
     fusesoc = Path(sys.executable).with_name("fusesoc")
     run(tmp_path, "", fusesoc, "--cores-root", folder, "run", *options.split(), "::npu_accelerator")
     fetched = {path.name for path in tmp_path.glob("build/*/*/src/*/*")}
-    wanted = folder.glob("*.v" if "lint" in options else "*")
-    assert fetched == {path.name for path in wanted} - {"npu.core", "npu_accelerator_vivado.tcl"}
+    wanted = folder.glob("*.v*" if "lint" in options else "*")
+    unlisted = {"npu.core", "npu_accelerator_vivado.tcl"}
+    if "lint" not in options:
+        unlisted.add("npu_accelerator.vlt")
+    assert fetched == {path.name for path in wanted} - unlisted

@@ -27,7 +27,7 @@ def test_the_manuals_page_is_current():
 
 @pytest.mark.parametrize(("names", "last"), [(NAMES, "A_B_7"), (NAMES[:3], "GR_E_BUILD_7")])
 def test_names_stay_text_in_c(tmp_path, names, last):
-    (tmp_path / "npu.h").write_text(header(named(names), "Npu"))
+    (tmp_path / "npu.h").write_text(header(named(names).accelerator, "Npu"))
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "npu.h"\n'
         "static const char *names[] = NPU_ARITHMETICS;\n"
@@ -43,13 +43,13 @@ def test_names_stay_text_in_verilog():
 
 
 def test_names_stay_text_in_markdown():
-    tokens = MarkdownIt().enable("table").parse(page(named(NAMES)))
+    tokens = MarkdownIt().enable("table").parse(page(named(NAMES).accelerator))
     cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.type == "inline"]
     assert [name for name in NAMES if name and [("text", name)] not in cells] == []
 
 
 def test_the_prefix_starts_every_name():
     design = Design("bf16", 5, 7, top="accelerator", bus_bits=256)
-    text = header(design, "npu") + page(design, "npu")
+    text = header(design.accelerator, "npu") + page(design.accelerator, "npu")
     assert "macgrid_" not in text.lower() and "macgrid.h" not in text
     assert "5 × 7" in text and "256 bits" in text and "#define NPU_MODE_BF16 0\n" in text

@@ -1,5 +1,6 @@
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,7 @@ DESIGNS = [
 
 
 @pytest.mark.parametrize("design", DESIGNS, ids=lambda design: f"{design.name}-{design.top}-{design.dataflow}")
-def test_names_are_stable_and_both_simulators_accept_the_files(tmp_path, design):
+def test_names_are_stable_and_both_simulators_accept_the_files_without_a_warning(tmp_path, design):
     files, top = export(design), design.top
     more = ["job_mode"] * (len(design.modes) > 1)
     more += ["meta_valid", "meta_ready", "meta_data", "d_invalid"] * design.sparse
@@ -43,8 +44,10 @@ def test_names_are_stable_and_both_simulators_accept_the_files(tmp_path, design)
     header = re.search(rf"module macgrid_{top} \((.*?)\);", files[f"macgrid_{top}.v"], re.S)[1]
     assert sorted(re.findall(r"put (?:wire|reg) (?:\S+\] )?(\w+)", header)) == sorted(PORTS[top] + more)
     assert "net_signal" not in files[f"macgrid_{top}.v"], "Amaranth could not infer the name of a signal"
+    assert "Yosys" not in files[f"macgrid_{top}.v"]
     sources = [file for file in files if file.endswith(".v")]
-    for command in ("iverilog -g2005 -o out", "iverilog -g2012 -o out", "verilator --lint-only"):
+    strict = f"verilator --lint-only -Wall macgrid_{top}.vlt"
+    for command in ("iverilog -g2005 -o out", "iverilog -g2012 -o out", "verilator --lint-only", strict):
         result = subprocess.run([*command.split(), *sources], cwd=tmp_path, capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
 
@@ -64,6 +67,20 @@ def test_a_large_array_is_hardly_longer_than_a_small_one_and_has_only_plain_name
     assert len(large) < 1.5 * len(small) < 100_000
     assert large.isascii() and not re.search(r"\\|\b_\d+_\b", large)
     assert max(map(len, large.splitlines())) < 130
+
+
+def test_modules_are_named_after_their_class_or_their_place():
+    verilog = export(Design("int8", 2, 2, top="accelerator"))["macgrid_accelerator.v"]
+    modules = re.findall(r"^module macgrid_accelerator_(\w+)", verilog, re.M)
+    assert {"planner", "a_feeder_skid", "epilogue_lane", "drain_epilogue_mesh", "core_grid_mesh"} <= set(modules)
+    assert [module for module in modules if re.search(r"_\d+$", module)] == []
+
+
+def test_an_export_without_initial_values_starts_no_register(cli):
+    for flag, has_values in (("", True), ("--no-initial-values", False)):
+        cli(f"export --array 2x2 --out out {flag}")
+        verilog = Path("out/macgrid_core.v").read_text()
+        assert bool(re.search(r"^ *initial |\breg .*=", verilog, re.M)) == has_values
 
 
 def test_a_prefix_is_only_a_name():

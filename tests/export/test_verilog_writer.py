@@ -8,8 +8,6 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from circuits import BINARY, Circuit, Maker, compare, seeds
-from macgrid.export.verilog.convert import convert
-from macgrid.rtl.foreign import Foreign
 
 
 class Part(wiring.Component):
@@ -30,7 +28,7 @@ class Part(wiring.Component):
 
 
 class Writable(Maker):
-    """No division, which no design has, but nests of operators, repetition, state machines and submodules."""
+    """Only what the writer takes itself: nests of operators, repetition, state machines and submodules."""
 
     def binary(self, depth=2):
         if self.random.random() < 0.2:
@@ -107,27 +105,3 @@ class Product(Circuit):
 
 def test_a_product_that_only_feeds_a_port_keeps_its_high_bits():
     compare(Product, 0, 40, "icarus")
-
-
-class Wrapped(Circuit):
-    def elaborate(self, platform):
-        m = Module()
-        m.submodules.inner = Foreign(inner := Divider(), "inner")
-        m.d.comb += [inner.i.eq(self.i0), self.o.eq(inner.o)]
-        return m
-
-
-class Divider(wiring.Component):
-    i: In(16)
-    o: Out(16)
-
-    def elaborate(self, platform):
-        m = Module()
-        m.d.sync += self.o.eq(self.o + self.i // self.i[:3])
-        return m
-
-
-def test_what_the_writer_does_not_take_is_refused_unless_it_is_foreign():
-    with pytest.raises(NotImplementedError, match="//"):
-        convert(Divider(), "top", "macgrid")
-    compare(Wrapped, 0, 40, "icarus")

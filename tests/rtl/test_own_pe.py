@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 import macgrid
 from macgrid import Design, MacgridError, golden
 from macgrid.export import export
+from macgrid.export.outputs import write_folder
 from support import ROOT
 
 NibblePE = runpy.run_path(str(ROOT / "examples/own_pe.py"))["NibblePE"]
@@ -105,7 +106,17 @@ def asserting(m, total):
     return total
 
 
+def odd_states(m, total):
+    for _ in range(2):
+        with m.FSM():
+            for state, following in (("a-b", "a b"), ("a b", 7), (7, "a-b")):
+                with m.State(state):
+                    m.next = following
+    return total
+
+
 ODD = {
+    "odd states": {"more": staticmethod(odd_states)},
     "nested fields": {"members": {"a": In(data.StructLayout({"x": data.StructLayout({"y": 6}), "z": 2}))}},
     "alike ports": {"members": {"a": In(data.StructLayout({"x": 4, "y": 4})), "a_x": In(3)}},
     "keywords": {"members": {"small": Out(1), "input": In(1)}},
@@ -121,10 +132,19 @@ def test_an_odd_pe_is_right_in_verilog(rng, tmp_path, case):
     a, b = rng.integers(0, 256, (2, 3, 3))
     pe = type("Case", (Odd,), ODD[case])
     np.testing.assert_array_equal(macgrid.matmul(a, b, design=Design("uint8", 2, 2, pe=pe), backend="icarus").d, a @ b)
-    (tmp_path / "pe.v").write_text(export(Design("uint8", top="pe", pe=pe))["macgrid_pe.v"])
-    for command in ("iverilog -g2005 -o out pe.v", "verilator --lint-only pe.v"):
-        result = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True)
+    write_folder(tmp_path, export(Design("uint8", top="pe", pe=pe)))
+    for command in ("iverilog -g2005 -o out", "verilator --lint-only", "verilator --lint-only -Wall macgrid_pe.vlt"):
+        result = subprocess.run([*command.split(), "macgrid_pe.v"], cwd=tmp_path, capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_pe_is_elaborated_without_a_platform():
+    class Watchful(Odd):
+        def elaborate(self, platform):
+            assert platform is None
+            return super().elaborate(platform)
+
+    export(Design("uint8", 2, 2, pe=Watchful))
 
 
 class BlackBox(Odd):

@@ -1,6 +1,7 @@
 // The Verilated accelerator, with `firmware` on its registers and the file memory.bin on its 32-bit master.
 #include <deque>
 #include <fstream>
+#include <string>
 #include <vector>
 
 #include "Vnpu_accelerator.h"
@@ -83,13 +84,23 @@ void barrier() {}
 
 int interrupted() { return tick(npu->irq); }
 
-int main() {
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    const int seed = std::stoi(argv[1]);
     std::fstream file("memory.bin", std::ios::in | std::ios::out | std::ios::binary);
     char *bytes = reinterpret_cast<char *>(memory.data());
     CHECK(file.read(bytes, 4 * memory.size()));
+    Verilated::randReset(2);  // All that has no initial value starts at random.
+    Verilated::randSeed(seed);
     npu = new Vnpu_accelerator;
+    npu->s_axil_awvalid = npu->s_axil_wvalid = npu->s_axil_bready = 0;
+    npu->s_axil_arvalid = npu->s_axil_rready = 0;
+    npu->m_axi_bresp = npu->m_axi_rresp = 0;
     npu->rst = 1;
-    tick(npu->rst);
+    npu->clk = 0;
+    npu->eval();
+    npu->clk = 1;
+    npu->eval();
     npu->rst = 0;
     firmware();
     CHECK(file.seekp(0).write(bytes, 4 * memory.size()));
