@@ -9,6 +9,7 @@ from .logic import transfers
 from .ram import Ram
 
 SKID_LATENCY = 1
+SKID_DEPTH = 2
 
 
 class Fifo(wiring.Component):

@@ -10,7 +10,7 @@ from .delay import delayed_flag
 from .fifo import Fifo
 from .logic import transfers
 
-_CREDIT_LATENCY = 1  # From a word's leaving until its credit can be used again.
+CREDIT_LATENCY = 1  # From a word's leaving until its credit can be used again.
 
 
 class Results(wiring.Component):
@@ -35,7 +35,7 @@ class Results(wiring.Component):
 
     def __init__(self, width: int, latency: int, depth: int = 0) -> None:
         self.latency = latency
-        credit_round_trip = latency + FIFO_LATENCY + _CREDIT_LATENCY
+        credit_round_trip = latency + FIFO_LATENCY + CREDIT_LATENCY
         self.depth = max(depth, credit_round_trip)
         super().__init__({"room": Out(1), "order": In(1), "word": In(width), "o": Out(stream.Signature(width))})
 

@@ -11,6 +11,7 @@ from macgrid.golden.pieces import compact, pieces, piecewise
 from macgrid.rtl.accelerator.axi import ADDRESS_BITS
 from macgrid.rtl.accelerator.layouts import sum_stored_bits
 from macgrid.spec.accelerator import MAX_BUS_BITS
+from macgrid.spec.arithmetic import STORED_SCALE_BITS
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
@@ -21,7 +22,6 @@ from .bench.base import Words, element_type, pack, unpack
 FILL = 0xA5
 """What lies between and around the matrices."""
 
-_SCALE_BITS = 8
 _MOST_ALIGNMENT = 4  # An element lies on a multiple of its own size in bytes, or of this if it is larger.
 _RANDOM_PADDING = 70  # A random layout leaves fewer elements than this before a matrix, and after each row.
 
@@ -139,7 +139,7 @@ def lay_out(image: Image, operands: Operands, design: Design, *, a: Matrix | Non
     for side, wants_transposed in zip("ab", operands.transposed, strict=True):
         is_transposed = wants_transposed and design.transposes
         flags[f"transpose_{side}"] = is_transposed
-        element_bits = {side: getattr(arithmetic, side).stored_bits, f"{side}_scale": _SCALE_BITS}
+        element_bits = {side: getattr(arithmetic, side).stored_bits, f"{side}_scale": STORED_SCALE_BITS}
         for name, bits in element_bits.items():
             elements = getattr(operands, name)
             if elements is not None and name not in matrices:

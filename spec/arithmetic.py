@@ -6,6 +6,7 @@ from .errors import MacgridError, one_of, truth, whole_number
 from .formats import Format
 
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down")
+STORED_SCALE_BITS = 8  # The room that a block scale takes in memory.
 MAX_KEPT_BITS = 40  # The golden model's sums must stay exact in float64.
 
 

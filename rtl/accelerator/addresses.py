@@ -8,6 +8,8 @@ from amaranth.utils import exact_log2
 from ..delay import delayed
 from .axi import ADDRESS_BITS, INCR, LONGEST_BURST, NORMAL_MEMORY, PAGE_BYTES, axi_signature, channel
 
+BURST_LATENCY = 2
+
 
 def row_offset(m: Module, row: Value, stride: Value) -> Value:
     """The low 32 bits of row · stride, one cycle later.
@@ -32,7 +34,7 @@ def burst_beats(bus_bytes: int) -> int:
 class Bursts(wiring.Component):
     """Covers ranges of bytes with bursts of whole beats, on the address channel "ar" or "aw".
 
-    Latency is 2 cycles and throughput one burst a cycle.
+    Latency is `BURST_LATENCY` cycles and throughput one burst a cycle.
 
     Parameters
     ----------

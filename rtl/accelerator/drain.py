@@ -11,7 +11,7 @@ from ..delay import delayed, skewed
 from ..fifo import SKID_LATENCY, Fifo, buffered
 from ..logic import resized, select, transfers
 from ..mesh import Mesh
-from ..results import Results
+from ..results import CREDIT_LATENCY, Results
 from . import epilogue
 from .addresses import row_offset
 from .axi import ADDRESS_BITS
@@ -24,6 +24,11 @@ _ADDRESS_LATENCY = 4
 
 def _pipeline_depth(spec: AcceleratorSpec) -> int:
     return epilogue.LATENCY if spec.epilogue else _ADDRESS_LATENCY
+
+
+def output_fifo_depth(spec: AcceleratorSpec) -> int:
+    """A block of D, or as much as full throughput needs."""
+    return max(spec.block_vectors, _pipeline_depth(spec) + FIFO_LATENCY + CREDIT_LATENCY)
 
 
 def drain_latency(spec: AcceleratorSpec) -> int:
@@ -65,7 +70,7 @@ class Drain(wiring.Component):
         depth = _pipeline_depth(spec)
         position = self.positions.payload
         request = Signal(write_request_layout(spec))  # At the pipeline's end.
-        m.submodules.output_fifo = output_fifo = Results(request.shape().size, depth, spec.block_vectors)
+        m.submodules.output_fifo = output_fifo = Results(request.shape().size, depth, output_fifo_depth(spec))
 
         may_enter = output_fifo.room | ~position.tag.is_final
         m.d.comb += self.sums.ready.eq(self.positions.valid & may_enter)

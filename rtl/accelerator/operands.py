@@ -12,7 +12,7 @@ from amaranth.hdl import Cat, Const, Mux, Value
 from amaranth.lib import data
 
 from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arithmetic import STORED_SCALE_BITS, Arithmetic
 from macgrid.spec.arrays import DIMENSION_BITS, ArraySpec, OutputStationarySpec
 from macgrid.spec.registers import Addend, Convert
 
@@ -22,8 +22,6 @@ from .epilogue import MULTIPLIER_BITS, settings_layout
 from .layouts import SIZE_LOG2_BITS, d_size_log2, sum_stored_bits, task_layout
 from .loops import Loop, LoopNest
 from .scratchpad import BlockFormat, Formats, format_index_bits
-
-_SCALE_BITS = 8
 
 
 class Extent(NamedTuple):
@@ -123,7 +121,7 @@ class Factor(Operand):
                 patch_cols=core.tile_k // self._k_per_element(mode),
                 bands=(block.m if side == "a" else block.n) // lines_per_vector,
                 runs_per_row=block.k // core.tile_k,
-                bits=_SCALE_BITS if scales else getattr(mode, side).stored_bits,
+                bits=STORED_SCALE_BITS if scales else getattr(mode, side).stored_bits,
             )
             plain = lines_as_rows if side == "a" else lines_as_rows.transpose()
             formats[2 * number] = plain

@@ -177,7 +177,7 @@ class Reader(wiring.Component):
         row_is_done = moves.ready & move.cuts_chunk & move.ends_row
         m.d.comb += rows.ready.eq(~moves.valid | row_is_done)
         with m.If(rows.ready):
-            # A row starts in a new beat. So all of the previous one counts as used, and what lies before the row.
+            # A row's data starts in a beat of its own. Skip the whole previous beat, and the units before the row.
             units_before_row = rows.payload.first_byte * (8 // self._unit)
             new_word_length = self._word_length(rows.payload)
             m.d.sync += moves.valid.eq(rows.valid)

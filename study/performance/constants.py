@@ -1,8 +1,9 @@
 """The latencies and capacities that the timing model needs, put together from those of the RTL and the bench."""
 
-from macgrid.rtl.accelerator import feeder, fetcher, planner, reader, registers, writer
-from macgrid.rtl.accelerator.drain import drain_latency
-from macgrid.rtl.fifo import SKID_LATENCY
+from macgrid.rtl.accelerator import addresses, feeder, fetcher, planner, reader, registers, writer
+from macgrid.rtl.accelerator.drain import drain_latency, output_fifo_depth
+from macgrid.rtl.fifo import SKID_DEPTH, SKID_LATENCY
+from macgrid.rtl.results import CREDIT_LATENCY
 from macgrid.sim.bench import memory
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arrays import FIFO_LATENCY
@@ -10,7 +11,6 @@ from macgrid.spec.registers import DESCRIPTOR
 
 REGISTER_LATENCY = 1
 """A flag that is set in one cycle has its effect in the next."""
-_SKID_DEPTH = 2
 
 _SETUP_WRITES = ("interrupt", *(register.name for register in DESCRIPTOR), "control")
 RESET_TO_START = registers.WRITE_CYCLES * len(_SETUP_WRITES)
@@ -20,8 +20,8 @@ FIRST_TASK = registers.START_LATENCY + planner.FIRST_TASK_LATENCY
 FIRST_A_RESERVED = FIRST_TASK + fetcher.CYCLES_TO_SKIP + REGISTER_LATENCY
 """When A's first buffer is reserved, if C needs nothing from memory. From then on, the core counts as waiting."""
 
-ADDRESS_LATENCY = writer.LATENCY
-"""From a request until its address is on the bus. The reader makes its bursts with the same component as the writer."""
+ADDRESS_LATENCY = addresses.BURST_LATENCY
+"""From a request until its address is on the bus."""
 RESERVE_TO_READ = fetcher.CYCLES_TO_FETCH
 """From reserving a buffer until its reads start to flow, apart from the memory's latency.
 
@@ -33,7 +33,7 @@ WRITER_TO_MEMORY = writer.LATENCY + memory.WRITE_DATA_WAIT
 CORE_JOB_LATENCY = FIFO_LATENCY + SKID_LATENCY + REGISTER_LATENCY
 """From the start of a block of C until the core begins its job: a queue, a skid buffer, and the core's own register."""
 
-READ_WINDOW = reader.ROWS_IN_FLIGHT + _SKID_DEPTH
+READ_WINDOW = reader.ROWS_IN_FLIGHT + SKID_DEPTH
 """The most rows that wait for their data: in the reader's queue, and in the skid buffer behind it."""
 LAST_VECTORS = feeder.READ_AHEAD + 1
 """A feeder reads a block's last vector when the core takes the first of this many last ones."""
@@ -46,11 +46,10 @@ def core_to_writer(spec: AcceleratorSpec) -> int:
 
 def room_behind_core(spec: AcceleratorSpec) -> int:
     """The vectors of D that fit the output FIFO, the skid buffer behind it, and the writer's register."""
-    output_fifo = max(spec.block_vectors, drain_latency(spec))
     writer_register = 1
-    return output_fifo + _SKID_DEPTH + writer_register
+    return output_fifo_depth(spec) + SKID_DEPTH + writer_register
 
 
 def room_in_core(spec: AcceleratorSpec) -> int:
     """The vectors of D that fit the core's own FIFO, which has one for each cycle until a credit is back."""
-    return spec.core.latency + REGISTER_LATENCY
+    return spec.core.latency + CREDIT_LATENCY

@@ -13,14 +13,13 @@ from typing import NamedTuple
 from macgrid.rtl.accelerator.layouts import sum_stored_bits
 from macgrid.sim.bench.memory import WRITE_DATA_WAIT
 from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arithmetic import STORED_SCALE_BITS, Arithmetic
 from macgrid.spec.arrays import ArraySpec, WeightStationarySpec
 
 from ..workload import Layer
 from .core import ceil_div
 
 _MOST_KINDS = 4  # Of whole blocks on an axis. Where they lie in more ways than this, each kind is an average.
-_SCALE_BITS = 8
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,11 @@ class Task:
         factors = [FactorReads(side, factor_rows(side, getattr(arithmetic, side).stored_bits, 1)) for side in "ab"]
         if any(mode.scale for mode in spec.pe.modes):  # The fetcher visits the scales even in a mode without any.
             for side in "ab":
-                rows = factor_rows(side, _SCALE_BITS, arithmetic.scale_block) if arithmetic.scale_block else Requests()
+                rows = (
+                    factor_rows(side, STORED_SCALE_BITS, arithmetic.scale_block)
+                    if arithmetic.scale_block
+                    else Requests()
+                )
                 factors.append(FactorReads(side, rows, are_scales=True))
 
         sum_bits = sum_stored_bits(arithmetic)
