@@ -128,10 +128,13 @@ class Anything(Maker):
     def binary(self):
         if self.random.random() < 0.5:
             return self.random.choice([self.division, self.table, self.queue, self.check, self.nest, self.nest])()
-        return super().binary()
+        name = self.random.choice([name for name in BINARY if name not in ("floordiv", "mod")])
+        return getattr(operator, name)(self.pick(), self.pick())
 
     def division(self):
-        return getattr(operator, self.random.choice(["floordiv", "mod"]))(self.pick(), self.pick())
+        """Icarus 11 gives zero for some quotients of more than 64 bits."""
+        x, y = (value if len(value) < 64 else value[:62].as_signed() for value in (self.pick(), self.pick()))
+        return self.random.choice([x // y, x % y])
 
     def table(self):
         index = self.pool[self.random.randrange(4)][:8]

@@ -67,7 +67,7 @@ def test_the_rest_stays_readable_and_all_is_lint_clean(tmp_path, initial_values)
     ours, theirs = files["top.v"].split("// Written by Yosys")
     assert "count <= count + 8'd1;" in ours and "module top_sync_fifo_buffered (" in ours
     assert sorted(re.findall(r"^module top_(\w+)", theirs, re.M)) == ["divider_and_lookup", "memory"]
-    assert bool(re.search(r"initial (?!begin)|\breg .*=", theirs)) == initial_values
+    assert bool(re.search(r"initial (?!begin|.*verilog_backend)|\breg .*=", theirs)) == initial_values
     write_folder(tmp_path, files | {"top.vlt": lint_waivers("top")})
     command = ["verilator", "--lint-only", "-Wall", "top.vlt", "top.v"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr == ""
@@ -144,6 +144,18 @@ def test_unusual_circuits_give_amaranths_values(build):
 )
 def test_what_only_another_tool_can_run_is_exported(build, text):
     assert text in convert(built_by(build)(0), "top", "macgrid")["top.v"]
+
+
+def test_nets_of_one_name_are_told_apart_by_their_owners():
+    def build(m, i, o):
+        counts = []
+        for side in "ab":
+            m.submodules[side] = counter = Module()
+            counts.append(count := Signal(8, name="count"))
+            counter.d.sync += count.eq(count + i)
+        m.d.comb += o.eq(counts[0] * counts[1])
+
+    assert "a_count * b_count" in convert(built_by(build)(0), "top", "macgrid")["top.v"]
 
 
 def test_logic_may_be_deeper_than_pythons_stack():
