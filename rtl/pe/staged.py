@@ -45,7 +45,8 @@ def build(pipe: Pipeline, inputs: Inputs) -> Value:
         ]
         products = fused.product_terms(pipe, pass_inputs, pairs)
         earlier_total = pipe.carry("total", total, since=pass_stage)
-        total = fused.fused_sum(pipe, products, earlier_total, arithmetic.via)
+        # Amaranth walks an expression once for each use, so without a wire each pass would multiply the work.
+        total = pipe.wire(f"total{index}", fused.fused_sum(pipe, products, earlier_total, arithmetic.via))
 
     dot_product = unpack(pipe, "dot_product", total, arithmetic.output)
     c = unpack(pipe, "c", inputs.addend(pipe), arithmetic.output)

@@ -34,6 +34,12 @@ def test_awkward_accelerators(name, tmp_path):
     check(AWKWARD[name], 8, tmp_path)
 
 
+@pytest.mark.parametrize("design", [random_design(33, "core"), Design("h100-e4m3-fp16-viafp16", 1, 1, stages=1)])
+def test_several_passes_in_one_stage(design, tmp_path):
+    assert "Yosys" not in export(design)["macgrid_core.v"]
+    check(design, 2, tmp_path)
+
+
 @pytest.mark.parametrize("seed", seeds(2, 10))
 @pytest.mark.parametrize("top", ["pe", "core", "mma", "accelerator"])
 def test_any_design(top, seed, tmp_path):
