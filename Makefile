@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --only-binary :all: --constraint constraints.txt
-SOURCES := export fpga golden rtl sim spec study verify
+SOURCES := compiler export fpga golden rtl sim spec study verify
 export PATH := $(CURDIR)/build/simulators/bin:$(PATH)
 
 .PHONY: demo test lint verify-full bench simulators arm-tools view clean python-for-demo python-for-test

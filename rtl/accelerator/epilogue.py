@@ -1,19 +1,16 @@
 """The epilogue: what happens to a finished sum before it is written. Each column has a lane of its own."""
 
-from dataclasses import replace
-
 from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data, wiring
 
-from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import FORMATS, Format
 from macgrid.spec.pe import PeSpec
 from macgrid.spec.registers import Convert
 
 from ..logic import resized, select
 from ..mesh import Route, cell_members
-from ..pe.integer import element
-from ..pe.parts import align, rounded_word, saturated, unpack
+from ..narrowing import NARROW_STEPS, narrowed
+from ..ordering import is_nan, rank
 from ..pe.pipeline import Pipeline
 
 LANE_BITS = 32
@@ -22,8 +19,7 @@ ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
 
 _REQUANTIZE = ("enter", "shift_left", "multiply", "pair", "add", "add_half", "shift_right", "offset")
 _CLAMP = ("compare", "clamp")
-_NARROW = ("measure", "align", "round")
-_STEPS = tuple((name, 1) for name in (*_REQUANTIZE, *_CLAMP, *_NARROW))
+_STEPS = (*((name, 1) for name in (*_REQUANTIZE, *_CLAMP)), *NARROW_STEPS)
 LATENCY = len(_STEPS)
 
 _FP32 = FORMATS["fp32"]
@@ -94,33 +90,11 @@ class EpilogueLane(wiring.Component):
 
     def _narrow(self, pipe: Pipeline, word: Value, convert: Value) -> Value:
         targets = _NARROW_FLOATS if _FP32 in self._sum_formats.values() else {}
-        number = unpack(pipe, "sum", resized(word, _FP32.bits), _FP32)
-
-        # For each target: the exponent field, and how far a number below its normal range must move right.
-        fields, distances = [], []
-        for fmt in targets.values():
-            field = pipe.wire(f"{fmt.name}_field", number.exponent + fmt.bias)
-            distance: Value = Const(0)
-            if fmt.min_exponent > _FP32.min_exponent:
-                below_normal = Mux(field < 1, 1 - field, 0)[: _FP32.exponent_bits]
-                distance = saturated(below_normal, len(number.significand))
-            fields.append(field)
-            distances.append(distance)
-        bundle = (word, convert, number, fields, distances)
-        word, convert, number, fields, distances = pipe.end("measure", bundle, "word convert sum field distance")
-
-        significands = []
-        for distance in distances:
-            aligned, sticky = align(pipe, "aligned", number.significand, distance)
-            significands.append(Cat(sticky, aligned))
-        bundle = (word, convert, number, fields, significands)
-        word, convert, number, fields, significands = pipe.end("align", bundle, "word convert sum field significand")
-
+        since = pipe.stage
+        rounded = narrowed(pipe, resized(word, _FP32.bits), list(targets.values()))
+        word, convert = pipe.carry("word convert", (word, convert), since)
         results = {Convert.NONE.value: word}  # Also the default of `select`, so an INT8 result passes unchanged.
-        for (conversion, fmt), field, significand in zip(targets.items(), fields, significands, strict=True):
-            unrounded = replace(number, significand=significand)
-            to_nearest_even = Arithmetic(_FP32, output=fmt)
-            results[conversion] = rounded_word(pipe, unrounded, field[: _FP32.exponent_bits + 1], to_nearest_even)
+        results |= dict(zip(targets, rounded, strict=True))
         return pipe.end("round", select(convert, results))
 
 
@@ -178,19 +152,6 @@ def _extreme(sign: Value, bits: int) -> Value:
 
 def _outside(word: Value, settings: data.View, fmt: Format) -> Value:
     """Two bits: whether the word is below the clamp, and whether it is above. NaN is neither."""
-    rank = _rank(word, fmt)
-    outside = Cat(rank < _rank(settings.low, fmt), rank > _rank(settings.high, fmt))
-    if fmt.is_integer:
-        return outside
-    infinity = ((1 << fmt.exponent_bits) - 1) << fmt.fraction_bits
-    is_nan = word[: fmt.bits - 1] > infinity
-    return Mux(is_nan, 0, outside)
-
-
-def _rank(word: Value, fmt: Format) -> Value:
-    """An integer that compares as the word's value does, with -0 just below +0."""
-    if fmt.is_integer:
-        return element(word, 0, fmt)
-    magnitude = word[: fmt.bits - 1]
-    sign = word[fmt.bits - 1]
-    return Cat(magnitude ^ sign.replicate(len(magnitude)), ~sign)
+    own_rank = rank(word, fmt)
+    outside = Cat(own_rank < rank(settings.low, fmt), own_rank > rank(settings.high, fmt))
+    return Mux(is_nan(word, fmt), 0, outside)

@@ -12,6 +12,7 @@ from .host import Host
 from .layout import LINE, Layout
 from .netlist import Netlist
 from .simplify import simplify
+from .roms import Roms
 
 PARAMETERS = "ptr noalias %planes, ptr noalias %edges"
 _BAND_WORK = 300_000  # Nodes times cells: some microseconds, against which handing it to a thread costs little.
@@ -29,6 +30,7 @@ class Kernel:
         self.mesh, self.name, self.routes = mesh, name, {**mesh.routes, "rst": None}
         self._read_cell(probes)
         graph = self.graph
+        self._roms = Roms(graph, name)
         # A vector holds part of a row, or several whole rows.
         lanes = host.lanes
         self.pitch = mesh.cols + -mesh.cols % min(lanes, _power_of_two(mesh.cols))
@@ -70,8 +72,8 @@ class Kernel:
     def _read_cell(self, probes: bool) -> None:
         cell = Netlist(self.mesh.cell, word=32)
         self.graph = graph = cell.graph
-        if cell.meshes or graph.writes or any(node.op == "read" for node in graph.nodes.values()):
-            raise Uncompilable("a memory or a mesh inside a mesh's cell")
+        if cell.meshes or graph.writes:
+            raise Uncompilable("a memory that is written, or a mesh, inside a mesh's cell")
         for wire, route in self.routes.items():
             port = cell.inputs[route.input_port(wire) if route else wire]
             graph.connect(port, graph.source("input", len(port), wire))
@@ -100,7 +102,7 @@ class Kernel:
         return hops * max(depth.values(), default=1)
 
     def functions(self) -> str:
-        return self._step() + self._taps()
+        return self._roms.definitions() + self._step() + self._taps()
 
     def _step(self) -> str:
         code, nodes = Code(self.lanes), self.graph.nodes
@@ -114,9 +116,11 @@ class Kernel:
                     for route, distance in ((Route.EAST, 1), (Route.SOUTH, self.pitch))
                 }
 
-                def fetch(_: Emitter, index: int) -> Word:
+                def fetch(emitter: Emitter, index: int) -> Word:
                     if index in self.planes:
                         return self._load(code, index, here)
+                    if nodes[index].op == "read":
+                        return self._roms.read(emitter, index)
                     return self._input(code, nodes[index].detail, first, neighbours)
 
                 cell, stores = Emitter(self.graph, code, fetch), []

@@ -1,0 +1,1 @@
+"""From a model to a program for the chip."""

@@ -1,0 +1,1 @@
+"""The vector unit's arithmetic: a lane, and the parts that it is made of."""
