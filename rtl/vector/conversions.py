@@ -7,7 +7,7 @@ from macgrid.spec.lanes import NARROW_FORMATS, WORD_BITS, Rounding
 
 from ..logic import select
 from ..narrowing import narrowed
-from ..pe.parts import Raw, align, fit, unpack
+from ..pe.parts import Raw, align, top_bits, unpack
 from ..pe.pipeline import Pipeline
 
 TO_INT_STEPS = (("align", 6), ("round", 6))
@@ -18,7 +18,7 @@ _LARGEST_INT = (1 << (WORD_BITS - 1)) - 1
 def fixed_point(pipe: Pipeline, x: Raw, whole_bits: int, fraction_bits: int) -> tuple[Value, Value, Value]:
     """|x| in fixed point, rounded down; whether that dropped a one; and whether |x| is too large, Inf or NaN."""
     distance = pipe.wire("distance", whole_bits - 1 - x.exponent)
-    magnitude, sticky = align(pipe, "fixed", fit(x.significand, whole_bits + fraction_bits), distance[:-1])
+    magnitude, sticky = align(pipe, "fixed", top_bits(x.significand, whole_bits + fraction_bits), distance[:-1])
     return magnitude, sticky, (distance < 0) | x.inf | x.nan
 
 
@@ -34,7 +34,7 @@ def to_int(pipe: Pipeline, word: Value, rounding: Value) -> Value:
     half = in_halves[0]
     whole = in_halves[1:]
     is_inexact = half | sticky
-    rounds_away = {
+    rounds_away: dict[int, Value] = {
         Rounding.NEAREST_EVEN: half & (sticky | whole[0]),
         Rounding.TOWARD_ZERO: Const(0),
         Rounding.DOWN: is_inexact & sign,

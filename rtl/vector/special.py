@@ -16,7 +16,7 @@ from macgrid.spec.formats import FORMATS, Format
 from macgrid.spec.lanes import NARROW_FORMATS, WORD_BITS, Operation
 
 from ..logic import select
-from ..pe.parts import ROUND_STEPS, Raw, align, fit, normalize, round_to, unpack
+from ..pe.parts import ROUND_STEPS, Raw, align, normalize, round_to, top_bits, unpack
 from ..pe.pipeline import Pipeline
 from .conversions import fixed_point
 
@@ -81,7 +81,7 @@ def build(m: Module, pipe: Pipeline, operation: Value, word: Value, format_numbe
 def _reduce(pipe: Pipeline, operation: Value, word: Value, format_number: Value) -> _Reduced:
     unpacked = unpack(pipe, "x", word, _FP32)
     x = normalize(pipe, "x", unpacked)
-    fraction = fit(x.significand[:-1], FRACTION_BITS)
+    fraction = top_bits(x.significand[:-1], FRACTION_BITS)
     is_negative = x.sign & ~x.zero
     widened = {number: _widen(pipe, word, fmt) for number, fmt in enumerate(NARROW_FORMATS)}
     choices = {

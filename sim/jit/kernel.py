@@ -11,8 +11,8 @@ from .graph import Nets, Uncompilable, nodes_of
 from .host import Host
 from .layout import LINE, Layout
 from .netlist import Netlist
-from .simplify import simplify
 from .roms import Roms
+from .simplify import simplify
 
 PARAMETERS = "ptr noalias %planes, ptr noalias %edges"
 _BAND_WORK = 300_000  # Nodes times cells: some microseconds, against which handing it to a thread costs little.
