@@ -56,9 +56,9 @@ def run_model(
 ) -> tuple[Trace, dict[str, Any]]:
     """The trace, and the JSON fields that only a language model has."""
     show("loading the model", None)
-    folder = language_folder(source, weights=request.prompt_tokens is None)
+    folder = language_folder(source, weights=False)
     from macgrid.study.pytorch.language import LanguageModel
-    from macgrid.study.pytorch.loading import HOST_MODULES
+    from macgrid.study.pytorch.loading import HOST_MODULES, load_config
     from macgrid.study.pytorch.offload import Offload
     from macgrid.study.pytorch.outline import Outline
 
@@ -70,6 +70,8 @@ def run_model(
         trace.host += outline.host
         return trace, _counts(trace, batch, request.prompt_tokens, tokens, outline.cached_per_token)
 
+    load_config(folder)  # Refuses another kind of model before its weights are downloaded.
+    folder = language_folder(source, weights=True)
     model, offload = LanguageModel(folder), Offload(target, host, formats, also_host=HOST_MODULES)
     prompt = _PROMPT if request.prompt is None else request.prompt
     options: dict[str, Any] = {"batch": batch, "score_prompt": request.score, "progress": partial(show, "generating")}

@@ -55,8 +55,8 @@ def _not_causal(model_type: str) -> MacgridError:
     return MacgridError(f"this {model_type} model is no causal language model; run it inside macgrid.study.offload")
 
 
-def load_model(folder: Path, *, weights: bool) -> Any:
-    """In float32. Without weights, it is on the meta device and takes no memory."""
+def load_config(folder: Path) -> Any:
+    """Refuses any model but a causal language model."""
     with explained("load the model"):
         # Some other kinds need a further library even for their configuration, and installing it would not help.
         fields, _ = transformers.PretrainedConfig.get_config_dict(folder, local_files_only=True)
@@ -68,6 +68,13 @@ def load_model(folder: Path, *, weights: bool) -> Any:
         known = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
         if not known or re.search("(MaskedLM|Classification|QuestionAnswering|(?<!Head)Model)$", kinds[0]):
             raise _not_causal(config.model_type)
+    return config
+
+
+def load_model(folder: Path, *, weights: bool) -> Any:
+    """In float32. Without weights, it is on the meta device and takes no memory."""
+    config = load_config(folder)
+    with explained("load the model"):
         if not weights:
             config.pad_token_id = None  # Some models would look for it among tokens that have no values.
             rope = getattr(config, "rope_parameters", None) or {}

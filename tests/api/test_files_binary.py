@@ -334,6 +334,14 @@ def test_a_tokenizer_that_fails_to_download_is_reported(hub, snapshots, error, m
         model_folder("owner/whole", weights=True)
 
 
+def test_a_model_of_another_kind_is_named_before_its_weights_are_fetched(cli, hub, snapshots):
+    config = '{"architecture": "resnet18", "num_classes": 2, "pretrained_cfg": {}}'
+    Path("hub/owner/whole/config.json").write_text(config)
+    status, _, err = cli("model hf://owner/whole")
+    assert status == 2 and "timm_wrapper model is no causal language model" in err
+    assert hub.served == [("config.json", None)]
+
+
 def test_a_cached_sharded_model_works_offline(hub):
     hub.error = hub_error(errors.LocalEntryNotFoundError)
     assert_same(read_array("hf://owner/sharded:h.0.weight"), A)
