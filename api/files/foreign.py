@@ -16,6 +16,8 @@ _SUFFIXES = {
     **dict.fromkeys((".mtx", ".mm"), _MATRIX_MARKET),
     **dict.fromkeys((".hex", ".ihex", ".mem", ".memb", ".memh", ".vmem", ".coe", ".mif", ".srec"), _MEMORY_IMAGE),
 }
+_INDEX = "(s|[ _]?(index|idx|ind))?"
+_VALUE = "(value|val|weight|data|v|x)s?"
 # What a file is, by how one of its first lines starts. Most of these would be skipped as comments or titles.
 _MARKS = {
     r"%+ *MatrixMarket\b": _MATRIX_MARKET,
@@ -26,7 +28,7 @@ _MARKS = {
     r"v2\.0 raw|v3\.0 hex": _MEMORY_IMAGE,  # Logisim.
     r":[\da-f]{10,} *$|0{4,}: ": _MEMORY_IMAGE,  # Intel HEX, and xxd.
     r"# type: (sparse|diagonal|permutation|\w*range)|# ndims:": "one of Octave's packed forms",
-    r'"?(row|i)"?\W+(col|column|j)"?\W+(value|val|data|v|x)"?\W*$': "a list of coordinates and values",
+    rf'([#%,;][ "]*)?(row|i){_INDEX}\W+(col|column|j){_INDEX}\W+{_VALUE}\W*$': "a list of coordinates and values",
     r"\AP[1-3]\s+(#.*\s+)*\d+ +\d+\s": "a Netpbm image",
 }
 _SAMPLE_CHARACTERS = 1 << 14

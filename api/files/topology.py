@@ -62,6 +62,7 @@ class _Reader:
     marks: tuple[str, ...]  # The decimal marks that the delimiter allows.
     columns: list[str] = field(default_factory=list)  # What each holds, or "" if nothing that is read.
     layers: list[Layer] = field(default_factory=list)
+    sizes: list[list[int]] = field(default_factory=list)  # Each layer's, as the file gives them.
     notes: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     line: int = 0
 
@@ -77,9 +78,7 @@ class _Reader:
         elif (len(filled) == 1 and not _SIZES_IN_TEXT.search(filled[0])) or (not self.columns and _is_title(filled)):
             self._note("skipped text with no sizes")
         elif summaries.is_sum_or_mean(filled[0]):
-            raise MacgridError(
-                f"{quote(filled[0])} seems to sum up other rows; delete it, or rename it if it is a layer"
-            )
+            raise _summary_error(filled[0])
         else:
             cells = cells[:1] + list(takewhile(lambda cell: not cell.startswith("#"), cells[1:]))
             self.columns = self.columns or ["Layer", *kind_by_width(len(cells))]
@@ -90,6 +89,9 @@ class _Reader:
         name = " ".join(given.get("Layer", "").split()) or f"layer{len(self.layers) + 1}"
         is_gemm = "M" in given
         sizes = [self._size(column, given[column]) for column in (GEMM if is_gemm else CONVOLUTION)]
+        if summaries.sums_up(name, sizes, self.sizes):
+            raise _summary_error(name)
+        self.sizes.append(sizes)
         self._read_unnamed(cells, given)
         batch = self._size("Batch", given.get("Batch") or "1")
         if not _is_dense(given.get("Sparsity", "")):
@@ -148,6 +150,10 @@ class _Reader:
 
     def _note(self, note: str) -> None:
         self.notes[note].append(self.line)
+
+
+def _summary_error(name: str) -> MacgridError:
+    return MacgridError(f"{quote(name)} seems to sum up other rows; delete it, or rename it if it is a layer")
 
 
 def _positions(size: int, window: int, stride: int) -> int:

@@ -88,6 +88,11 @@ def read(tmp_path):
         ("%%MatrixMarket matrix array real general\n2 1\n1.5\n2.5\n", "Matrix Market"),
         ("# name: A\n# type: sparse matrix\n# nnz: 2\n1 1 5\n2 2 6\n", "Octave"),
         ("row,col,value\n0,0,5\n1,1,6\n", "coordinates"),
+        (",row,col,data\n0,0,0,5\n1,1,1,6\n", "coordinates"),
+        ('"","i","j","x"\n"1",1,1,5\n"2",2,2,6\n', "coordinates"),
+        ("# row col value\n0 0 5\n1 1 6\n", "coordinates"),
+        ("row_index,col_index,values\n0,0,5\n1,1,6\n", "coordinates"),
+        ("rows,cols,weight\n0,0,5\n1,1,6\n", "coordinates"),
         ("P1\n2 2\n0 1\n1 0\n", "Netpbm"),
         ("@0\n10\n20\n", "hex dump"),
         ("@00 10 20\n@02 30 40\n", "hex dump"),
@@ -109,6 +114,9 @@ def read(tmp_path):
         ("a,1,2\nb,3,4\nSum of all layers,4,6\n", "named 'Sum of all layers'"),
         ("a,1,2\nb,3,4\nAverage,2,3\nMax,3,4\n", "named 'Average'"),
         ("a,1,2\nb,3,4\nAll,4,6\n", "named 'All'"),
+        ("a,1,2\nb,4,5\nc,9,1\nMean,4.7,2.7\nStd,4.0,2.1\n", "line 4 is named 'Mean'"),
+        ("a,1,2\nEast Total,1,2\nb,9,1\nc,1,1\nWest Total,10,2\n", "line 2 is named 'East Total'"),
+        ("id2,x,y,Total sales\n70,1,2,3\n90,4,5,9\n", "column 4 is named 'Total sales'"),
         ("x,y,Row total\n1,2,3\n4,5,9\n", "column 3 is named 'Row total'"),
         ("x,y,avg\n1,2,1.5\n4,5,4.5\n", "column 3 is named 'avg'"),
         ("# x y sum\n1 2 3\n4 5 9\n", "column 3 is named 'sum'"),
@@ -134,6 +142,8 @@ def test_a_suffix_is_enough(read, name):
         ("0 10\n20 0\n", {}, [[0, 10], [20, 0]]),
         ("aa bb\n10 20\n", {"header": True}, [[10, 20]]),
         ("mean radius,total_bill,count\n5,2,9\n4,1,8\n", {}, [[5, 2, 9], [4, 1, 8]]),
+        ("mean,std\n1,2\n4,3\n", {}, [[1, 2], [4, 3]]),
+        ("x,total bill\n0,0\n", {}, [[0, 0]]),
         ("summer,1,2\nwinter,5,3\nmax,0,1\n", {}, [[1, 2], [5, 3], [0, 1]]),
         ("# name: A\n# type: matrix\n 1 2\n 3 4\n", {}, [[1, 2], [3, 4]]),
     ],
@@ -159,3 +169,13 @@ def test_a_topologys_summary_is_no_layer(tmp_path):
     path.write_text("%%MatrixMarket matrix coordinate complex general\n1 1 2 3\n")
     with pytest.raises(MacgridError, match="Matrix Market"):
         read_topology(str(path))
+
+
+@pytest.mark.parametrize("name", ["Total MACs", "Sum of all layers", "All"])
+def test_a_topologys_row_that_says_it_adds_up_and_does_is_no_layer(tmp_path, name):
+    path = tmp_path / "net.csv"
+    path.write_text(f"Layer,M,N,K\nfc1,1,2,3\nfc2,3,2,1\n{name},4,4,4\n")
+    with pytest.raises(MacgridError, match=f"line 4: '{name}' seems to sum up"):
+        read_topology(str(path))
+    path.write_text(f"Layer,M,N,K\nfc1,1,2,3\nfc2,3,2,1\n{name},4,4,5\n")
+    assert len(read_topology(str(path))) == 3
