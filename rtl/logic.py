@@ -20,6 +20,11 @@ def at_most(value: Value, limit: Value | int) -> Value:
     return ~value[bits:].any() & (value[:bits] <= limit)
 
 
+def least(value: Value, limit: int) -> Value:
+    """The smaller of the two, in the limit's bits."""
+    return Mux(at_most(value, limit), value[: limit.bit_length()], limit)
+
+
 def transfers(stream: Any) -> Value:
     """Whether a word moves on this stream in this cycle."""
     return stream.valid & stream.ready

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module
+from amaranth.hdl import Module, Mux
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,16 +13,23 @@ class Ram(wiring.Component):
     A read takes 1 cycle, and its data stays until the next read. Each port takes one access a cycle. Designs use
     neither the initial contents nor a read of the address being written. Exported, it is a module of its own.
 
+    Parameters
+    ----------
+    strobes : int
+        Unless 0, a word has this many equal parts, and a write changes only some of them.
+
     Members
     -------
     write, write_address, write_data : In
+    write_strobes : In. Only with `strobes`: a bit for each part.
     read, read_address : In
     read_data : Out
     """
 
-    def __init__(self, width: int, depth: int, *, name: str = "ram") -> None:
+    def __init__(self, width: int, depth: int, *, name: str = "ram", strobes: int = 0) -> None:
         self.width = width
         self.depth = depth
+        self.strobes = strobes
         members = {
             "write": In(1),
             "write_address": In(range(depth)),
@@ -31,6 +38,8 @@ class Ram(wiring.Component):
             "read_address": In(range(depth)),
             "read_data": Out(width),
         }
+        if strobes:
+            members["write_strobes"] = In(strobes)
         super().__init__(members)
         for port in members:
             getattr(self, port).name = f"{name}_{port}"
@@ -40,9 +49,13 @@ class Ram(wiring.Component):
             return platform.get_ram(self)
         m = Module()
         m.submodules.words = words = memory.Memory(shape=self.width, depth=self.depth, init=[])
-        write = words.write_port()
+        if self.strobes:
+            write = words.write_port(granularity=self.width // self.strobes)
+            m.d.comb += write.en.eq(Mux(self.write, self.write_strobes, 0))
+        else:
+            write = words.write_port()
+            m.d.comb += write.en.eq(self.write)
         read = words.read_port()
-        m.d.comb += write.en.eq(self.write)
         m.d.comb += write.addr.eq(self.write_address)
         m.d.comb += write.data.eq(self.write_data)
         m.d.comb += read.en.eq(self.read)

@@ -7,10 +7,12 @@ from amaranth.lib import wiring
 
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arrays import MmaSpec, OutputStationarySpec, WeightStationarySpec
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Hardware
 from macgrid.spec.pe import PeSpec
 
 from .accelerator.top import Accelerator
+from .chip.top import ChipTop
 from .mma import MatrixUnit
 from .os.core import OutputStationaryCore
 from .pe.element import PE
@@ -22,8 +24,9 @@ _COMPONENTS: dict[type, Callable[[Any], wiring.Component]] = {
     OutputStationarySpec: OutputStationaryCore,
     MmaSpec: MatrixUnit,
     AcceleratorSpec: lambda spec: Accelerator(spec, build(spec.core)),
+    ChipSpec: ChipTop,
 }
 
 
-def build(hardware: Hardware) -> wiring.Component:
+def build(hardware: Hardware | ChipSpec) -> wiring.Component:
     return _COMPONENTS[type(hardware)](hardware)

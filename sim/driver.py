@@ -14,6 +14,7 @@ from macgrid.golden.codes import Array
 from macgrid.golden.operands import Operands
 from macgrid.golden.timing import cycles
 from macgrid.rtl.tops import build
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, Misbehaviour
 
@@ -47,7 +48,7 @@ def patience(design: Design) -> int:
     return 2 * design.array.latency + 2000 * design.pe_spec.sum_latency
 
 
-def built(design: Design, backend: str, waves: str | os.PathLike[str] | None) -> tuple[Bench, Backend]:
+def built(design: Design | ChipSpec, backend: str, waves: str | os.PathLike[str] | None) -> tuple[Bench, Backend]:
     """The design's bench and its simulator, made once per process."""
     if waves is not None and not os.fspath(waves).lower().endswith(".vcd"):  # It may be an operand, by a slip.
         raise MacgridError(f"waves go to a .vcd file, not {waves}")
@@ -55,9 +56,11 @@ def built(design: Design, backend: str, waves: str | os.PathLike[str] | None) ->
 
 
 @lru_cache(maxsize=64)
-def build_once(design: Design, backend: type[Backend], waves: bool) -> tuple[Bench, Backend]:
+def build_once(design: Design | ChipSpec, backend: type[Backend], waves: bool) -> tuple[Bench, Backend]:
     bench: Bench
-    if design.traits.has_memory:
+    if isinstance(design, ChipSpec):
+        bench = AcceleratorBench(build(design))
+    elif design.traits.has_memory:
         bench = AcceleratorBench(build(design.accelerator))
     else:
         bench = StreamBench(build(design.array), design.top, in_place=design.array.kind == "mma")

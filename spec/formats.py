@@ -96,6 +96,10 @@ class Format:
         """The room that a word takes in the accelerator's memory: a nibble, or 1, 2 or 4 bytes."""
         return max(4, 1 << (self.bits - 1).bit_length())
 
+    def stored_bytes(self, count: int) -> int:
+        """The whole bytes that this many words take there."""
+        return -(-count * self.stored_bits // 8)
+
     @property
     def bias(self) -> int:
         return (1 << self.exponent_bits - 1) - 1

@@ -1,6 +1,7 @@
 """The accelerator's register map. The RTL, the simulator's driver, the C header and the page all come from here."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 MAP_VERSION = (1, 0)
@@ -191,10 +192,13 @@ COUNTERS = CYCLE_COUNTERS | {
     "bytes_read": "Bytes read, in whole beats",
     "bytes_written": "Bytes written, in whole beats",
 }
-_COUNTERS = tuple(
-    Register(f"{name}_{half}", 0x100 + 8 * index + 4 * (half == "high"), "r", f"{meaning}: {bits}")
-    for index, (name, meaning) in enumerate(COUNTERS.items())
-    for half, bits in (("low", "bits 31:0"), ("high", f"bits {COUNTER_BITS - 1}:32"))
-)
 
-REGISTERS = {register.name: register for register in (*_GENERAL, *DESCRIPTOR, *_COUNTERS)}
+
+def counter_registers(meanings: dict[str, str]) -> Iterator[Register]:
+    for index, (name, meaning) in enumerate(meanings.items()):
+        offset = 0x100 + 8 * index
+        yield Register(f"{name}_low", offset, "r", f"{meaning}: bits 31:0")
+        yield Register(f"{name}_high", offset + 4, "r", f"{meaning}: bits {COUNTER_BITS - 1}:32")
+
+
+REGISTERS = {register.name: register for register in (*_GENERAL, *DESCRIPTOR, *counter_registers(COUNTERS))}

@@ -111,10 +111,15 @@ class _Platform:
         return instance_of(name, module_ports(separate.component), i_rst=reset)
 
     def get_ram(self, ram: Ram) -> Instance:
-        name = f"{self._prefix}_ram"
+        kind = "strobed_ram" if ram.strobes else "ram"
+        name = f"{self._prefix}_{kind}"
         if f"{name}.v" not in self._other_files:
-            self._other_files[f"{name}.v"] = (files(__package__) / "ram.v").read_text().replace("macgrid_ram", name)
-        return instance_of(name, flat_ports(ram), p_WIDTH=ram.width, p_ADDRESS_BITS=len(ram.read_address))
+            text = (files(__package__) / f"{kind}.v").read_text()
+            self._other_files[f"{name}.v"] = text.replace(f"macgrid_{kind}", name)
+        parameters = {"p_WIDTH": ram.width, "p_ADDRESS_BITS": len(ram.read_address)}
+        if ram.strobes:
+            parameters["p_STROBES"] = ram.strobes
+        return instance_of(name, flat_ports(ram), **parameters)
 
     def get_mesh(self, mesh: Mesh) -> Instance:
         module = self._library.add(mesh_module(mesh, self._add(mesh.cell)), "mesh")

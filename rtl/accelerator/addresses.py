@@ -49,16 +49,16 @@ class Bursts(wiring.Component):
     idle : Out. Every burst of every range has been accepted.
     """
 
-    def __init__(self, channel: str, bus_bytes: int, longest: int) -> None:
+    def __init__(self, channel: str, bus_bytes: int, longest: int, address_bits: int = ADDRESS_BITS) -> None:
         self.channel = channel
         self.bus_bytes = bus_bytes
-        byte_range = data.StructLayout({"address": ADDRESS_BITS, "size": range(longest + 1)})
+        byte_range = data.StructLayout({"address": address_bits, "size": range(longest + 1)})
         super().__init__(
             {
                 "i": In(stream.Signature(byte_range)),
                 "hold": In(1),
                 "idle": Out(1),
-                "bus": Out(axi_signature(bus_bytes, (channel,))),
+                "bus": Out(axi_signature(bus_bytes, (channel,), address_bits)),
             }
         )
 
@@ -74,7 +74,7 @@ class Bursts(wiring.Component):
         m.d.comb += burst.cache.eq(NORMAL_MEMORY)
 
         busy = Signal()  # A range has bursts that are still to be issued.
-        next_beat = Signal(ADDRESS_BITS - offset_bits)  # The next burst's address, in beats.
+        next_beat = Signal(len(request.address) - offset_bits)  # The next burst's address, in beats.
         # Like AxLEN, these two count the beats that follow `next_beat`: to the range's end, and to the next boundary.
         len_to_end = Signal(len(request.size) + 1)
         len_to_boundary = ~next_beat[: exact_log2(boundary)]

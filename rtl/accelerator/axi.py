@@ -33,8 +33,10 @@ def _signature(channels: dict[str, dict[str, int]]) -> wiring.Signature:
     return wiring.Signature(members)
 
 
-def axi_signature(bus_bytes: int, channels: tuple[str, ...] = WRITE_CHANNELS + READ_CHANNELS) -> wiring.Signature:
-    address = {"id": 1, "addr": ADDRESS_BITS, "len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
+def axi_signature(
+    bus_bytes: int, channels: tuple[str, ...] = WRITE_CHANNELS + READ_CHANNELS, address_bits: int = ADDRESS_BITS
+) -> wiring.Signature:
+    address = {"id": 1, "addr": address_bits, "len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
     fields = {
         "aw": address,
         "w": {"data": 8 * bus_bytes, "strb": bus_bytes, "last": 1},

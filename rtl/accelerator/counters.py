@@ -1,6 +1,6 @@
 """The performance counters."""
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -44,10 +44,15 @@ class Counters(wiring.Component):
         m.d.comb += events["bytes_written"].eq(self.writes_beat)
 
         for name, event in events.items():
-            happened = Signal(name=f"{name}_happened")  # A register, which keeps the logic above off the carry chain.
-            count = Signal(COUNTER_BITS, name=f"{name}_count")
-            m.d.sync += happened.eq(event & ~self.clear)
-            m.d.sync += count.eq(Mux(self.clear, 0, count + happened))
             worth = 1 if name in CYCLE_COUNTERS else self.bus_bytes
-            m.d.comb += self.counts[name].eq(count * worth)
+            m.d.comb += self.counts[name].eq(counted(m, name, event, self.clear) * worth)
         return m
+
+
+def counted(m: Module, name: str, event: Value, clear: Value) -> Value:
+    """The cycles with the event since `clear`, 2 cycles later."""
+    happened = Signal(name=f"{name}_happened")  # A register, which keeps the event's logic off the carry chain.
+    count = Signal(COUNTER_BITS, name=f"{name}_count")
+    m.d.sync += happened.eq(event & ~clear)
+    m.d.sync += count.eq(Mux(clear, 0, count + happened))
+    return count

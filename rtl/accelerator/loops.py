@@ -45,13 +45,21 @@ class LoopCounters(wiring.Component):
     sizes : In(`LoopNest.layout`)
     advance : In. Go to the next index.
     index : Out(`LoopNest.layout`)
+    left : Out(`LoopNest.layout`). The elements that each loop has left, with those of this step.
     last : Out. This index is the last.
     """
 
     def __init__(self, nest: LoopNest) -> None:
         self.nest = nest
         super().__init__(
-            {"start": In(1), "sizes": In(nest.layout), "advance": In(1), "index": Out(nest.layout), "last": Out(1)}
+            {
+                "start": In(1),
+                "sizes": In(nest.layout),
+                "advance": In(1),
+                "index": Out(nest.layout),
+                "left": Out(nest.layout),
+                "last": Out(1),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -81,6 +89,9 @@ class LoopCounters(wiring.Component):
         m.d.comb += self.index.outer.eq(tile.outer.index)
         m.d.comb += self.index.middle.eq(tile.middle.index)
         m.d.comb += self.index.inner.eq(inner.index)
+        m.d.comb += self.left.outer.eq(tile.outer.left)
+        m.d.comb += self.left.middle.eq(tile.middle.left)
+        m.d.comb += self.left.inner.eq(inner.left)
         m.d.comb += self.last.eq(is_last_tile & inner_ends)
 
         m.d.comb += next_tile.outer.index.eq(Mux(middle_ends, tile.outer.index + 1, tile.outer.index))

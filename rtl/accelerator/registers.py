@@ -8,8 +8,9 @@ from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.registers import COUNTER_BITS, COUNTERS, MAP_VERSION, REGISTERS
 
 from ..fifo import Queue
-from .axi import OKAY, SLVERR, axi_lite_signature
+from .axi import axi_lite_signature
 from .layouts import ERROR_BITS, descriptor_layout, fault_layout, job_id_bits, queue_slot, register_layout
+from .register_port import counter_words, serve_reads, serve_writes
 
 WRITE_CYCLES = 3
 START_LATENCY = 3
@@ -70,8 +71,8 @@ class Registers(wiring.Component):
 
         writable = {name: Value.cast(descriptor[name]) for name, _ in descriptor_layout()}
         writable["interrupt"] = interrupt.as_value()
-        self._serve_writes(m, writable, control, status.full)
-        self._serve_reads(m, writable | self._read_only(status))
+        serve_writes(m, self.bus, REGISTERS, writable, control, refuses_start=status.full)
+        serve_reads(m, self.bus, REGISTERS, writable | self._read_only(status))
         return m
 
     def _queue_jobs(self, m: Module, descriptor: data.View, start: Value) -> None:
@@ -133,47 +134,4 @@ class Registers(wiring.Component):
             "array": Const(REGISTERS["array"].encode(rows=spec.core.rows, cols=spec.core.cols), 32),
             "status": status.as_value(),
         }
-        for name in COUNTERS:
-            words[f"{name}_low"] = self.counters[name][:32]
-            words[f"{name}_high"] = self.counters[name][32:]
-        return words
-
-    def _serve_reads(self, m: Module, words: dict[str, Value]) -> None:
-        bus = self.bus
-        m.d.comb += bus.arready.eq(~bus.rvalid)
-        m.d.sync += bus.rvalid.eq(Mux(bus.rvalid, ~bus.rready, bus.arvalid))
-        with m.If(bus.arready), m.Switch(bus.araddr[2:]):
-            for name, word in words.items():
-                with m.Case(_word_address(name)):
-                    m.d.sync += bus.rdata.eq(word)
-            with m.Default():
-                m.d.sync += bus.rdata.eq(0)
-
-    def _serve_writes(self, m: Module, words: dict[str, Value], control: data.View, full: Value) -> None:
-        """Wait for both the address and the data, take them together in the next cycle, and then respond."""
-        bus = self.bus
-        do_write = bus.awready
-        is_idle = ~do_write & ~bus.bvalid
-        m.d.sync += bus.awready.eq(bus.awvalid & bus.wvalid & is_idle)
-        m.d.comb += bus.wready.eq(do_write)
-        m.d.sync += bus.bvalid.eq(do_write | (bus.bvalid & ~bus.bready))
-
-        m.d.sync += control.eq(0)
-        with m.If(do_write):
-            m.d.sync += bus.bresp.eq(OKAY)
-            for name, word in words.items():
-                is_addressed = bus.awaddr[2:] == _word_address(name)
-                for byte in range(4):
-                    with m.If(is_addressed & bus.wstrb[byte]):
-                        m.d.sync += word.word_select(byte, 8).eq(bus.wdata.word_select(byte, 8))
-
-            command = data.View(control.shape(), bus.wdata)
-            with m.If((bus.awaddr[2:] == _word_address("control")) & bus.wstrb[0]):
-                with m.If(command.start & full):
-                    m.d.sync += bus.bresp.eq(SLVERR)  # The whole write is refused, its other bits too.
-                with m.Else():
-                    m.d.sync += control.eq(command)
-
-
-def _word_address(register: str) -> int:
-    return REGISTERS[register].offset // 4
+        return words | counter_words(self.counters)

@@ -1,4 +1,4 @@
-"""A bench for the accelerator: a memory, and a processor that follows a script."""
+"""A bench for the accelerator and the chip: a memory, and a processor that follows a script."""
 
 import enum
 from collections.abc import Mapping, Sequence
@@ -10,14 +10,16 @@ from amaranth.lib import data, wiring
 
 from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, channel
+from macgrid.rtl.chip.layouts import TRACE
 from macgrid.rtl.logic import transfers
 
 from . import memory
 from .base import PIECE_BITS, Bench, Words, blank, named_pieces, pack_record, unpack_record
 from .noise import noise_from
+from .protocol import without_rule
 
 _SETTINGS = (*memory.SETTINGS, "patience", "seed")
-_STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches")
+_STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches", "events")
 _SCRIPT_LAYOUT = data.StructLayout({"value": 32, "offset": 16, "action": 16})
 _LOG_BITS = 2 * PIECE_BITS
 
@@ -27,6 +29,7 @@ class Action(enum.IntEnum):
     WRITE = 1
     READ = 2
     AWAIT_INTERRUPT = 3
+    AWAIT_CYCLE = 4  # Its value is the cycle.
 
 
 class ScriptEntry(NamedTuple):
@@ -61,13 +64,17 @@ class AcceleratorBench(Bench):
     script : Read port. A row for each `ScriptEntry`.
     load, old : Read ports; store : Write port. The memory's contents, a row for each beat.
     log : Write port. A `LogEntry` for each entry of the script.
+    events : Write port, for a chip. A row for each cycle in which a command starts or ends: the cycle, and its `TRACE`.
     status : Write port. One row, which is written in every cycle. See `status_of`.
     done : Out
     """
 
     def __init__(self, dut: wiring.Component) -> None:
         self.dut = dut
+        self.is_chip = "trace" in dut.signature.members
+        self.noun = "chip" if self.is_chip else "accelerator"
         beat_bits = len(dut.m_axi.wdata)
+        writes = {"store": beat_bits, "log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS)}
         super().__init__(
             reads={
                 "settings": PIECE_BITS * len(_SETTINGS),
@@ -75,7 +82,7 @@ class AcceleratorBench(Bench):
                 "load": beat_bits,
                 "old": beat_bits,
             },
-            writes={"store": beat_bits, "log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS)},
+            writes=writes | ({"events": _LOG_BITS} if self.is_chip else {}),
         )
 
     def arrays(self, contents: Words, script: Sequence[ScriptEntry], settings: Mapping[str, int]) -> dict[str, Words]:
@@ -100,7 +107,7 @@ class AcceleratorBench(Bench):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.dut = Separate(self.dut, "accelerator")
+        m.submodules.dut = Separate(self.dut, self.noun)
         bus = self.dut.m_axi
         settings = named_pieces(_SETTINGS, self.settings.data)
         status = {name: Signal(PIECE_BITS, name=name) for name in _STATUS}
@@ -115,6 +122,8 @@ class AcceleratorBench(Bench):
 
         noise = noise_from(m, settings["seed"], started)
         breaches = memory.AxiMemory(m, bus, self, settings, status["cycle"], noise).serve()
+        if self.is_chip:  # Its stores may wait for a bank of the SRAM.
+            breaches = without_rule(breaches, "gap_in_burst")
         m.d.comb += status["breaches"].eq(breaches)
         action_ends, script_has_ended = self._follow_script(m, started, status)
 
@@ -129,11 +138,21 @@ class AcceleratorBench(Bench):
 
         # The watchdog, and the end.
         idle_cycles = Signal(PIECE_BITS)
-        something_moves = Cat(action_ends, *moves.values()).any()
+        is_working = self._record_events(m, status) if self.is_chip else 0
+        something_moves = Cat(action_ends, is_working, *moves.values()).any()
         has_timed_out = idle_cycles > settings["patience"]
         m.d.sync += idle_cycles.eq(Mux(something_moves, 0, idle_cycles + 1))
         m.d.comb += self.done.eq(~ResetSignal() & started & (script_has_ended | has_timed_out | breaches.any()))
         return m
+
+    def _record_events(self, m: Module, status: Mapping[str, Value]) -> Value:
+        """Returns whether the chip shows any sign of work."""
+        trace = TRACE(self.dut.trace)
+        m.d.comb += self.events.address.eq(status["events"])
+        m.d.comb += self.events.data.eq(Cat(status["cycle"], trace))
+        m.d.comb += self.events.enable.eq(Cat(trace.started, trace.finished).any() & ~ResetSignal())
+        m.d.sync += status["events"].eq(status["events"] + self.events.enable)
+        return self.dut.trace.any()
 
     def _follow_script(self, m: Module, started: Value, status: Mapping[str, Value]) -> tuple[Value, Value]:
         """The processor. Returns whether an action ends in this cycle, and whether the script has ended."""
@@ -158,7 +177,8 @@ class AcceleratorBench(Bench):
         write_is_taken = registers.awready  # The registers raise it only for a write that is on offer.
         read_is_taken = transfers(channel(registers, "ar"))
         interrupt_arrives = doing[Action.AWAIT_INTERRUPT] & self.dut.irq
-        m.d.comb += action_ends.eq(registers.bvalid | registers.rvalid | interrupt_arrives)
+        cycle_arrives = doing[Action.AWAIT_CYCLE] & (status["cycle"] >= entry.value)
+        m.d.comb += action_ends.eq(registers.bvalid | registers.rvalid | interrupt_arrives | cycle_arrives)
         m.d.sync += awaits_response.eq(~action_ends & (awaits_response | write_is_taken | read_is_taken))
 
         # The script takes a cycle to read, so its address is that of the next cycle's entry.

@@ -6,15 +6,17 @@ from amaranth.hdl import Cat, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
-from macgrid.rtl.accelerator.axi import ADDRESS_BITS, DECERR, OKAY, SLVERR, channel
+from macgrid.rtl.accelerator.axi import DECERR, OKAY, SLVERR, channel
 from macgrid.rtl.fifo import Queue
 from macgrid.spec.arrays import FIFO_LATENCY
 
+from .base import ADDRESS_BITS
 from .noise import chance, noise_byte
 from .protocol import breaches
 
 SETTINGS = (
-    "beats",  # The memory's size. Any beat beyond it answers DECERR.
+    "base",  # The address of the memory's first beat, in beats. The other settings count from there.
+    "beats",  # The memory's size. Any beat outside it answers DECERR.
     "latency",  # Cycles from a read's address to its first data.
     "write_latency",  # Cycles from a write's last data to its response.
     "bandwidth",  # Bytes a cycle, in units of `ONE_BYTE`.
@@ -34,6 +36,8 @@ SAVED_BEATS = 3
 """An idle memory saves up the bandwidth for this many beats."""
 
 _BURSTS_IN_FLIGHT = 2048
+_BUS_ADDRESS_BITS = 64
+_FAR_OUTSIDE = 1 << (ADDRESS_BITS - 1)  # Stands for any beat beyond it.
 _TIME_BITS = 32
 _CREDIT_BITS = 40
 _CHANNELS = ("ar", "aw", "r", "w", "b")  # Each stalls by its own byte of the noise, in this order.
@@ -113,9 +117,11 @@ class AxiMemory:
         burst = channel(self.bus, channel_name)
         not_stalled = self.not_stalled[channel_name]
         offset_bits = exact_log2(self.beat_bytes)
-        layout = data.StructLayout({"first_beat": ADDRESS_BITS - offset_bits, "len": 8, "due": _TIME_BITS})
+        layout = data.StructLayout({"first_beat": ADDRESS_BITS, "len": 8, "id": len(burst.id), "due": _TIME_BITS})
+        first_beat = (burst.addr[offset_bits:] - self.settings["base"])[:_BUS_ADDRESS_BITS]
+        first_beat = Mux(first_beat > _FAR_OUTSIDE, _FAR_OUTSIDE, first_beat)[:ADDRESS_BITS]
         m.submodules[name] = queue = Queue(layout, _BURSTS_IN_FLIGHT)
-        m.d.comb += queue.i.payload.eq(Cat(burst.addr[offset_bits:], burst.len, due))
+        m.d.comb += queue.i.payload.eq(Cat(first_beat, burst.len, burst.id, due))
         m.d.comb += queue.i.valid.eq(burst.valid & not_stalled)
         m.d.comb += burst.ready.eq(queue.i.ready & not_stalled)
         return queue
@@ -167,6 +173,7 @@ class AxiMemory:
             m.d.sync += held_data.eq(bus.rdata)
         with m.If(do_read):
             m.d.sync += read_count.eq(Mux(ends_burst, 0, read_count + 1))
+            m.d.sync += bus.rid.eq(burst.id)
             m.d.sync += bus.rlast.eq(ends_burst)
             m.d.sync += bus.rresp.eq(self._response_for(read_beat))
 

@@ -1,6 +1,6 @@
 """Watches an AXI master for breaches of the protocol."""
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
@@ -36,6 +36,11 @@ def breaches(m: Module, bus: wiring.PureInterface, is_last_write_beat: Value) ->
     _check_stable(m, broken, bus, "w", ("data", "strb", "last"))
     _check_writes(m, broken, bus, is_last_write_beat)
     return broken.as_value()
+
+
+def without_rule(bits: Value, rule: str) -> Value:
+    """A value of `breaches`, for a master that does not promise this rule."""
+    return bits & ~Const(1 << list(RULES).index(rule), len(bits))
 
 
 def broken_rules(bits: int) -> list[str]:

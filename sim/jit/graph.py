@@ -52,10 +52,21 @@ class Memory:
 
 @dataclass
 class Write:
+    """If `enable`, which is one net, the data's bits go to the address: all of them, or those set in the `mask`."""
+
     memory: Memory
     address: Nets
     data: Nets
-    enable: Nets  # One per bit of data.
+    enable: Nets
+    mask: Nets = ()
+
+    @property
+    def inputs(self) -> tuple[Nets, Nets, Nets, Nets]:
+        return self.address, self.data, self.enable, self.mask
+
+    @property
+    def needs(self) -> Nets:
+        return sum(self.inputs, ())
 
 
 @dataclass
@@ -136,7 +147,7 @@ class Graph:
             for node in self.nodes.values():
                 node.inputs = tuple(map(self.resolve, node.inputs))
             for write in self.writes:
-                write.address, write.data, write.enable = map(self.resolve, (write.address, write.data, write.enable))
+                write.address, write.data, write.enable, write.mask = map(self.resolve, write.inputs)
             self.outputs = {key: self.resolve(nets) for key, nets in self.outputs.items()}
             self._narrow()
             try:
@@ -150,7 +161,7 @@ class Graph:
         """Cut each node to the bits that are used. Amaranth's results grow, and most are then truncated."""
         used: dict[int, int] = {}
         pending = [*self.outputs.values()]
-        pending += [nets for write in self.writes for nets in (write.address, write.data, write.enable)]
+        pending += [nets for write in self.writes for nets in write.inputs]
         while pending:
             for index, start, length, _ in runs(pending.pop()):
                 if index and start + length > used.get(index, 0):

@@ -106,7 +106,9 @@ class Netlist:
             case _nir.Memory():
                 self._memories[index] = Memory(cell.width, cell.depth, cell.init)
             case _nir.SyncWritePort():
-                graph.writes.append(Write(self._memories[cell.memory], *map(tuple, (cell.addr, cell.data, cell.en))))
+                enables = tuple(cell.en)
+                enable, mask = (enables[:1], ()) if len(set(enables)) == 1 else ((1,), enables)
+                graph.writes.append(Write(self._memories[cell.memory], tuple(cell.addr), tuple(cell.data), enable, mask))
             case _nir.AsyncReadPort() | _nir.SyncReadPort():
                 return self._read(index, cell)
             case _nir.Instance() if cell.type == _MESH:
@@ -183,7 +185,9 @@ class Netlist:
         ports = {name: tuple(nets) for name, nets in cell.ports_i.items()}
         width = len(ports["write_data"])
         memory = Memory(width, cell.parameters["depth"])
-        graph.writes.append(Write(memory, ports["write_address"], ports["write_data"], ports["write"] * width))
+        strobes = ports.get("write_strobes", ())
+        mask = tuple(strobe for strobe in strobes for _ in range(width // len(strobes)))
+        graph.writes.append(Write(memory, ports["write_address"], ports["write_data"], ports["write"], mask))
         word = graph.source("read", width, memory, inputs=(ports["read_address"],))
         held = nets_of(index, width)
         return graph.register(graph.bitwise("mux", ports["read"], word, held))

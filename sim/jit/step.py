@@ -42,7 +42,7 @@ class Step:
             graph.connect(netlist.inputs[f"{name}_data"], graph.register(word))
         for name, width in bench.writes.items():
             address, data, enable = (netlist.outputs[f"{name}_{port}"] for port in ("address", "data", "enable"))
-            graph.writes.append(Write(Memory(width, host=name), address, data, enable * width))
+            graph.writes.append(Write(Memory(width, host=name), address, data, enable))
         graph.outputs["done"] = graph.register(netlist.outputs["done"])
         self.probes = []
         if probes:
@@ -195,19 +195,16 @@ attributes #0 = {{ noinline nounwind "min-legal-vector-width"="512" "prefer-vect
         emitter.code.store(emitter.code.pointer("%edges", offset + line * bits // 8), emitter.value(nets, bits), bits)
 
     def _guarded(self, write: Write) -> tuple[Guard, Store]:
-        guard: Guard = ()
-        if len(set(write.enable)) == 1:
-            guard, write = self._splitter.guard(write.enable[0]), replace(write, enable=(1,))
-        return guard, Store(write.address + write.data + write.enable, partial(self._write, [write]))
+        enabled = replace(write, enable=(1,))
+        return self._splitter.guard(write.enable[0]), Store(enabled.needs, partial(self._write, [enabled]))
 
     def _write(self, writes: list[Write], emitter: Emitter) -> None:
         code, stores = emitter.code, []
         for write in writes:
-            whole = len(set(write.enable)) == 1
-            row = self._row(emitter, write.memory, write.address, write.enable[:1] if whole else (1,), self._discard)
+            row = self._row(emitter, write.memory, write.address, write.enable, self._discard)
             for piece, span in enumerate(self.graph.spans(len(write.data))):
                 bits = stored_bits(span.stop - span.start)
-                mask = None if whole else emitter.value(write.enable[span], bits)
+                mask = emitter.value(write.mask[span], bits) if write.mask else None
                 stores.append((code.pointer(row, 8 * piece), emitter.value(write.data[span], bits), mask, bits))
         for pointer, value, mask, bits in stores:
             if mask is not None:
@@ -216,7 +213,7 @@ attributes #0 = {{ noinline nounwind "min-legal-vector-width"="512" "prefer-vect
             code.store(pointer, value, bits)
 
     def _follows_read(self, write: Write) -> bool:
-        cone = self.graph.cone(write.address + write.data + write.enable)
+        cone = self.graph.cone(write.needs)
         return any(self.graph.nodes[index].op == "read" for index in cone)
 
     def probe_nets(self, path: tuple[str, ...] | str) -> list[tuple[int, int]]:

@@ -1,0 +1,59 @@
+"""The commands and faults that the chip's parts pass to each other."""
+
+from collections.abc import Iterable
+
+from amaranth.hdl import Module, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from macgrid.spec.chip_registers import Stop
+from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Prefix, Unit
+from macgrid.spec.records import fields_of, size_of
+
+
+def record_layout(kind: type) -> data.StructLayout:
+    members = {}
+    for field in fields_of(kind):
+        item = record_layout(field.kind) if field.is_record else field.width
+        members[field.name] = item if field.count is None else data.ArrayLayout(item, field.count)
+    return data.StructLayout(members)
+
+
+ORDER = data.StructLayout(
+    {"prefix": record_layout(Prefix), "body": 8 * COMMAND_BYTES - size_of(Prefix), "number": COUNT_BITS}
+)
+"""A command of any kind, with its number in the program."""
+
+FAULT = data.StructLayout({"stop": range(len(Stop)), "command": COUNT_BITS})
+"""Stops the program, in any cycle in which `stop` is not 0."""
+
+SCALAR_VALUES = data.ArrayLayout(32, SCALARS)
+LAUNCH = data.StructLayout({"address": 64, "commands": 32, "scalars": SCALAR_VALUES})
+
+TRACE = data.StructLayout(
+    {
+        "started": len(Unit),  # A bit for each unit that takes a command, or skips one.
+        "finished": len(Unit),
+        "working": 1,  # The SRAM serves a request.
+    }
+)
+
+UNIT = wiring.Signature({"order": Out(stream.Signature(ORDER)), "finish": In(1)})
+"""As the dispatcher sees a unit. `finish` is high for one cycle as each command ends, in their order."""
+
+
+def command_in(order: data.View, kind: type) -> data.View:
+    """The order's fields, if it is of this kind."""
+    return record_layout(kind)(order.body[: size_of(kind)])
+
+
+def raise_fault(m: Module, fault: data.View, stop: Stop, command: Value) -> None:
+    m.d.comb += fault.stop.eq(stop)
+    m.d.comb += fault.command.eq(command)
+
+
+def pass_faults(m: Module, fault: data.View, sources: Iterable[data.View]) -> None:
+    """Of several in one cycle, the last counts."""
+    for source in sources:
+        with m.If(source.stop.any()):
+            m.d.comb += fault.eq(source)

@@ -1,0 +1,92 @@
+"""`Chip`: the public description of a whole machine, and the small value that its hardware is built from."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from numbers import Real
+from types import MappingProxyType
+
+from .accelerator import MAX_BUS_BITS, MIN_BUS_BITS
+from .arrays import WeightStationarySpec
+from .chip_spec import MAX_WORD_BYTES, ChipSpec
+from .commands import SRAM_ADDRESS_BITS
+from .design import Design, require_design
+from .errors import MacgridError, one_of, power_of_two, whole_number
+from .memory import Memory, MemoryOnBus, on_bus
+
+MAX_LANES = 512
+LEAST_SRAM = 1 << 10
+_DEFAULT_MEMORY = Memory(bandwidth=32, latency=100)
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A matrix unit that is the `design`'s core, a vector unit, `sram` bytes on chip, and a `memory` outside.
+
+    The bus is the narrowest that carries the memory's bandwidth. Without a bandwidth, it is the widest that the SRAM's
+    word allows.
+    """
+
+    design: Design
+    _: KW_ONLY
+    cores: int = 1
+    vector_lanes: int = 32
+    sram: int = 2 << 20
+    clock_mhz: float = 1000
+    memory: Memory = _DEFAULT_MEMORY
+
+    def __post_init__(self) -> None:
+        _check_design(require_design(self.design))
+        if whole_number("cores", self.cores, 1, 1024) != 1:
+            raise MacgridError(f"a chip has one core, and not {self.cores}")
+        object.__setattr__(self, "vector_lanes", power_of_two("vector_lanes", self.vector_lanes, 2, MAX_LANES))
+        object.__setattr__(self, "sram", whole_number("sram", self.sram, LEAST_SRAM, 1 << SRAM_ADDRESS_BITS))
+        clock: object = self.clock_mhz
+        if isinstance(clock, bool) or not isinstance(clock, Real) or not 0.001 <= float(clock) <= 1e6:
+            raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")
+        if not isinstance(self.memory, Memory):
+            raise MacgridError(f"memory must be a macgrid.Memory, not {self.memory!r}")
+        if self.hardware.word_bytes > MAX_WORD_BYTES:
+            raise MacgridError(
+                f"this array takes {self.hardware.word_bytes:,} bytes of one operand a cycle, and a chip's SRAM gives "
+                f"at most {MAX_WORD_BYTES:,}; use fewer rows or columns"
+            )
+
+    @cached_property
+    def hardware(self) -> ChipSpec:
+        core = self.design.array
+        assert isinstance(core, WeightStationarySpec)
+        least_bus = MIN_BUS_BITS // 8
+        wanted = self.memory.bandwidth or ChipSpec(core, self.vector_lanes, self.sram, least_bus).word_bytes
+        bus_bytes = 1 << (math.ceil(wanted) - 1).bit_length()
+        return ChipSpec(core, self.vector_lanes, self.sram, min(max(bus_bytes, least_bus), MAX_BUS_BITS // 8))
+
+    @property
+    def connected_memory(self) -> MemoryOnBus:
+        return on_bus(self.memory, self.hardware.bus_bytes)
+
+    def __str__(self) -> str:
+        return str(self.hardware)
+
+
+def _check_design(design: Design) -> None:
+    if not isinstance(design.hardware, WeightStationarySpec):
+        raise MacgridError("a chip's matrix unit is a weight-stationary core; use top 'core' and dataflow 'ws'")
+    if len(design.modes) > 1:
+        raise MacgridError(f"a chip has one arithmetic; choose one of {design.name}")
+    if design.modes[0].output.stored_bits < 8:
+        raise MacgridError(f"a chip's sums take whole bytes, and those of {design.name} have 4 bits or fewer")
+    sides = (design.array.tile_k, design.cols)
+    if any(side < 2 or side.bit_count() > 1 for side in sides):
+        raise MacgridError(
+            f"a chip's tile of weights must be a power of two from 2 each way, and this is {sides[0]}x{sides[1]}; "
+            "change the rows or the columns"
+        )
+
+
+CHIPS: Mapping[str, Chip] = MappingProxyType({"edge": Chip(Design("bf16", 32, 32))})
+
+
+def find_chip(chip: Chip | str) -> Chip:
+    return chip if isinstance(chip, Chip) else CHIPS[one_of("chip", chip, CHIPS)]

@@ -1,0 +1,109 @@
+"""The chip's register map. The RTL, the simulator's driver, the C header and the manual all come from here."""
+
+import enum
+
+from .commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Unit
+from .errors import MacgridError
+from .registers import Field, Register, counter_registers
+
+MAP_VERSION = (1, 0)
+
+
+class Stop(enum.IntEnum):
+    """Why a program ended."""
+
+    FINISHED = 0
+    BAD_COMMAND = 1
+    ENDLESS_WAIT = 2
+    SRAM_RANGE = 3
+    INDEX_RANGE = 4
+    READ_ERROR = 5
+    WRITE_ERROR = 6
+    ABORTED = 7
+
+
+STOPS = {
+    Stop.FINISHED: "Every command has finished",
+    Stop.BAD_COMMAND: "A command has another version, or a field that has no meaning on this chip",
+    Stop.ENDLESS_WAIT: "A command waits for itself, or for a later one",
+    Stop.SRAM_RANGE: "A command reaches beyond the SRAM",
+    Stop.INDEX_RANGE: "An index is negative, or not below its limit",
+    Stop.READ_ERROR: "The memory answered a load, or the fetch of a command, with an error",
+    Stop.WRITE_ERROR: "The memory answered a store with an error",
+    Stop.ABORTED: "The host aborted the program",
+}
+
+
+class ProgramError(MacgridError):
+    """A program stopped at the command with this number."""
+
+    def __init__(self, stop: Stop, command: int, detail: str = "") -> None:
+        reason = STOPS[stop][0].lower() + STOPS[stop][1:]
+        super().__init__(f"the program stopped at command {command:,} with {stop.name}: {detail or reason}")
+        self.stop = stop
+        self.command = command
+
+
+COUNTERS = {
+    "cycles": "Cycles from the start to the end",
+    **{f"{unit.name.lower()}_busy": f"Cycles in which the {unit.name.lower()} unit had a command" for unit in Unit},
+    "computing": "Cycles in which the grid took a vector of A",
+    "vector_operations": "Cycles in which the lanes started an operation",
+    "bank_conflicts": "Cycles in which some unit waited for a bank of the SRAM",
+    "bytes_read": "Bytes read from memory in whole beats, commands included",
+    "bytes_written": "Bytes written to memory, in whole beats",
+}
+
+_REGISTERS = (
+    Register(
+        "version",
+        0x00,
+        "r",
+        "The version of this map",
+        (Field("minor", 0, 16, "Additions"), Field("major", 16, 16, "Breaks")),
+    ),
+    Register(
+        "features",
+        0x04,
+        "r",
+        "How this chip was built",
+        (Field("commands", 0, 8, "The version of the commands"), Field("lanes", 16, 16, "The vector unit's lanes")),
+    ),
+    Register(
+        "array", 0x08, "r", "The grid's size", (Field("rows", 0, 16, "Rows of PEs"), Field("cols", 16, 16, "Columns"))
+    ),
+    Register(
+        "control",
+        0x0C,
+        "w",
+        "Each bit written as 1 acts once",
+        (
+            Field("start", 0, 1, "Run the program. If STATUS.busy, the whole write is refused with SLVERR"),
+            Field("acknowledge", 1, 1, "Clear STATUS.done"),
+            Field("abort", 2, 1, "Stop the program, if one is running"),
+        ),
+    ),
+    Register(
+        "status",
+        0x10,
+        "r",
+        "A start clears `done` and `stop`",
+        (
+            Field("busy", 0, 1, "A program is running, or its last transfers are open on the bus"),
+            Field("done", 2, 1, "It has ended, and all its transfers have been answered"),
+            Field("stop", 4, 4, "Why it ended", Stop),
+        ),
+    ),
+    Register("interrupt", 0x14, "rw", "The output `irq`", (Field("enable", 0, 1, "`irq` is high while STATUS.done is"),)),
+    Register("stopped_at", 0x18, "r", "The number of the command at fault. Otherwise, of the first not yet dispatched"),
+    Register("sram", 0x1C, "r", "The SRAM's size in bytes"),
+)
+ARGUMENTS = (
+    Register("program_low", 0x40, "rw", f"The first command's address, a multiple of {COMMAND_BYTES}: bits 31:0"),
+    Register("program_high", 0x44, "rw", "Bits 63:32"),
+    Register("commands", 0x48, "rw", f"How many commands there are, below 2^{COUNT_BITS}"),
+    *(Register(f"scalar{number}", 0x50 + 4 * number, "rw", f"Run-time scalar {number}") for number in range(SCALARS)),
+)
+"""A start takes a copy of these."""
+
+REGISTERS = {register.name: register for register in (*_REGISTERS, *ARGUMENTS, *counter_registers(COUNTERS))}

@@ -1,0 +1,262 @@
+"""Random programs for a chip: legal commands that meet in a small window of the SRAM, and commands that must stop it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from macgrid.compiler.routines import definitions
+from macgrid.compiler.waits import with_accesses
+from macgrid.golden.chip.footprints import self_overlap
+from macgrid.golden.chip.legality import flaw
+from macgrid.golden.codes import Array
+from macgrid.spec import commands as c
+from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
+from macgrid.spec.commands import Command, Instruction, Origin, Source
+from macgrid.spec.lanes import Operation
+
+T = TypeVar("T")
+
+INDEX_LIMIT = 7
+_INDICES = 64
+_TRIES = 200
+_BEAT_ALIGNMENT = 4096  # So that the parts of the memory start on a beat of any bus.
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Where a program works: `size` bytes of the SRAM from `window`, and these parts of a memory at `base`.
+
+    The program reads `inputs` and `indices`. It writes all of `scratch` before it reads any, and ends with `results`.
+    """
+
+    window: int
+    size: int
+    base: int
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, spec: ChipSpec) -> "Arena":
+        largest_tile = spec.factor_elements("b") * spec.word_bytes
+        size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes))
+        window = int(rng.choice([0, spec.sram_bytes - size, rng.integers(spec.sram_bytes - size + 1)]))
+        return cls(window, size, base=(0, 1 << 32, 0xFEDC << 48)[rng.integers(3)])
+
+    def part(self, name: str) -> int:
+        """Its address. The program's code lies at the `end`."""
+        pitch = self.size + -self.size % _BEAT_ALIGNMENT
+        return self.base + pitch * ("inputs", "indices", "scratch", "results", "end").index(name)
+
+    def contents(self, rng: np.random.Generator) -> Array:
+        """Most bytes are such that any float made of them is of a moderate size."""
+        count = self.part("end") - self.base
+        tame = rng.integers(0x30, 0x48, count) + 0x80 * rng.integers(0, 2, count)
+        wild_share = rng.choice([0, 0.002, 1])
+        octets = np.where(rng.random(count) < wild_share, rng.integers(0, 256, count), tame).astype(np.uint8)
+        indices = rng.integers(0, INDEX_LIMIT, _INDICES).astype("<u4").view(np.uint8)
+        octets[self.part("indices") - self.base :][: len(indices)] = indices
+        return octets
+
+    def around(self, steps: Sequence[Sequence[Command]]) -> list[Command]:
+        """A whole program, without its waits."""
+        window = {"sram": self.window, "size": self.size}
+        return [
+            c.Load(memory=self.part("inputs"), **window),  # type: ignore[arg-type]
+            c.Store(memory=self.part("scratch"), **window),  # type: ignore[arg-type]
+            *(command for step in steps for command in step),
+            c.Store(memory=self.part("results"), **window),  # type: ignore[arg-type]
+        ]
+
+
+class Generator:
+    """Makes *steps*: a command, after those that it needs. Any selection of steps makes a legal program."""
+
+    def __init__(self, rng: np.random.Generator, spec: ChipSpec, arena: Arena) -> None:
+        self.rng = rng
+        self.spec = spec
+        self.arena = arena
+
+    def step(self) -> list[Command]:
+        makers: list[Callable[[], list[Command]]] = [self._move, self._matmul, self._vector]
+        make = self._pick(makers)
+        for _ in range(_TRIES):
+            *needed, command = step = make()
+            if self._is_legal(step):
+                if self._chance(0.15):
+                    least, most = sorted((self._upto(8) - 1, self._upto(8) - 1))
+                    command = replace(command, guard=c.Guard(self._upto(c.SCALARS) - 1, least, most))
+                return [*needed, command]
+        return [c.Load(mode=c.Mode.FILL, sram=self.arena.window, size=1)]
+
+    def _is_legal(self, step: Sequence[Command]) -> bool:
+        arena = self.arena
+        for command, accesses in with_accesses(step, self.spec):
+            if flaw(command, self.spec) or self_overlap(accesses):
+                return False
+            for access in accesses:
+                start = arena.window if access.space == "SRAM" else arena.part("scratch")
+                if access.footprint.high > start + arena.size:
+                    return False
+        return True
+
+    def _pick(self, choices: Sequence[T]) -> T:
+        return choices[self.rng.integers(len(choices))]
+
+    def _chance(self, share: float) -> bool:
+        return bool(self.rng.random() < share)
+
+    def _upto(self, most: int) -> int:
+        return int(self.rng.integers(1, max(1, most) + 1))
+
+    def _around(self, size: int) -> int:
+        """A count that is 1, or near a multiple of the size."""
+        return self._pick([1, self._upto(size), size, size + 1, self._upto(3 * size)])
+
+    def _address(self) -> int:
+        return self.arena.window + self._upto(self.arena.size * 3 // 4) - 1
+
+    def _pitch(self, least: int) -> int:
+        return least + self._pick([0, 0, self._upto(9), -least % self.spec.word_bytes])
+
+    def _strides(self, size: int, counts: Sequence[int], may_repeat: bool) -> tuple[int, ...]:
+        """For loops that nest in a random order."""
+        strides = [0] * len(counts)
+        for loop in self.rng.permutation(len(counts)):
+            if not (may_repeat and self._chance(0.15)):
+                strides[loop] = self._pitch(size)
+                size = strides[loop] * counts[loop]
+        return tuple(strides)
+
+    def _move(self) -> list[Command]:
+        kind = self._pick([c.Load, c.Store])
+        mode = self._pick([c.Mode.PLAIN, *c.Mode])
+        size = self._pick([self._around(self.spec.bus_bytes), self._upto(self.arena.size // 4)])
+        counts = tuple(self._pick([1, 1, self._upto(6)]) for _ in range(c.LOOPS))
+        move = kind(
+            mode=mode,
+            size=size,
+            counts=counts,
+            memory=self.arena.part("scratch") + self._upto(self.arena.size // 2) - 1,
+            memory_strides=self._strides(size * (INDEX_LIMIT if mode == c.Mode.INDEXED else 1), counts, kind is c.Load),
+            sram=self._address(),
+            sram_strides=self._strides(size, counts, kind is c.Store),
+            pattern=self._upto(1 << 32) - 1,
+        )
+        if mode != c.Mode.INDEXED:
+            return [move]
+        index = self._address()
+        loop = self._upto(c.LOOPS) - 1
+        strides = tuple(c.INDEX_BYTES * (at == loop) for at in range(c.LOOPS))
+        table = c.Load(memory=self.arena.part("indices") + c.INDEX_BYTES * self._upto(32), sram=index, size=32)
+        return [table, replace(move, index=index, index_strides=strides, index_step=size, index_limit=INDEX_LIMIT)]
+
+    def _rows(self, width: int) -> c.Rows:
+        return c.Rows(self._address(), self._pitch(width))
+
+    def _factor(self, side: str, count: int, k: int) -> c.Factor:
+        spec = self.spec
+        stored = self._pick([c.Stored.NATIVE, *spec.stored_formats(side)])
+        scaled = self._pick([c.Scales.NONE, *spec.scale_formats(side)])
+        transposed = side == "b" and not scaled and self._chance(0.5)
+        elements = self._rows(spec.stored_formats(side)[stored].stored_bytes(count if transposed else k))
+        return c.Factor(elements, stored, self._rows(self._upto(8)), scaled, 3 + self._upto(4), transposed)
+
+    def _matmul(self) -> list[Command]:
+        spec, core = self.spec, self.spec.core
+        m, n, k = self._around(core.cols), self._around(core.cols), self._pick([self._around(core.tile_k), self._upto(70)])
+        convert = self._pick(list(spec.result_formats))
+        d = self._rows(spec.result_formats[convert].stored_bytes(n))
+        addend = self._pick([d, c.Rows(self._address(), 0), self._rows(spec.arithmetic.output.stored_bytes(n))])
+        a, b = self._factor("a", m, k), self._factor("b", n, k)
+        return [c.Matmul(m=m, n=n, k=k, a=a, b=b, has_c=self._chance(0.6), c=addend, d=d, convert=convert)]
+
+    def _vector(self) -> list[Command]:
+        planes, rows, columns = self._upto(2), self._around(STRIP_ROWS // 2 * self._upto(2)), self._around(self.spec.lanes)
+        streams = []
+        for number in range(c.STREAMS):
+            width = self._pick([c.Width.WORD, *c.Width])
+            strides = self._strides(-(-columns * width.bits // 8), (planes, rows), may_repeat=number < c.STREAMS // 2)
+            streams.append(c.Stream(width, self._address(), strides))
+        lengths = [self._upto(4) - 1, self._upto(6) - 1, self._upto(3) - 1]
+        routine = list(self._routine(lengths))
+        slot = self._upto(c.ROUTINE_SLOTS - len(routine) + 1) - 1
+        prologue, body, epilogue, end = (slot + sum(lengths[:phases]) for phases in range(4))
+        slots: dict[str, Any] = {"prologue": prologue, "body": body, "epilogue": epilogue, "end": end}
+        vector = c.Vector(planes=planes, rows=rows, columns=columns, streams=tuple(streams), **slots)
+        return [*definitions(routine, slot), vector]
+
+    def _routine(self, lengths: Sequence[int]) -> Iterator[Instruction]:
+        """It reads only what it has written, and loads no stream that it has stored."""
+        whole: list[int] = []  # The registers that have a value in every lane.
+        loadable = list(range(c.STREAMS))
+        for phase, length in enumerate(lengths):
+            readable = list(whole)
+            for place in range(length):
+                load = self._pick(loadable)
+                sources = tuple(self._source(readable) for _ in range(3))
+                can_swap = sources[1].origin == Origin.REGISTER and sources[1].value in whole
+                swap = self._upto(self.spec.lanes.bit_length()) - 1 if can_swap else 0
+                stores = self._chance(0.3) or place == length - 1
+                store = self._pick(range(c.STREAMS // 2, c.STREAMS))
+                register = self._pick([*readable, self._upto(c.REGISTERS) - 1])
+                operation = self._pick([Operation.FMA, Operation.XOR, *Operation])
+                yield Instruction(operation, register, sources, load, stores, store, swap)
+                readable.append(register)
+                if phase != 1:
+                    whole.append(register)
+                if stores and store in loadable:
+                    loadable.remove(store)
+
+    def _source(self, registers: Sequence[int]) -> Source:
+        constant = self._pick([self._upto(4) - 1, int(np.float32(self.rng.normal()).view(np.uint32))])
+        choices = [Source(Origin.CONSTANT, constant), Source(Origin.SCALAR, self._upto(c.SCALARS) - 1)]
+        choices += 2 * [Source(Origin.STREAM)]
+        if registers:
+            choices += 4 * [Source(Origin.REGISTER, self._pick(registers))]
+        return self._pick(choices)
+
+
+def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[Command]]:
+    """Steps that stop the chip, by name. `failing` is an address that the memory answers with an error."""
+    inside, end = c.Rows(arena.window, 0), spec.sram_bytes
+    move: dict[str, Any] = {"sram": arena.window, "memory": arena.part("scratch"), "size": 8}
+    scaled = c.Scales.NATIVE if spec.arithmetic.scale else c.Scales.NONE
+    factor = c.Factor(inside, scales=inside, scaled=scaled)
+    matmul = c.Matmul(m=1, n=1, k=1, a=factor, b=factor, d=c.Rows(arena.window + 8, 8))
+    copy = Instruction(Operation.OR, sources=(Source(Origin.STREAM),), stores=True, store=1)
+    define = c.Define(count=1, instructions=(copy,))
+    streams = (c.Stream(c.Width.WORD, arena.window), c.Stream(c.Width.WORD, arena.window + 8))
+    vector = c.Vector(body=0, epilogue=1, end=1, streams=streams)
+    indexed: dict[str, Any] = {"mode": c.Mode.INDEXED, "index": arena.window + 8, "index_limit": INDEX_LIMIT}
+
+    def index_of(value: int) -> Command:
+        return c.Load(mode=c.Mode.FILL, sram=indexed["index"], size=c.INDEX_BYTES, pattern=value)
+
+    return {
+        "a spare bit": [c.Load(spare=1 << 40, **move)],
+        "an empty row": [c.Load(**move | {"size": 0})],
+        "an empty loop": [c.Store(counts=(1, 0, 1), **move)],
+        "a store that fills": [c.Store(mode=c.Mode.FILL, **move)],
+        "an empty product": [replace(matmul, k=0)],
+        "too wide a product": [replace(matmul, m=3, n=spec.most_tiles(3) * spec.core.cols + 1)],
+        "a transposed A": [replace(matmul, a=replace(factor, transposed=True))],
+        "a widened A": [replace(matmul, a=replace(factor, stored=c.Stored.INT4))],
+        "small groups": [replace(matmul, b=replace(factor, stored=c.Stored.INT4, scaled=c.Scales.BF16, group_log2=3))],
+        "no such conversion": [replace(matmul, convert=c.Convert.INT8)],
+        "too many slots": [replace(define, slot=c.ROUTINE_SLOTS - 1, count=2)],
+        "no such stream": [replace(define, instructions=(replace(copy, store=c.STREAMS),))],
+        "no such lane": [replace(define, instructions=(replace(copy, swap=spec.lanes.bit_length()),))],
+        "slots out of order": [replace(vector, body=2)],
+        "an empty routine": [c.Vector()],
+        "a load beyond the SRAM": [c.Load(**move | {"sram": end - 7})],
+        "a store beyond the SRAM": [c.Store(**move | {"sram": end - 7})],
+        "B beyond the SRAM": [replace(matmul, b=replace(factor, elements=c.Rows(end, 0)))],
+        "D beyond the SRAM": [replace(matmul, d=c.Rows(end, 0))],
+        "a stream beyond the SRAM": [define, replace(vector, streams=(streams[0], c.Stream(c.Width.WORD, end - 3)))],
+        "too large an index": [index_of(INDEX_LIMIT), c.Load(**move, **indexed)],
+        "a negative index": [index_of(2**32 - 1), c.Store(**move, **indexed)],
+        "a failed read": [c.Load(**move | {"memory": failing})],
+        "a failed write": [c.Store(**move | {"memory": failing})],
+        "a read of no memory": [c.Load(**move | {"memory": arena.base ^ (1 << 40)})],
+        "a write to no memory": [c.Store(**move | {"memory": arena.base ^ (1 << 40)})],
+    }
