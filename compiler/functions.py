@@ -10,7 +10,7 @@ import numpy as np
 
 from macgrid.spec.lanes import WORD_BITS, Operation
 
-from .expressions import Expression, Operand, apply
+from .expressions import Expression, Operand, Step, apply, as_expression
 
 _SIGN_BIT = 1 << (WORD_BITS - 1)
 _LOG2_E = math.log2(math.e)
@@ -36,6 +36,24 @@ def fma(x: Operand, y: Operand, z: Operand) -> Expression:
 
 def add(x: Operand, y: Operand) -> Expression:
     return fma(x, 1.0, y)
+
+
+def fused_add(x: Operand, y: Operand) -> Expression:
+    """As `add`, but a product among the two is not rounded first, which saves an operation."""
+    for one, other in ((x, y), (y, x)):
+        if factors := factors_of(one):
+            return fma(*factors, other)
+    return add(x, y)
+
+
+def factors_of(x: Operand) -> tuple[Expression, ...] | None:
+    """If it is the result of `multiply`."""
+    is_fma = isinstance(x, Step) and x.operation == Operation.FMA and not x.is_fold
+    return x.operands[:2] if isinstance(x, Step) and is_fma and x.operands[2] == as_expression(-0.0) else None
+
+
+def negative(x: Operand) -> Expression:
+    return multiply(x, -1.0)
 
 
 def subtract(x: Operand, y: Operand) -> Expression:

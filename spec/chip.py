@@ -24,7 +24,7 @@ _DEFAULT_MEMORY = Memory(bandwidth=32, latency=100)
 class Chip:
     """A matrix unit that is the `design`'s core, a vector unit, `sram` bytes on chip, and a `memory` outside.
 
-    The bus is the narrowest that carries the memory's bandwidth. Without a bandwidth, it is the widest that the SRAM's
+    That memory holds `capacity` bytes. The bus is the narrowest that carries the memory's bandwidth. Without a bandwidth, it is the widest that the SRAM's
     word allows.
     """
 
@@ -35,6 +35,7 @@ class Chip:
     sram: int = 2 << 20
     clock_mhz: float = 1000
     memory: Memory = _DEFAULT_MEMORY
+    capacity: int = 64 << 30
 
     def __post_init__(self) -> None:
         _check_design(require_design(self.design))
@@ -42,6 +43,7 @@ class Chip:
             raise MacgridError(f"a chip has one core, and not {self.cores}")
         object.__setattr__(self, "vector_lanes", power_of_two("vector_lanes", self.vector_lanes, 2, MAX_LANES))
         object.__setattr__(self, "sram", whole_number("sram", self.sram, LEAST_SRAM, 1 << SRAM_ADDRESS_BITS))
+        object.__setattr__(self, "capacity", whole_number("capacity", self.capacity, 1, 1 << 62))
         clock: object = self.clock_mhz
         if isinstance(clock, bool) or not isinstance(clock, Real) or not 0.001 <= float(clock) <= 1e6:
             raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")

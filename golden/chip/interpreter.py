@@ -39,17 +39,17 @@ def interpret(
     launch: Launch,
     *,
     base: int = 0,
-    blank_from: int | None = None,
+    blank: range = range(0),
     progress: Callable[[float], None] = lambda _: None,
 ) -> None:
     """Run a program on the bytes of `memory`, which start at the address `base`, and change them in place.
 
     Raises `ProgramError` where the chip stops, and `Refusal` at a race or a read of what nothing wrote. The SRAM starts
-    blank, and so does the memory from the offset `blank_from`.
+    blank, and so do the bytes `blank` of the memory.
     """
     if launch.address % COMMAND_BYTES or launch.commands >> COUNT_BITS:
         raise ProgramError(Stop.BAD_COMMAND, 0, "the program is misaligned, or too long")
-    space = Space("memory", memory, base, len(memory) if blank_from is None else blank_from)
+    space = Space("memory", memory, base, blank)
     interpreter = _Interpreter(spec, space, launch)
     for number in range(launch.commands):
         try:
@@ -64,7 +64,7 @@ class _Interpreter:
         self.spec = spec
         self.launch = launch
         self.memory = memory
-        self.sram = Space("SRAM", np.zeros(spec.sram_bytes, np.uint8))
+        self.sram = Space("SRAM", np.zeros(spec.sram_bytes, np.uint8), 0, range(spec.sram_bytes))
         self.spaces = {space.name: space for space in (self.sram, memory)}
         self.code = Access("code", "memory", Footprint(launch.address, COMMAND_BYTES * launch.commands, (1,), (0,)))
         self.routines: list[Instruction | None] = [None] * ROUTINE_SLOTS

@@ -14,22 +14,22 @@ class Refusal(MacgridError):
 
 
 class Space:
-    """The bytes `contents`, from the address `base`. Those from `blank_from` on hold nothing until they are written."""
+    """The bytes `contents`, from the address `base`. Those at the offsets `blank` hold nothing until they are written."""
 
-    def __init__(self, name: str, contents: Array, base: int = 0, blank_from: int = 0) -> None:
+    def __init__(self, name: str, contents: Array, base: int, blank: range) -> None:
         self.name = name
         self.contents = contents
         self.base = base
-        self._blank_from = blank_from
+        self._blank_span = blank
         self._blank = np.zeros(len(contents), bool)  # Pages that nothing touches take no memory.
-        self._blank[blank_from:] = True
+        self._blank[blank.start : blank.stop] = True
 
     def holds(self, footprint: Footprint) -> bool:
         return self.base <= footprint.low and footprint.high <= self.base + len(self.contents)
 
     def read(self, footprint: Footprint) -> Array:
         """A copy of the rows, with an axis for each loop."""
-        if footprint.high - self.base > self._blank_from:
+        if self._may_be_blank(footprint):
             blank, place = self._locate(self._blank, footprint)
             if blank[place].any():
                 raise Refusal(f"it reads bytes of the {self.name} that nothing wrote, from {footprint.low:#x} on")
@@ -37,9 +37,14 @@ class Space:
         return np.array(rows[place])
 
     def write(self, footprint: Footprint, octets: Array) -> None:
-        for target, values in ((self.contents, octets), (self._blank, False)):
-            rows, place = self._locate(target, footprint)
-            rows[place] = values
+        rows, place = self._locate(self.contents, footprint)
+        rows[place] = octets
+        if self._may_be_blank(footprint):
+            blank, place = self._locate(self._blank, footprint)
+            blank[place] = False
+
+    def _may_be_blank(self, footprint: Footprint) -> bool:
+        return footprint.high - self.base > self._blank_span.start and footprint.low - self.base < self._blank_span.stop
 
     def _locate(self, target: Array, footprint: Footprint) -> tuple[Array, Array | slice]:
         """A view, and the index into it that gives the rows."""

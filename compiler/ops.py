@@ -1,0 +1,134 @@
+"""What a model is made of once it is fused: maps, products, attention, and indexed moves."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from .constants import Weights
+from .values import Value
+from .views import Role, View
+
+
+@dataclass(kw_only=True)
+class Op:
+    kind: ClassVar[str]
+
+    module: str
+    target: View
+
+    @property
+    def sources(self) -> Iterable[View]:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Map(Op):
+    """The target gets the value. Along the last axis every stride is 1, or 0; a fold's target has 0."""
+
+    kind = "map"
+
+    value: Value
+
+    @property
+    def sources(self) -> Iterable[View]:
+        return self.value.leaves
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A factor of a product, as [..., rows, K], with any block `scales`. `Weights` are a flat view of their bytes."""
+
+    elements: View
+    scales: View | None = None
+
+    @property
+    def weights(self) -> Weights | None:
+        contents = self.elements.buffer.contents
+        return contents if isinstance(contents, Weights) else None
+
+    def changed(self, change: Callable[[View], View]) -> "Matrices":
+        return Matrices(change(self.elements), None if self.scales is None else change(self.scales))
+
+    def rows(self, span: range) -> "Matrices":
+        return self.changed(lambda view: view.narrow(0, span.start, len(span)))
+
+
+@dataclass(kw_only=True)
+class Product(Op):
+    """target[..., m, n] = Σ a[..., m, k] · b[..., n, k] + bias[n]."""
+
+    kind = "product"
+
+    a: Matrices
+    b: Matrices
+    bias: View | None = None
+
+    @property
+    def sources(self) -> Iterable[View]:
+        return filter(None, (self.a.elements, self.a.scales, self.b.elements, self.b.scales, self.bias))
+
+
+@dataclass(kw_only=True)
+class Attention(Op):
+    """target = softmax(logits) · v, where the first leaf of `logits` is q · kᵀ, which is never stored.
+
+    `q`, `logits` and the target are [..., query, member of the group, column], and `k` and `v` are [..., key, column].
+    """
+
+    kind = "attention"
+
+    q: View
+    k: View
+    v: View
+    logits: Value
+
+    @property
+    def sources(self) -> Iterable[View]:
+        return self.q, self.k, self.v, *self.logits.leaves[1:]
+
+
+@dataclass(kw_only=True)
+class Gather(Op):
+    """target[i] = table[indices[i]]. The table lies in memory."""
+
+    kind = "gather"
+
+    table: View
+    indices: View
+
+    @property
+    def sources(self) -> Iterable[View]:
+        return self.table, self.indices
+
+
+@dataclass(kw_only=True)
+class Scatter(Op):
+    """target[indices[i]] = rows[i]. The target lies in memory."""
+
+    kind = "scatter"
+
+    rows: View
+    indices: View
+
+    @property
+    def sources(self) -> Iterable[View]:
+        return self.rows, self.indices
+
+
+@dataclass
+class Graph:
+    """One program. Run-time scalar n takes the values `scalars[n]`."""
+
+    ops: list[Op] = field(default_factory=list)
+    inputs: list[View] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
+    scalars: list[range] = field(default_factory=list)
+
+    def needed_ops(self) -> list[Op]:
+        """Without those that no output and no state depends on."""
+        needed, read = [], set()
+        for op in reversed(self.ops):
+            if op.target.buffer.role != Role.TEMPORARY or op.target.buffer in read:
+                needed.append(op)
+                read.update(view.buffer for view in op.sources)
+        return needed[::-1]
