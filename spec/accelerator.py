@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .arrays import MAX_ACCUMULATOR, ArraySpec, WeightStationarySpec
 from .epilogue import CONVERSIONS
-from .errors import MacgridError, power_of_two, warn
+from .errors import MacgridError, warn
 from .pe import PeSpec
 
 MIN_BUS_BITS, MAX_BUS_BITS = 32, 1024
@@ -88,8 +88,11 @@ class AcceleratorSpec:
         blocks = _default_blocks(core) if scratchpad is None else _blocks_within(core, scratchpad)
         if isinstance(core, WeightStationarySpec):
             least = _accumulator_for(blocks, core)
-            if core.accumulator_depth is not None:
-                power_of_two("accumulator_depth", core.accumulator_depth, least, MAX_ACCUMULATOR)
+            if core.accumulator_depth is not None and core.accumulator_depth < least:
+                raise MacgridError(
+                    f"accumulator_depth is {core.accumulator_depth:,}, but a block of {blocks.square.m}x"
+                    f"{blocks.square.n} sums needs {least:,}; leave it out, or give a smaller scratchpad"
+                )
             core = replace(core, accumulator_depth=core.accumulator_depth or least)
         bus_bytes = (bus_bits or _default_bus_bits(core)) // 8
         return cls(core, blocks, bus_bytes, queue, transposes, epilogue, counters)

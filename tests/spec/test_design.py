@@ -27,7 +27,11 @@ from macgrid.spec.arrays import Split
         ({"top": "mma", "k": 3, "sparse": True}, "multiple of 2"),
         ({"top": "mma", "k": 64}, "16,384 PEs"),
         ({"queue": 8}, "queue belongs to the accelerator"),
-        ({"top": "accelerator", "accumulator_depth": 16}, "accumulator_depth must be .* from 256"),
+        ({"top": "accelerator", "accumulator_depth": 16}, "is 16, but a block of 64x64 sums needs 256"),
+        (
+            {"rows": 2, "cols": 2, "top": "accelerator", "scratchpad": 1 << 26, "accumulator_depth": 1024},
+            "is 1,024, but a block of 4096x4096 sums needs 8,388,608; leave it out",
+        ),
         ({"pe": "mine"}, "Amaranth component"),
         ({"pe": lambda: None}, "latency of your PE is unknown"),
     ],
@@ -35,6 +39,10 @@ from macgrid.spec.arrays import Split
 def test_bad_designs_name_the_cause(arguments, message):
     with pytest.raises(MacgridError, match=message):
         Design(**arguments)
+
+
+def test_the_largest_scratchpad_gets_a_deeper_accumulator_than_can_be_asked_for():
+    assert Design("int8", 2, 2, top="accelerator", scratchpad=1 << 26).array.accumulator == 1 << 23
 
 
 @pytest.mark.parametrize(
