@@ -54,7 +54,7 @@ def test_a_sparse_product_takes_half_the_cycles(rng):
 @pytest.mark.parametrize(("name", "valid"), [("int8", set(range(16)) - {0, 5, 10, 15}), ("tf32", {4, 14})])
 def test_the_hardware_flags_invalid_metadata(name, valid):
     design = Design(name, 1, 1, top="mma", sparse=True)
-    unit, cycles = MatrixUnit(design), 16 + design.array.latency
+    unit, cycles = MatrixUnit(design.array), 16 + design.array.latency
     ones = np.ones((cycles, 1), np.uint64)
     inputs = {f"{port}_valid": ones for port in ("job", "a", "b", "c", "meta")} | {"d_ready": ones, "job_k": ones}
     inputs |= {f"{port}_data": 0 * ones for port in "abc"} | {

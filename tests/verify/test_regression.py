@@ -13,7 +13,7 @@ from amaranth.lib import wiring
 
 import macgrid
 from macgrid import PRESETS, Design
-from macgrid.rtl.accelerator import axi, writer
+from macgrid.rtl.accelerator import addresses, writer
 from macgrid.sim import driver
 from macgrid.verify.dots import Dots
 from macgrid.verify.plan import points
@@ -150,7 +150,7 @@ def test_a_fault_that_needs_history_keeps_it():
 
 
 def test_a_burst_across_4_kib_is_a_failure(monkeypatch, request):
-    for module in (axi, writer):
+    for module in (addresses, writer):
         monkeypatch.setattr(module, "burst_beats", lambda _: 256)
     request.addfinalizer(driver.build_once.cache_clear)
     design = Design("int8", 1, 1, top="accelerator", bus_bits=256, scratchpad=40_000, epilogue=False, counters=False)
