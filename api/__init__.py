@@ -8,24 +8,30 @@ from macgrid.golden.sparse import Sparse
 from macgrid.rtl.pe.element import pe_signature
 from macgrid.sim.product import Run, matmul
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.chip import CHIPS, Chip
 from macgrid.spec.design import Design
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError, MacgridWarning
 from macgrid.spec.formats import Format
 from macgrid.spec.memory import Memory
 from macgrid.spec.presets import PRESETS
+from macgrid.study.chip.program import Program, compile
 
 __all__ = [
+    "CHIPS",
     "PRESETS",
     "Arithmetic",
+    "Chip",
     "Design",
     "Epilogue",
     "Format",
     "MacgridError",
     "MacgridWarning",
     "Memory",
+    "Program",
     "Run",
     "Sparse",
+    "compile",
     "golden",
     "matmul",
     "pe_signature",

@@ -12,7 +12,7 @@ from macgrid.spec.formats import Format
 
 from .constants import Contents, Source
 from .encodings import FP32, INT32
-from .expressions import Operand, Scalar, Step, steps_of
+from .expressions import Constant, Operand, Scalar, Step, steps_of
 from .ops import Gather, Graph, Map, Op, Scatter
 from .routines import live_values
 from .values import Value
@@ -146,12 +146,12 @@ class Builder:
     def reshape(self, value: Value, shape: Shape) -> Value:
         if not value.size:
             return Value.uniform(0.0 if value.is_float else 0, shape)
-        reshaped = value.reshape(shape) or Value.of(self.store(value)).reshape(shape)
+        reshaped = value.reshape(shape) or Value.of(self.store(value, value.view and value.view.format)).reshape(shape)
         assert reshaped is not None
         return reshaped
 
     def concatenate(self, values: Sequence[Value], axis: int) -> Value:
-        values = [value for value in values if value.size]
+        values = [value for value in values if value.size] or values[:1]
         if len(values) == 1:
             return values[0]
         shape = list(values[0].shape)
@@ -159,7 +159,9 @@ class Builder:
         guide = max(values, key=lambda value: value.compact().size).view
         is_transposed = guide is not None and min(guide.strides) > 0 and guide.strides[-1] > 1
         order = memory_order(guide) if guide and is_transposed else list(range(len(shape)))
-        whole = View.new([shape[each] for each in order], FP32 if values[0].is_float else INT32).permute(inverse(order))
+        formats = {value.view and value.view.format for value in values if not _is_zero(value)}
+        fmt = (len(formats) == 1 and formats.pop()) or (FP32 if values[0].is_float else INT32)
+        whole = View.new([shape[each] for each in order], fmt).permute(inverse(order))
         start = 0
         for value in values:
             self.assign(whole.narrow(axis, start, value.shape[axis]), replace(value, module=self.module))
@@ -204,6 +206,10 @@ def constant_source(value: Value) -> Source | None:
     if view is None or view.buffer.role != Role.CONSTANT or not isinstance(view.buffer.contents, Source):
         return None
     return Source(view.buffer.contents, view.shape, view.strides, view.offset)
+
+
+def _is_zero(value: Value) -> bool:
+    return value.expression == Constant(0)
 
 
 def _with_unit_axis(view: View) -> View:

@@ -19,7 +19,7 @@ from .constants import Contents, Tensors
 from .lowering import lower
 from .lowering.emitter import Emitter
 from .masks import Masks
-from .ops import Op
+from .ops import Op, Sizes
 from .views import Buffer, Role, Shape, View
 from .waits import with_waits
 
@@ -38,6 +38,7 @@ class Part(NamedTuple):
     module: str
     kind: str
     end: int
+    sizes: Sizes
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,11 @@ def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: C
 
     regions: dict[str, range] = {}
     end = 0
-    for region, roles in (("constants", [Role.CONSTANT]), ("states", [Role.STATE]), ("ports", [Role.INPUT, Role.OUTPUT])):
+    for region, roles in (
+        ("constants", [Role.CONSTANT]),
+        ("states", [Role.STATE]),
+        ("ports", [Role.INPUT, Role.OUTPUT]),
+    ):
         regions[region] = _place((buffer for buffer in buffers if buffer.role in roles), end)
         end = regions[region].stop
     used = {name: place_temporaries(each, spec, end) for name, each in ops.items()}
@@ -121,9 +126,11 @@ def _lowered(ops: Iterable[Op], emitter: Emitter) -> tuple[list[Command], list[P
     parts = []
     for op in ops:
         lower(emitter, op)
-        parts.append(Part(op.module, op.kind, len(emitter.commands)))
+        parts.append(Part(op.module, op.kind, len(emitter.commands), op.sizes))
         if len(emitter.commands) >> COUNT_BITS:
-            raise MacgridError(f"a program has fewer than {1 << COUNT_BITS:,} commands, and this needs more; use more SRAM")
+            raise MacgridError(
+                f"a program has fewer than {1 << COUNT_BITS:,} commands, and this needs more; use more SRAM"
+            )
     return list(with_waits(emitter.commands, emitter.spec)), parts
 
 

@@ -46,7 +46,9 @@ class Masks:
         self._origins = origins
         self._scalars = scalars
         whole = scalars[0] if scalars else range(1)
-        self.pieces = [whole[each.start : each.stop] for each in even_spans(len(whole), -(-len(whole) // _SCALAR_PIECES))]
+        self.pieces = [
+            whole[each.start : each.stop] for each in even_spans(len(whole), -(-len(whole) // _SCALAR_PIECES))
+        ]
         self._visible: dict[object, Array] = {}
         self._words: dict[View, Expression | None] = {}
         self._buffers: dict[tuple[Buffer, range], Bounds] = {}
@@ -71,7 +73,9 @@ class Masks:
             values = self._values(view)
             is_uniform = values is not None and (values == values.flat[0]).all()
             number = None if values is None else values.flat[0]
-            self._words[view] = as_expression((int if view.format.is_integer else float)(number)) if is_uniform else None  # type: ignore[arg-type]
+            self._words[view] = (
+                as_expression((int if view.format.is_integer else float)(number)) if is_uniform else None
+            )  # type: ignore[arg-type]
         return self._words[view]
 
     def _values(self, view: View) -> Array | None:

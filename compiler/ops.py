@@ -1,12 +1,22 @@
 """What a model is made of once it is fused: maps, products, attention, and indexed moves."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from .constants import Weights
 from .values import Value
 from .views import Role, View
+
+
+class Sizes(NamedTuple):
+    """`count` products of an M×K matrix and a K×N one."""
+
+    m: int = 0
+    n: int = 0
+    k: int = 0
+    count: int = 0  # type: ignore[assignment]
 
 
 @dataclass(kw_only=True)
@@ -19,6 +29,10 @@ class Op:
     @property
     def sources(self) -> Iterable[View]:
         raise NotImplementedError
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes()
 
 
 @dataclass(kw_only=True)
@@ -67,6 +81,11 @@ class Product(Op):
     def sources(self) -> Iterable[View]:
         return filter(None, (self.a.elements, self.a.scales, self.b.elements, self.b.scales, self.bias))
 
+    @property
+    def sizes(self) -> Sizes:
+        *batch, m, n = self.target.shape
+        return Sizes(m, n, self.a.elements.shape[-1], math.prod(batch))
+
 
 @dataclass(kw_only=True)
 class Attention(Op):
@@ -85,6 +104,12 @@ class Attention(Op):
     @property
     def sources(self) -> Iterable[View]:
         return self.q, self.k, self.v, *self.logits.leaves[1:]
+
+    @property
+    def sizes(self) -> Sizes:
+        """The product by the values counts as a longer K of the one by the keys."""
+        *heads, queries, group, key_size = self.q.shape
+        return Sizes(queries * group, self.k.shape[-2], key_size + self.v.shape[-1], math.prod(heads))
 
 
 @dataclass(kw_only=True)

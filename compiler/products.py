@@ -32,6 +32,11 @@ class Products:
         self.stored_weights = stored_weights
         self._factors: dict[Buffer, tuple[Value, Value]] = {}  # Of each result that could be attention's scores.
 
+    @property
+    def factor_format(self) -> Format:
+        """In which a tensor loses nothing that a product would keep, if it is only ever multiplied."""
+        return FP32 if is_quantized(self.spec) else self.spec.arithmetic.a
+
     def multiply(self, a: Value, b: Value, bias: Value | None = None) -> Value:
         """a[..., m, k] · b[..., n, k] + bias, where the leading axes broadcast."""
         builder = self.builder

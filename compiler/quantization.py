@@ -33,8 +33,19 @@ WEIGHT_FORMATS = {
 CACHE_FORMATS = ("bf16", "fp16", "e4m3", "e5m2")
 
 
-def stored_weights(spec: ChipSpec, name: str | None, group: int = DEFAULT_GROUP) -> Quantizer | None:
-    """How weights of this format are stored, to be widened. None means as the arithmetic itself takes them."""
+@dataclass(frozen=True)
+class Formats:
+    """How `weights` are stored, if not as the arithmetic takes them, and the KV `cache`."""
+
+    weights: Quantizer | None
+    cache: Format
+
+    @classmethod
+    def named(cls, spec: ChipSpec, weights: str | None, group: int, cache: str | None = None) -> "Formats":
+        return cls(_stored_weights(spec, weights, group), _cache_format(spec, cache))
+
+
+def _stored_weights(spec: ChipSpec, name: str | None, group: int) -> Quantizer | None:
     group = power_of_two("group", group, 1 << LEAST_GROUP_LOG2, _MOST_GROUP)
     native = spec.arithmetic.b
     if name is None or name == native.name:
@@ -49,7 +60,7 @@ def stored_weights(spec: ChipSpec, name: str | None, group: int = DEFAULT_GROUP)
     return Quantizer(stored.format(native), stored, scaled, scale, group if scaled else 1)
 
 
-def cache_format(spec: ChipSpec, name: str | None) -> Format:
+def _cache_format(spec: ChipSpec, name: str | None) -> Format:
     """By default, B's own format, or BF16 where that needs scales."""
     if name is not None:
         return FORMATS[one_of("format of the KV cache", name, CACHE_FORMATS)]
@@ -79,7 +90,9 @@ def native_quantizer(spec: ChipSpec, side: str, k: int) -> Quantizer:
         return Quantizer(element, reach=reach)
     assert arithmetic.scale_block is not None
     has_the_range = scale.is_power_of_two and arithmetic.output.exponent_bits == FP32.exponent_bits
-    return Quantizer(element, Stored.NATIVE, Scales.NATIVE, scale, arithmetic.scale_block, None if has_the_range else reach)
+    return Quantizer(
+        element, Stored.NATIVE, Scales.NATIVE, scale, arithmetic.scale_block, None if has_the_range else reach
+    )
 
 
 @dataclass(frozen=True)
@@ -128,7 +141,9 @@ def _in_blocks(builder: Builder, value: Value, quantizer: Quantizer) -> Matrices
 
     def scale_for(largest: Expression) -> Expression:
         share = 2.0**-element.max_exponent if scale.is_power_of_two else 1 / element.largest
-        wanted = apply(Operation.MAX, functions.multiply(largest, share), 2.0 ** max(scale.min_exponent, FP32.min_exponent))
+        wanted = apply(
+            Operation.MAX, functions.multiply(largest, share), 2.0 ** max(scale.min_exponent, FP32.min_exponent)
+        )
         return decoded(encoded(wanted, scale), scale)
 
     scales = builder.computed(builder.map(scale_for, _largest_magnitudes(builder, blocks)))

@@ -176,7 +176,9 @@ class _Writer:
                 raise _OutOfRegisters
             registers[line.result] = register
             load: int = loaded[0] if loaded else 0  # type: ignore[assignment]
-            yield Instruction(line.operation, register, sources, load, line.store is not None, line.store or 0, line.swap)
+            yield Instruction(
+                line.operation, register, sources, load, line.store is not None, line.store or 0, line.swap
+            )
 
 
 def _source(operand: Expression, registers: dict[Hashable, int]) -> Source:

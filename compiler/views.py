@@ -104,7 +104,9 @@ class View(NamedTuple):
 
     def compact(self) -> "View":
         """With one element along each axis that broadcasts."""
-        return self._replace(shape=tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)))
+        return self._replace(
+            shape=tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
+        )
 
     def reshape(self, shape: Shape) -> "View | None":
         """None if the elements would have to move."""

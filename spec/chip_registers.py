@@ -94,7 +94,9 @@ _REGISTERS = (
             Field("stop", 4, 4, "Why it ended", Stop),
         ),
     ),
-    Register("interrupt", 0x14, "rw", "The output `irq`", (Field("enable", 0, 1, "`irq` is high while STATUS.done is"),)),
+    Register(
+        "interrupt", 0x14, "rw", "The output `irq`", (Field("enable", 0, 1, "`irq` is high while STATUS.done is"),)
+    ),
     Register("stopped_at", 0x18, "r", "The number of the command at fault. Otherwise, of the first not yet dispatched"),
     Register("sram", 0x1C, "r", "The SRAM's size in bytes"),
 )

@@ -107,7 +107,9 @@ class ChipCase:
         endings = [_ending(spec, expected.copy(), launch, self.arena.base) for launch in launches[:-1]]
         endings.append(_ending(spec, expected, launches[-1], self.arena.base))
 
-        surroundings = Surroundings(self.memory, self.traffic, range(len(expected), len(contents)), base=self.arena.base)
+        surroundings = Surroundings(
+            self.memory, self.traffic, range(len(expected), len(contents)), base=self.arena.base
+        )
         abort_in = self.seed % (3 * self.arena.size // spec.bus_bytes + 1000) if self.upset == _ABORT else None
         options: dict[str, Any] = {"abort_in": abort_in, "waves": rig.waves, "progress": lambda _: rig.poll()}
         try:
@@ -131,7 +133,9 @@ class ChipCase:
         vectors = (each.m * -(-each.n // core.cols) * -(-each.k // core.tile_k) for each in _only(c.Matmul, running))
         expected = {
             "computing": sum(vectors),
-            "vector_operations": sum(each.planes * each.rows * each.steps(spec.lanes) for each in _only(c.Vector, running)),
+            "vector_operations": sum(
+                each.planes * each.rows * each.steps(spec.lanes) for each in _only(c.Vector, running)
+            ),
         }
         for name, count in expected.items():
             if outcome.counters[name] != count:

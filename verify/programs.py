@@ -163,7 +163,11 @@ class Generator:
 
     def _matmul(self) -> list[Command]:
         spec, core = self.spec, self.spec.core
-        m, n, k = self._around(core.cols), self._around(core.cols), self._pick([self._around(core.tile_k), self._upto(70)])
+        m, n, k = (
+            self._around(core.cols),
+            self._around(core.cols),
+            self._pick([self._around(core.tile_k), self._upto(70)]),
+        )
         convert = self._pick(list(spec.result_formats))
         d = self._rows(spec.result_formats[convert].stored_bytes(n))
         addend = self._pick([d, c.Rows(self._address(), 0), self._rows(spec.arithmetic.output.stored_bytes(n))])
@@ -171,7 +175,11 @@ class Generator:
         return [c.Matmul(m=m, n=n, k=k, a=a, b=b, has_c=self._chance(0.6), c=addend, d=d, convert=convert)]
 
     def _vector(self) -> list[Command]:
-        planes, rows, columns = self._upto(2), self._around(STRIP_ROWS // 2 * self._upto(2)), self._around(self.spec.lanes)
+        planes, rows, columns = (
+            self._upto(2),
+            self._around(STRIP_ROWS // 2 * self._upto(2)),
+            self._around(self.spec.lanes),
+        )
         streams = []
         for number in range(c.STREAMS):
             width = self._pick([c.Width.WORD, *c.Width])

@@ -42,15 +42,21 @@ def lower_attention(emitter: Emitter, op: Attention, budget: int) -> None:
     # A task has its sums and its scores, and at times the weights and a block of keys or values.
     room = budget * 2 // _TASKS_AT_ONCE
     value_tiles = -(-value_size // core.cols)
-    most_rows = min(1 << (core.accumulator // value_tiles).bit_length() >> 1, math.isqrt(room // 4), room // 8 // value_size)
+    most_rows = min(
+        1 << (core.accumulator // value_tiles).bit_length() >> 1, math.isqrt(room // 4), room // 8 // value_size
+    )
     members = even_spans(group, most_rows)
     most_queries = max(1, most_rows // len(members[0]))
     if most_queries > key_multiple:
-        most_queries = min(most_queries, max(key_multiple, queries // _LEAST_QUERY_TILES)) // key_multiple * key_multiple
+        most_queries = (
+            min(most_queries, max(key_multiple, queries // _LEAST_QUERY_TILES)) // key_multiple * key_multiple
+        )
     query_spans = even_spans(queries, most_queries, key_multiple if most_queries >= key_multiple else 1)
     rows = len(query_spans[0]) * len(members[0])
     key_bytes = op.k.format.stored_bytes(max(key_size, value_size))
-    most_keys = min(spec.most_tiles(rows) * core.cols, room // 4 // rows, room // key_bytes, _MOST_KEY_TILES * key_multiple)
+    most_keys = min(
+        spec.most_tiles(rows) * core.cols, room // 4 // rows, room // key_bytes, _MOST_KEY_TILES * key_multiple
+    )
     if most_keys < key_multiple:
         key_multiple = core.cols
 
@@ -123,7 +129,9 @@ class _Task:
             is_first = False
         yield
         result = emitter.landing(self.target)
-        emitter.vector([(result, f.divide(Input(0), apply(Operation.MAX, Input(1), _LEAST_TOTAL)))], [sums, _along(total, sums)])
+        emitter.vector(
+            [(result, f.divide(Input(0), apply(Operation.MAX, Input(1), _LEAST_TOTAL)))], [sums, _along(total, sums)]
+        )
         emitter.put(result, self.target)
         emitter.free(q, sums, *statistics)
 

@@ -60,7 +60,11 @@ class Emitter:
         distinct = view.compact()
         order = memory_order(distinct)
         staged = self.scratch(pick(distinct.shape, order), view.format).permute(inverse(order))
-        return View(staged.buffer, view.shape, tuple(new * (old > 0) for new, old in zip(staged.strides, view.strides, strict=True)))
+        return View(
+            staged.buffer,
+            view.shape,
+            tuple(new * (old > 0) for new, old in zip(staged.strides, view.strides, strict=True)),
+        )
 
     def fetch(self, view: View) -> View:
         """Its `landing`, with its elements."""

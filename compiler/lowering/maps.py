@@ -17,6 +17,10 @@ _LEAST_PIECE_VECTORS = 4
 
 def lower_map(emitter: Emitter, op: Map, budget: int) -> None:
     lanes, expression = emitter.spec.lanes, op.value.expression
+    if (source := op.value.view) and _is_one_move(source, op.target):
+        kind, in_sram, in_memory = (Store, source, op.target) if source.buffer.in_sram else (Load, op.target, source)
+        emitter.move(kind, in_sram, in_memory)
+        return
     is_fold = op.target.strides[-1] == 0
     views = _as_rows([op.target, *op.value.leaves], lanes, keeps_columns=is_fold)
     *outer, columns = views[0].shape
@@ -32,6 +36,12 @@ def lower_map(emitter: Emitter, op: Map, budget: int) -> None:
         emitter.vector([(result, expression)], inputs)
         emitter.put(result, target)
         emitter.free(*inputs)
+
+
+def _is_one_move(source: View, target: View) -> bool:
+    """Whether a copy goes between the SRAM and memory, with its rows unchanged."""
+    keeps_rows = source.format == target.format and source.strides[-1] == 1 and source.format.stored_bits >= 8
+    return keeps_rows and source.buffer.in_sram != target.buffer.in_sram
 
 
 def _as_rows(views: Sequence[View], lanes: int, keeps_columns: bool) -> list[View]:

@@ -225,7 +225,9 @@ class FactorReader(wiring.Component):
                 fields.append(vector.elements.word_select(row * arithmetic.lanes + lane, room)[: fmt.bits])
             for block in range(arithmetic.scales):
                 assert arithmetic.scale is not None
-                fields.append(vector.tag.scales.word_select(row * arithmetic.scales + block, 8)[: arithmetic.scale.bits])
+                fields.append(
+                    vector.tag.scales.word_select(row * arithmetic.scales + block, 8)[: arithmetic.scale.bits]
+                )
         m.d.comb += self.o.valid.eq(vectors.valid)
         m.d.comb += self.o.payload.eq(Cat(fields))
         m.d.comb += vectors.ready.eq(self.o.ready)

@@ -116,7 +116,9 @@ class MatrixUnit(wiring.Component):
         self._request(m, read.i.payload.request, steps.payload)
 
         fmt = self.spec.arithmetic.output
-        sums = Cat(read.o.payload.data.word_select(at, fmt.stored_bits)[: fmt.bits] for at in range(self.spec.core.cols))
+        sums = Cat(
+            read.o.payload.data.word_select(at, fmt.stored_bits)[: fmt.bits] for at in range(self.spec.core.cols)
+        )
         m.d.comb += c.valid.eq(read.o.valid)
         m.d.comb += c.payload.eq(Mux(read.o.payload.tag, sums, 0))
         m.d.comb += read.o.ready.eq(c.ready)

@@ -94,7 +94,11 @@ class Rows(wiring.Component):
         m.d.comb += asked.tag.row.sram.eq(step.addresses.sram)
         m.d.comb += asked.tag.row.last.eq(step.last)
 
-        index, row, indexing = index_read.o.payload.data, index_read.o.payload.tag.row, index_read.o.payload.tag.indexing
+        index, row, indexing = (
+            index_read.o.payload.data,
+            index_read.o.payload.tag.row,
+            index_read.o.payload.tag.indexing,
+        )
         is_out_of_range = indexing.is_indexed & (index >= indexing.limit)
         m.d.comb += skid.i.valid.eq(index_read.o.valid & ~is_out_of_range)
         m.d.comb += index_read.o.ready.eq(transfers(skid.i))

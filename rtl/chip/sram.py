@@ -165,7 +165,9 @@ class Sram(wiring.Component):
             starts_odd = request.address[self._offset_bits]
             distance = (request.skip - request.address)[: self._offset_bits]
             m.d.sync += strobes.eq(Mux(starts_odd, from_first_word.rotate_left(word_bytes), from_first_word))
-            m.d.sync += turned.eq(_bytes_from(m, f"{name}_turn", resized(port.data, len(turned)), distance, len(turned)))
+            m.d.sync += turned.eq(
+                _bytes_from(m, f"{name}_turn", resized(port.data, len(turned)), distance, len(turned))
+            )
         return _Write(_a_cycle_later(m, name, words), list(strobes), turned)
 
     def _read_banks(self, m: Module, name: str, words: Sequence[_Word], banks: Sequence[Sequence[Ram]]) -> None:

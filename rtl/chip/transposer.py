@@ -29,7 +29,9 @@ class Transposer(wiring.Component):
         self.cols = spec.core.cols
         side = spec.factor_elements("b")
         bits = spec.element_bits("b")
-        self._format = BlockFormat(patch_rows=side, patch_cols=1, bands=1, runs_per_row=side, bits=bits, transposed=True)
+        self._format = BlockFormat(
+            patch_rows=side, patch_cols=1, bands=1, runs_per_row=side, bits=bits, transposed=True
+        )
         vector = {"elements": side * bits, "stored": _STORED_BITS}
         super().__init__(
             {

@@ -108,7 +108,9 @@ class Netlist:
             case _nir.SyncWritePort():
                 enables = tuple(cell.en)
                 enable, mask = (enables[:1], ()) if len(set(enables)) == 1 else ((1,), enables)
-                graph.writes.append(Write(self._memories[cell.memory], tuple(cell.addr), tuple(cell.data), enable, mask))
+                graph.writes.append(
+                    Write(self._memories[cell.memory], tuple(cell.addr), tuple(cell.data), enable, mask)
+                )
             case _nir.AsyncReadPort() | _nir.SyncReadPort():
                 return self._read(index, cell)
             case _nir.Instance() if cell.type == _MESH:

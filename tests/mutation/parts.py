@@ -28,6 +28,8 @@ _CUT = {"rounding": "toward_zero", "scale_block": 4}
 _NVFP4 = Arithmetic("e2m1", lanes=8, group=4, scale="e4m3", kept_bits=35, exponent_floor=-139, name="nvfp4", **_CUT)
 _MXFP8 = Arithmetic("e4m3", lanes=4, scale="e8m0", kept_bits=25, exponent_floor=-133, name="mxe4m3", **_CUT)
 _STAGED = Arithmetic("e4m3", lanes=8, via=PRESETS["v100-fp16-fp16"], name="viafp16")
+# FP16's range is too small to make all of these subnormals normal.
+_STAGED_LONG = Arithmetic("e4m10", lanes=8, via=PRESETS["v100-fp16-fp16"], name="longviafp16")
 # With so few kept bits, padding must go around the PE.
 _COARSE = Arithmetic("e4m3", lanes=4, kept_bits=13, scale="e8m0", scale_block=2, name="coarse")
 
@@ -41,6 +43,7 @@ _PES = (
     _pe(Arithmetic("e3m2", "e2m3", lanes=4, group=2, scale="e8m0", kept_bits=30, name="mxfp6", **_CUT)),
     _pe(_MXFP8, "a100-tf32-fp32", stages=3),
     _pe(_STAGED),
+    _pe(_STAGED_LONG),
     _pe("e4m3", "fp16", "int8", "uint4"),
     _pe(*(Arithmetic("fp16", output="fp16", rounding=each, name=each) for each in ROUNDINGS), stages=2),
 )

@@ -1,0 +1,1 @@
+"""The front end for graphs from `torch.export`. Importing this needs PyTorch."""

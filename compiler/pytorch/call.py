@@ -1,0 +1,106 @@
+"""What an operator's translation is given, and the table of those translations."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from macgrid.spec.formats import Format
+
+from ..builder import Builder
+from ..elementwise import COMPARISONS, FLOAT, INTEGER, to_float, to_int
+from ..encodings import INT32, decoded
+from ..products import Products
+from ..values import Value
+from ..views import Shape
+
+F = TypeVar("F", bound=Callable[..., Any])
+Number = Value | float | int | bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of the `operator`. `result` is a tensor without values, or several, with the result's shape and type."""
+
+    products: Products
+    cache_format: Format
+    operator: Any
+    arguments: dict[str, Any]
+    result: Any
+    constant: Callable[[torch.Tensor], Value]
+
+    @property
+    def builder(self) -> Builder:
+        return self.products.builder
+
+    @property
+    def name(self) -> str:
+        return str(self.operator.overloadpacket.__name__)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.result.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return bool(self.result.dtype.is_floating_point)
+
+    def cast(self, number: Number, is_float: bool) -> Value:
+        if not isinstance(number, Value):
+            return Value.uniform(float(number) if is_float else int(min(max(number, INT32.least), INT32.largest)))
+        if number.is_float == is_float:
+            return number
+        return self.builder.map(to_float if is_float else to_int, number, is_float=is_float)
+
+    def compute(self, name: str, *operands: Number, is_float: bool = True) -> Value:
+        """The elementwise operator with this name."""
+        function = (FLOAT if is_float else INTEGER)[name]
+        return self.builder.map(function, *(self.cast(operand, is_float) for operand in operands))
+
+    def compare(self, name: str, *operands: Number) -> Value:
+        is_float = any(each.is_float if isinstance(each, Value) else isinstance(each, float) for each in operands)
+        values = (self.cast(operand, is_float) for operand in operands)
+        return self.builder.map(COMPARISONS[is_float][name], *values, is_float=False)
+
+    def in_range(self, value: Value) -> Value:
+        """As the result's type holds it: a narrow integer wraps."""
+        dtype = self.result.dtype
+        if dtype == torch.bool:
+            return self.compare("ne", value, 0)
+        if dtype.is_floating_point or dtype.itemsize >= INT32.stored_bytes(1):
+            return value
+        fmt = Format.named(str(dtype).removeprefix("torch."))
+        low_bits = self.compute("bitwise_and", value, (1 << fmt.bits) - 1, is_float=False)
+        return self.builder.map(lambda word: decoded(word, fmt), low_bits)
+
+    def positions(self, shape: Shape, axis: int) -> Value:
+        """Each element's index along the axis."""
+        sizes = [1] * len(shape)
+        sizes[axis] = shape[axis]
+        return self.constant(torch.arange(shape[axis]).reshape(sizes))
+
+
+class Translation(NamedTuple):
+    function: Callable[..., Any]
+    takes: frozenset[str]
+    folds: bool
+
+
+TRANSLATIONS: dict[str, Translation] = {}
+"""By the operator's name, for all its overloads."""
+
+
+def translates(names: str, *, folds: bool = True) -> Callable[[F], F]:
+    """The function gets a `Call`, and those of the operator's arguments that it names. `self` and `input` are `x`.
+
+    Unless it `folds`, it is used on parameters too, as it costs nothing.
+    """
+
+    def register(function: F) -> F:
+        takes = frozenset(list(inspect.signature(function).parameters)[1:])
+        TRANSLATIONS.update(dict.fromkeys(names.split(), Translation(function, takes, folds)))
+        return function
+
+    return register

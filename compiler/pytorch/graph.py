@@ -1,0 +1,322 @@
+"""Walks an exported graph, and describes it to a builder. What is constant is folded on the way."""
+
+import operator as python
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_leaves
+
+from macgrid.golden.codes import Array
+from macgrid.spec.formats import Format
+
+from ..builder import Builder, Unsupported, constant_source
+from ..constants import Source
+from ..encodings import BYTE, FP32, INT32
+from ..products import Products
+from ..values import Value
+from ..views import View, row_major
+from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
+from .call import TRANSLATIONS, Call
+from .mutation import without_mutation
+from .tensors import Argument, Recipe, as_array, digest
+
+_RENAMED = {"self": "x", "input": "x"}
+_CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
+_WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+_CPU = torch.device("cpu")
+
+
+class _Unknown:
+    """Stands for the result of an operator that is missing, if even its shape is not known."""
+
+
+class Translator:
+    """Gathers what the programs of one model share: `literals`, `recipes`, and the operators that are `missing`."""
+
+    def __init__(self, cache_format: Format) -> None:
+        self.cache_format = cache_format
+        self.literals: dict[str, Array] = {}
+        self.recipes: dict[str, Recipe] = {}
+        self.missing: dict[tuple[str, str], list[str]] = {}
+        """For each operator and any reason, the modules that use it."""
+        self._decompositions: dict[str, GraphModule | None] = {}
+
+    def translate(self, exported: ExportedProgram, products: Products, scalars: Mapping[int, range]) -> None:
+        """The inputs at the places `scalars` are run-time scalars, which take those values."""
+        self._products = products
+        self._known: dict[object, tuple[Tensor, Value]] = {}
+        exported = without_mutation(exported)
+        builder, signature = products.builder, exported.graph_signature
+        changed = {spec.target for spec in signature.output_specs if spec.kind == OutputKind.BUFFER_MUTATION}
+        tensors = stored_tensors(exported)
+        names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # Tied weights get one name.
+
+        inputs: list[Any] = []
+        states = {}
+        user_inputs = 0
+        for spec, node in zip(signature.input_specs, exported.graph.find_nodes(op="placeholder"), strict=True):
+            example = node.meta["val"]
+            if spec.kind == InputKind.USER_INPUT:
+                inputs.append(self._input(example, scalars.get(user_inputs)))
+                user_inputs += 1
+            elif spec.target in changed:
+                states[spec.target] = self._state(spec.target, example)
+                inputs.append(Value.of(states[spec.target]))
+            elif spec.kind == InputKind.PARAMETER or tensors[spec.target].is_meta:
+                inputs.append(self._named(names[id(tensors[spec.target])], example))
+            else:
+                inputs.append(tensors[spec.target].detach().cpu())
+
+        results = self._run(exported.graph_module, inputs)
+        if self.missing:
+            return
+        builder.module = ""
+        updates = []
+        for spec, result in zip(signature.output_specs, results, strict=True):
+            if spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor | Value):
+                builder.output(self._value(result))
+            elif spec.kind == OutputKind.BUFFER_MUTATION:
+                updates.append((states[spec.target], Value.of(builder.copy(self._value(result)))))
+        for state, update in updates:  # Only now has all been computed from the old ones.
+            builder.assign(state, update)
+
+    @property
+    def _builder(self) -> Builder:
+        return self._products.builder
+
+    def _input(self, example: Any, scalar: range | None) -> Any:
+        if not isinstance(example, Tensor):
+            return example
+        shape = tuple(example.shape)
+        return (
+            self._builder.scalar(scalar, shape) if scalar else self._builder.input(shape, example.is_floating_point())
+        )
+
+    def _state(self, name: str, example: Tensor) -> View:
+        shape = tuple(example.shape)
+        fmt = FP32 if example.is_floating_point() else INT32
+        buffer = self._builder.shared.state(name, example.numel(), fmt, Source(name, shape, row_major(shape)))
+        return View(buffer, shape, row_major(shape))
+
+    def _named(self, name: str, example: Tensor) -> Value:
+        shape, dtype = tuple(example.shape), example.dtype
+        plain = FP32 if dtype.is_floating_point else BYTE if dtype == torch.bool else INT32
+        source = Source(name, shape, row_major(shape))
+        return Value.of(self._builder.constant(source, pointwise.NARROW_TYPES.get(dtype, plain)))
+
+    def _value(self, tensor: Tensor | Value) -> Value:
+        if isinstance(tensor, Value):
+            return tensor
+        place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
+        if place not in self._known:
+            self._known[place] = tensor, self._literal(tensor)  # Keeping the tensor keeps its address its own.
+        return self._known[place][1]
+
+    def _literal(self, tensor: Tensor) -> Value:
+        shape = tuple(tensor.shape)
+        if tensor.is_complex():
+            raise Unsupported("it takes complex numbers")
+        distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        if tensor.is_floating_point():
+            distinct = distinct.float()
+        elif tensor.dtype != torch.bool:
+            distinct = distinct.long().clamp(int(INT32.least), int(INT32.largest)).int()
+        values = np.array(as_array(distinct), np.uint8 if tensor.dtype == torch.bool else None)
+        if (values == values.flat[:1]).all():
+            return Value.uniform(values.flat[0].item() if values.size else values.dtype.type().item(), shape)
+        name = digest(values, values.dtype)
+        self.literals[name] = values.ravel()
+        return self._named(name, distinct).expand(shape)
+
+    def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
+        results: dict[Node, Any] = {}
+        waiting = iter(inputs)
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                results[node] = next(waiting)
+            elif node.op == "get_attr":
+                results[node] = python.attrgetter(node.target)(module)
+            elif node.op == "output":
+                return map_arg(node.args[0], results.__getitem__)
+            elif not _is_check(node):
+                if stack := node.meta.get("nn_module_stack"):
+                    self._builder.module = list(stack.values())[-1][0]
+                result = self._call(node, results)
+                is_shared = sum(not _is_check(user) for user in node.users) > 1
+                results[node] = self._builder.computed(result) if is_shared and isinstance(result, Value) else result
+        raise AssertionError("a graph ends with its output")
+
+    def _call(self, node: Node, results: Mapping[Node, Any]) -> Any:
+        target = node.target
+        args, kwargs = map_arg((node.args, node.kwargs), results.__getitem__)
+        is_aten = isinstance(target, torch._ops.OpOverload)
+        try:
+            if any(results[each] is _Unknown for each in node.all_input_nodes):
+                if is_aten and _name(target) not in TRANSLATIONS and not _is_decomposable(target):
+                    raise Unsupported
+                return _stand_in(node.meta.get("val"))
+            if is_aten:
+                return self._apply(node, args, kwargs)
+            if target.__name__ in _WRAPPERS:
+                place = next(place for place, each in enumerate(args) if isinstance(each, GraphModule))
+                return self._run(args[place], args[place + 1 :])
+            if isinstance(target, torch._ops.HigherOrderOperator):
+                raise Unsupported("the chip runs no branches or loops")
+            result = target(*args, **kwargs)
+            if result is None and node.users:
+                raise Unsupported("the chip gives only this operator's first result")
+            return result
+        except Unsupported as reason:
+            culprit = node.args[0].target if target is python.getitem else target
+            name = str(getattr(culprit, "overloadpacket", culprit.__name__))
+            self.missing.setdefault((name, str(reason)), []).append(self._builder.module)
+            return _stand_in(node.meta.get("val"))
+
+    def _apply(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        operator, example = node.target, node.meta.get("val")
+        name = _name(operator)
+        translation = TRANSLATIONS.get(name)
+        arguments = _by_name(operator, args, kwargs)
+        is_random = torch.Tag.nondeterministic_seeded in operator.tags
+        if not is_random and (name.endswith("_like") or name.startswith("new_")):  # Only the shape matters.
+            like = node.args[0].meta["val"]
+            arguments["self"] = torch.zeros((), dtype=like.dtype).expand(like.shape)
+        values = [each for each in tree_leaves(arguments) if isinstance(each, Value)]
+        can_fold = not is_random and operator.namespace != "macgrid"
+        if can_fold and not values:
+            result = operator(**_on_cpu(arguments))
+            return result.zero_() if "empty" in name else result
+        if _stand_in(example) is _Unknown:
+            raise Unsupported("the shape or the type of its result depends on the data, or is complex")
+
+        is_free = translation is not None and not translation.folds
+        if can_fold and not is_free and isinstance(example, Tensor) and all(map(constant_source, values)):
+            return self._deferred(node, arguments)
+        if translation is None:
+            return self._decomposed(node, args, kwargs)
+        if name in ("index", "index_put"):
+            arguments["indices"] = self._without_masks(node, arguments["indices"])
+        arguments = map_aggregate(arguments, lambda each: self._value(each) if isinstance(each, Tensor) else each)
+        renamed = ((_RENAMED.get(key, key), each) for key, each in arguments.items())
+        call = Call(self._products, self.cache_format, operator, arguments, example, self._value)
+        return translation.function(call, **{key: each for key, each in renamed if key in translation.takes})
+
+    def _without_masks(self, node: Node, indices: Sequence[Any]) -> list[Any]:
+        """A known mask is the same as the places where it is set."""
+        plain = []
+        for index, given in zip(indices, node.args[1], strict=True):
+            if given is None or given.meta["val"].dtype != torch.bool:
+                plain.append(index)
+            elif isinstance(index, Tensor):
+                plain += index.nonzero(as_tuple=True)
+            else:
+                plain.append(moves.Mask(index))
+        return plain
+
+    def _deferred(self, node: Node, arguments: dict[str, Any]) -> Value:
+        """An operator on parameters runs once, when they are loaded."""
+        examples = _by_name(node.target, *map_arg((node.args, node.kwargs), lambda each: each.meta["val"]))
+
+        def described(given: Any, example: Any) -> Any:
+            if isinstance(given, list | tuple):
+                return list(map(described, given, example))
+            if isinstance(given, Tensor):
+                values = np.array(as_array(given))
+                name = digest(values, values.dtype)
+                self.literals[name] = values.ravel()
+                return Argument(Source(name, values.shape, row_major(values.shape)), given.dtype)
+            source = constant_source(given) if isinstance(given, Value) else None
+            return Argument(source, example.dtype) if source else given
+
+        recipe = Recipe(
+            str(node.target), {key: described(each, examples[key]) for key, each in _on_cpu(arguments).items()}
+        )
+        name = digest(recipe)
+        self.recipes[name] = recipe
+        return self._named(name, node.meta["val"])
+
+    def _decomposed(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """In PyTorch's own simpler operators."""
+        sources = [each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, Node)]
+        given = tree_leaves((args, kwargs))
+        is_source = [isinstance(each, Node) for each in tree_leaves((node.args, node.kwargs))]
+        key = repr((node.target, map_arg((node.args, node.kwargs), lambda each: _signature(each.meta["val"]))))
+        if key not in self._decompositions:
+            self._decompositions[key] = _decomposition(node, [source.meta["val"] for source in sources])
+        if (module := self._decompositions[key]) is None:
+            raise Unsupported
+        return self._run(module, [each for each, wanted in zip(given, is_source, strict=True) if wanted])
+
+
+def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
+    """The parameters, the buffers and the constants, by name."""
+    return {name: each for name, each in (exported.state_dict | exported.constants).items() if isinstance(each, Tensor)}
+
+
+def _name(operator: Any) -> str:
+    name = str(operator.overloadpacket.__name__)
+    return name if operator.namespace == "aten" else f"{operator.namespace}.{name}"
+
+
+def _is_check(node: Node) -> bool:
+    return node.op == "call_function" and node.target.__name__.startswith(_CHECKS)
+
+
+def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All its arguments, in the order of its schema."""
+    schema = operator._schema.arguments
+    return {
+        each.name: args[at] if at < len(args) else kwargs.get(each.name, each.default_value)
+        for at, each in enumerate(schema)
+    }
+
+
+def _on_cpu(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _CPU if key == "device" else each for key, each in arguments.items()}
+
+
+def _signature(example: Any) -> Any:
+    return (tuple(example.shape), example.stride(), example.dtype) if isinstance(example, Tensor) else example
+
+
+def _stand_in(example: Any) -> Any:
+    """A result of the example's shape, so that the search for missing operators can go on."""
+    if isinstance(example, list | tuple):
+        parts = [None if part is None else _stand_in(part) for part in example]
+        return _Unknown if any(part is _Unknown for part in parts) else parts
+    if not isinstance(example, Tensor) or example.is_complex() or not all(type(size) is int for size in example.shape):
+        return _Unknown
+    return Value.of(View.new(tuple(example.shape), FP32 if example.is_floating_point() else INT32))
+
+
+@cache
+def _decomposition_table() -> dict[Any, Any]:
+    table = torch._decomp.core_aten_decompositions()
+    return {operator: function for operator, function in table.items() if _name(operator) not in TRANSLATIONS}
+
+
+def _is_decomposable(operator: Any) -> bool:
+    return operator in _decomposition_table() or operator.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
+
+
+def _decomposition(node: Node, examples: Sequence[Tensor]) -> GraphModule | None:
+    def apply(*tensors: Tensor) -> Any:
+        waiting = iter(tensors)
+        args, kwargs = map_arg((node.args, node.kwargs), lambda _: next(waiting))
+        return node.target(*args, **(_on_cpu(kwargs)))
+
+    if not _is_decomposable(node.target):
+        return None
+    with torch._subclasses.FakeTensorMode():
+        tensors = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype) for each in examples]
+        module = make_fx(torch.func.functionalize(apply), _decomposition_table())(*tensors)
+    return None if any(each.target is node.target for each in module.graph.nodes) else module

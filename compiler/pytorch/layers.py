@@ -1,0 +1,161 @@
+"""Operators that hold products or windows: linear layers, attention, convolutions and pools."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..builder import Unsupported
+from ..elementwise import select
+from ..reductions import mean, softmax
+from ..values import Value
+from ..windows import Window, convolve, pool
+from .call import Call, translates
+
+
+def _multiply(call: Call, a: Value, b_transposed: Value, bias: Value | None = None) -> Value:
+    if not (a.is_float and b_transposed.is_float):
+        raise Unsupported("it multiplies integer matrices")
+    a, b = (call.builder.reshape(each, (1,) * (2 - len(each.shape)) + each.shape) for each in (a, b_transposed))
+    return call.builder.reshape(call.products.multiply(a, b, bias), call.shape)
+
+
+def _transposed(x: Value) -> Value:
+    return x.move_axis(-1, -2) if len(x.shape) > 1 else x
+
+
+@translates("linear")
+def _linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
+    return _multiply(call, x, weight, bias)
+
+
+@translates("matmul mm bmm mv dot")
+def _matmul(call: Call) -> Value:
+    a, b, *_ = call.arguments.values()
+    return _multiply(call, a, _transposed(b))
+
+
+@translates("addmm baddbmm")
+def _add_product(call: Call, beta: float, alpha: float) -> Value:
+    addend, a, b, *_ = call.arguments.values()
+    if beta != 1:
+        addend = call.compute("mul", addend, beta) if beta else None
+    if alpha == 1:
+        return _multiply(call, a, _transposed(b), addend)
+    result = call.compute("mul", _multiply(call, a, _transposed(b)), alpha)
+    return result if addend is None else call.compute("add", result, addend)
+
+
+@translates("scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> Any:
+    """Spelled out, as a model's own code would. The second product fuses it again."""
+    builder = call.builder
+    if dropout_p:
+        raise Unsupported("the model is in training mode; call its eval()")
+
+    def for_each_head(shared: Value) -> Value:
+        if len(shared.shape) < 3 or len(query.shape) < 3 or shared.shape[-3] >= query.shape[-3]:
+            return shared
+        *outer, heads, keys, columns = shared.shape
+        spaced = builder.reshape(shared, (*outer, heads, 1, keys, columns))
+        copies = spaced.expand((*outer, heads, query.shape[-3] // heads, keys, columns))
+        return builder.reshape(copies, (*outer, query.shape[-3], keys, columns))
+
+    scores = call.products.multiply(query, for_each_head(key))
+    logits = call.compute("mul", scores, query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        attn_mask = call.constant(torch.full(logits.shape[-2:], -math.inf).triu(1))
+    if attn_mask is not None and attn_mask.is_float:
+        logits = call.compute("add", logits, attn_mask)
+    elif attn_mask is not None:
+        logits = builder.map(select, attn_mask, logits, Value.uniform(-math.inf), is_float=True)
+    result = call.products.multiply(softmax(builder, logits, -1), _transposed(for_each_head(value)))
+    return result if isinstance(call.result, torch.Tensor) else [result, None]
+
+
+def _windows(counts: Sequence[int], *settings: Sequence[int]) -> list[Window]:
+    """A setting with one number holds for every axis."""
+    for_each_axis = (list(setting) * (len(counts) // len(setting)) for setting in settings)
+    return [Window(*each) for each in zip(counts, *for_each_axis, strict=True)]
+
+
+@translates("convolution")
+def _convolution(
+    call: Call,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    groups: int,
+) -> Value:
+    axes = _windows(call.shape[2:], weight.shape[2:], stride, padding, dilation)
+    if not transposed:
+        return convolve(call.products, x, weight, bias, axes)
+
+    # This is a plain convolution of the input with zeros between its elements, by the mirrored weights.
+    builder = call.builder
+    spread_shape = (*x.shape[:2], *((size - 1) * axis.stride + 1 for size, axis in zip(x.shape[2:], axes, strict=True)))
+    spread = places = builder.copy(Value.uniform(0.0, spread_shape))
+    for number, axis in enumerate(axes, 2):
+        places = places.narrow(number, 0, x.shape[number], axis.stride)
+        mirror = call.constant(torch.arange(axis.size).flip(0))
+        weight = builder.gather(weight.move_axis(number, 0), mirror).move_axis(0, number)
+    builder.assign(places, x)
+    channels, group_filters, *sizes = weight.shape
+    by_group = builder.reshape(weight, (groups, channels // groups, group_filters, *sizes)).move_axis(1, 2)
+    weight = builder.reshape(by_group, (groups * group_filters, channels // groups, *sizes))
+    axes = [axis._replace(stride=1, before=(axis.size - 1) * axis.dilation - axis.before) for axis in axes]
+    return convolve(call.products, Value.of(spread), weight, bias, axes)
+
+
+def _as_batch(call: Call, x: Value, rank: int) -> Value:
+    return call.builder.reshape(x, (1,) * (rank + 2 - len(x.shape)) + x.shape)
+
+
+def _rank(call: Call) -> int:
+    return 3 if "3d" in call.name else 2
+
+
+@translates("max_pool2d_with_indices max_pool3d_with_indices")
+def _max_pool(
+    call: Call, x: Value, kernel_size: list[int], stride: list[int], padding: list[int], dilation: list[int]
+) -> list[Value | None]:
+    rank, shape = _rank(call), tuple(call.result[0].shape)
+    axes = _windows(shape[-rank:], kernel_size, stride or kernel_size, padding, dilation)
+    return [call.builder.reshape(pool(call.builder, _as_batch(call, x, rank), axes, "max", -math.inf), shape), None]
+
+
+@translates("avg_pool2d avg_pool3d")
+def _average_pool(call: Call, x: Value, kernel_size: list[int], stride: list[int], padding: list[int]) -> Value:
+    rank = _rank(call)
+    axes = _windows(call.shape[-rank:], kernel_size, stride or kernel_size, padding)
+    sums = pool(call.builder, _as_batch(call, x, rank), axes, "sum", 0)
+
+    # Each window's divisor has many rules, so PyTorch's own average of ones tells it.
+    ones, (_, *settings) = torch.ones(1, *x.shape[-rank:]), call.arguments.values()
+    shares = call.operator(ones, *settings) / call.operator(ones, *settings[:-1], 1)
+    return call.builder.reshape(call.compute("mul", sums, call.constant(shares)), call.shape)
+
+
+@translates("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _adaptive_pool(call: Call, x: Value) -> Value:
+    for axis in range(-_rank(call), 0):
+        x = call.builder.computed(x)
+        size, count = x.shape[axis], call.shape[axis]
+        spans = (range(place * size // count, -(-(place + 1) * size // count)) for place in range(count))
+        means = [mean(call.builder, x.narrow(axis, span.start, len(span)), [axis]) for span in spans]
+        x = call.builder.concatenate(means, axis)
+    return x

@@ -1,0 +1,140 @@
+"""From PyTorch modules to an executable."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from macgrid.golden.codes import Array
+from macgrid.spec.chip import Chip
+from macgrid.spec.errors import MacgridError
+
+from ..builder import Builder, Shared
+from ..linking import Executable, link
+from ..products import Products
+from ..quantization import Formats
+from .graph import Translator, stored_tensors
+from .tensors import ModelTensors, Recipe, as_array, digest, numpy_type
+
+_MOST_MODULES = 3
+_CAUSE_LINES = 3
+
+
+class Exported(NamedTuple):
+    """A graph, and the values of those of its inputs that are run-time scalars, by their places."""
+
+    program: ExportedProgram
+    scalars: Mapping[int, range] = {}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """All that compiling finds. It holds no weight, so it can be cached."""
+
+    executable: Executable
+    recipes: dict[str, Recipe]
+    literals: dict[str, Array] = field(repr=False)
+
+    def tensors(self, parameters: Mapping[str, Tensor]) -> ModelTensors:
+        return ModelTensors(parameters, self.recipes, self.literals)
+
+
+def export(module: Any, inputs: Any) -> ExportedProgram:
+    """One input needs no tuple, and an array may stand for a tensor."""
+    if not isinstance(module, torch.nn.Module):
+        raise MacgridError(f"the model must be a torch.nn.Module, and not {type(module).__name__}")
+    inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    inputs = tree_map_only(np.ndarray, torch.tensor, inputs)
+    with _explained(), torch.no_grad():
+        return torch.export.export(module, inputs)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (MacgridError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).strip().splitlines()[:_CAUSE_LINES])
+        raise MacgridError(f"torch.export cannot trace the model: {type(error).__name__}: {cause}") from error
+
+
+def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats) -> Compiled:
+    """One entry for each graph. They share the constants and the states that have the same names."""
+    shared, translator = Shared(), Translator(formats.cache)
+    builders = {name: Builder(chip.hardware, shared) for name in graphs}
+    for name, (program, scalars) in graphs.items():
+        translator.translate(program, Products(builders[name], formats.weights), scalars)
+    if translator.missing:
+        raise MacgridError(_missing_text(translator.missing))
+    executable = link(builders, translator.literals, chip)
+    names = {leaf.source.name for recipe in translator.recipes.values() for leaf in recipe.tensor_arguments}
+    literals = {name: values for name, values in translator.literals.items() if name in names}
+    return Compiled(executable, translator.recipes, literals)
+
+
+def _missing_text(missing: Mapping[tuple[str, str], Sequence[str]]) -> str:
+    lines = [f"the chip cannot run {len(missing)} of the model's operators:"]
+    for (name, reason), modules in missing.items():
+        distinct = [module or "the model itself" for module in dict.fromkeys(modules)]
+        places = ", ".join(distinct[:_MOST_MODULES])
+        if len(distinct) > _MOST_MODULES:
+            places += f" and {len(distinct) - _MOST_MODULES} more"
+        lines.append(f"  {name} in {places}" + (f": {reason}" if reason else ""))
+    return "\n".join(lines)
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    """Of all about them that compiling looks at. That includes the values of any that is not a parameter."""
+    first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}
+    parts: list[Any] = []
+    for name, tensor in tensors.items():
+        is_read = not isinstance(tensor, torch.nn.Parameter) and not tensor.is_meta
+        parts += [name, first_names[id(tensor)], tensor.shape, tensor.dtype, as_array(tensor) if is_read else None]
+    return digest(*parts)
+
+
+def graph_digest(program: ExportedProgram) -> str:
+    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
+    nodes = [
+        (node.name, str(node.target), node.args, node.kwargs, node.meta.get("nn_module_stack"), _types(node))
+        for graph in graphs
+        for node in graph.nodes
+    ]
+    return digest(torch.__version__, str(program.graph_signature), nodes, tensors_digest(stored_tensors(program)))
+
+
+def _types(node: torch.fx.Node) -> list[Any]:
+    examples = tree_leaves(node.meta.get("val"))
+    return [(each.shape, each.dtype) if isinstance(each, Tensor) else each for each in examples]
+
+
+def input_examples(program: ExportedProgram) -> list[Any]:
+    """For each input: an array of its shape and type without memory of its own, or the value that was built in."""
+    specs, nodes = program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder")
+    examples = [node.meta["val"] for spec, node in zip(specs, nodes, strict=True) if spec.kind == InputKind.USER_INPUT]
+    return [_example(each) if isinstance(each, Tensor) else each for each in examples]
+
+
+def output_types(program: ExportedProgram) -> list[np.dtype[Any]]:
+    specs, results = program.graph_signature.output_specs, program.graph.output_node().args[0]
+    nodes = [node for spec, node in zip(specs, results, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
+    examples = [node.meta["val"] for node in nodes if isinstance(node, torch.fx.Node)]
+    return [numpy_type(each.dtype) for each in examples if isinstance(each, Tensor)]
+
+
+def _example(tensor: Tensor) -> Array:
+    return np.broadcast_to(np.zeros((), numpy_type(tensor.dtype)), tuple(tensor.shape))
+
+
+def flat_inputs(inputs: Sequence[Any]) -> list[Any]:
+    """With an array for each tensor."""
+    return [as_array(each) if isinstance(each, Tensor) else each for each in tree_leaves(tuple(inputs))]

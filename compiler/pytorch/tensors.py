@@ -1,0 +1,91 @@
+"""A model's constant tensors: its parameters, literals that are known while compiling, and recipes that mix them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+
+from macgrid.golden.codes import Array
+from macgrid.spec.errors import MacgridError
+
+from ..constants import Source
+
+
+def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def as_array(tensor: Tensor) -> Array:
+    """In row-major order, and without a copy if it is so already."""
+    flat = tensor.detach().cpu().contiguous().reshape(-1)
+    return np.asarray(flat.view(torch.uint8).numpy().view(numpy_type(tensor.dtype)).reshape(tuple(tensor.shape)))
+
+
+def digest(*parts: Any) -> str:
+    """Of arrays' bytes, and of anything else's `repr`."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part.ravel().view(np.uint8) if isinstance(part, np.ndarray) else repr(part).encode())
+    return hasher.hexdigest()
+
+
+@dataclass(frozen=True)
+class Argument:
+    source: Source
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An ATen operator on constants, some of which come from parameters. It runs when the memory is filled."""
+
+    operator: str
+    arguments: dict[str, Any]
+
+    @property
+    def tensor_arguments(self) -> list[Argument]:
+        return [each for each in tree_leaves(self.arguments) if isinstance(each, Argument)]
+
+    def result(self, tensors: Mapping[str, Array]) -> Array:
+        def tensor_of(argument: Any) -> Any:
+            if not isinstance(argument, Argument):
+                return argument
+            values = np.array(argument.source.values(tensors), numpy_type(argument.dtype), order="C")
+            return torch.from_numpy(values.reshape(-1).view(np.uint8)).view(argument.dtype).reshape(values.shape)
+
+        namespace, name, overload = self.operator.split(".")
+        operator = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+        return as_array(operator(**tree_map(tensor_of, self.arguments)))
+
+
+class ModelTensors(Mapping[str, Array]):
+    """Flat arrays of the parameters, and of what recipes make of them and of the literals."""
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor], recipes: Mapping[str, Recipe], literals: Mapping[str, Array]
+    ) -> None:
+        self._parameters = parameters
+        self._recipes = recipes
+        self._literals = literals
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._literals:
+            return self._literals[name]
+        if name in self._recipes:
+            return self._recipes[name].result(self).ravel()
+        if self._parameters[name].is_meta:
+            raise MacgridError(f"{name} is on the meta device, so the program can be estimated but not run")
+        return as_array(self._parameters[name]).ravel()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._literals, *self._recipes, *self._parameters])
+
+    def __len__(self) -> int:
+        return len(self._literals) + len(self._recipes) + len(self._parameters)

@@ -1,0 +1,1 @@
+"""Programs on a chip: running them, estimating them, and seeing where their cycles go."""

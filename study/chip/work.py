@@ -1,0 +1,128 @@
+"""What each command asks of its unit. This follows from the command alone, whatever else runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from macgrid.rtl.vector.unit import DEPENDENT_DISTANCE
+from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
+from macgrid.spec.commands import ROUTINE_SLOTS, Command, Define, Instruction, Matmul, Mode, Move, Vector
+
+
+class Work(NamedTuple):
+    """`steps` are beats of the bus, vectors of A, or operations of the lanes. The unit takes `cycles` to start them.
+
+    `reads` and `writes` are the SRAM's words that it asks for meanwhile, and `sram_bytes` what it moves on the chip.
+    """
+
+    steps: int = 0
+    cycles: int = 0
+    reads: float = 0
+    writes: float = 0
+    sram_bytes: int = 0
+    macs: int = 0
+
+
+def work_of(commands: Sequence[Command], spec: ChipSpec, scalars: Sequence[int]) -> Iterator[Work]:
+    """A command that its guard skips has none."""
+    routines = [Instruction()] * ROUTINE_SLOTS
+    for command in commands:
+        match command:
+            case _ if not command.guard.passes(scalars):
+                yield Work()
+            case Move():
+                yield _move(command, spec)
+            case Matmul():
+                yield _matmul(command, spec)
+            case Vector():
+                yield _vector(command, routines, spec)
+            case Define():
+                routines[command.slot : command.slot + command.count] = command.instructions[: command.count]
+                yield Work(cycles=command.count)
+
+
+def words(spec: ChipSpec, size: int, address: int, *strides: int) -> float:
+    """The SRAM's words that a request covers, on average over all that start at these strides."""
+    step = math.gcd(spec.word_bytes, *strides)
+    starts = range(address % step, spec.word_bytes, step)
+    return 1 + sum(start + size > spec.word_bytes for start in starts) / len(starts)
+
+
+def _move(move: Move, spec: ChipSpec) -> Work:
+    bus, rows = spec.bus_bytes, math.prod(move.counts)
+    skips = np.zeros(bus)  # How many rows start so many bytes into a beat.
+    skips[0 if move.mode == Mode.FILL else move.memory % bus] = 1
+    loops = [] if move.mode == Mode.FILL else list(zip(move.counts, move.memory_strides, strict=True))
+    if move.mode == Mode.INDEXED:  # The indices are not known, so each counts as likely as any other.
+        loops.append((min(bus, move.index_limit), move.index_step))
+    for count, stride in loops:
+        if count > 1 and stride % bus:
+            turns = range(min(count, bus))
+            skips = sum((np.roll(skips, turn * stride) * len(range(turn, count, bus)) for turn in turns), 0 * skips)
+    beats = round(rows * np.dot(skips, -(-(np.arange(bus) + move.size) // bus)) / skips.sum())
+    strides = [one - other for one, other in zip(move.sram_strides, move.memory_strides, strict=True)]
+    requests = beats * words(spec, min(bus, move.size), move.sram - move.memory, bus, *strides)
+    return Work(beats, beats, requests, requests, rows * move.size)
+
+
+def _matmul(matmul: Matmul, spec: ChipSpec) -> Work:
+    core, m, n, k = spec.core, matmul.m, matmul.n, matmul.k
+    k_tiles, n_tiles = -(-k // core.tile_k), -(-n // core.cols)
+    vectors = m * k_tiles * n_tiles
+
+    # A tile lasts until its rows are in and the next weights are loaded; a pass, until its sums have come round.
+    one_pass = n_tiles * max(m, core.cols, core.tile_k * matmul.b.transposed)
+    cycles = (k_tiles - 1) * max(one_pass, core.latency) + one_pass
+
+    b_format = spec.stored_formats("b")[matmul.b.stored]
+    d_format = spec.result_formats[matmul.convert]
+    d_bytes = d_format.stored_bytes(min(n, core.cols))
+    writes = m * n_tiles * words(spec, d_bytes, matmul.d.address, matmul.d.pitch, d_format.stored_bytes(core.cols))
+    factor_bytes = vectors * spec.factor_bytes("a") + b_format.stored_bytes(n * k)
+    sum_bytes = spec.sum_bytes * (2 * vectors - m * n_tiles * (not matmul.has_c))
+    return Work(vectors, cycles, sum(matmul_reads(matmul, spec).values()), writes, factor_bytes + sum_bytes, m * n * k)
+
+
+def matmul_reads(matmul: Matmul, spec: ChipSpec) -> dict[str, float]:
+    """The words that each port reads, in the order of their priority."""
+    core, m, n, k = spec.core, matmul.m, matmul.n, matmul.k
+    k_tiles, n_tiles = -(-k // core.tile_k), -(-n // core.cols)
+    reads = {}
+    for side, factor, vectors in (("a", matmul.a, m * k_tiles * n_tiles), ("b", matmul.b, n * k_tiles)):
+        fmt, rows = spec.stored_formats(side)[factor.stored], factor.elements
+        length, span = (n, core.cols) if factor.transposed else (k, core.tile_k)
+        each = words(spec, fmt.stored_bytes(min(length, span)), rows.address, rows.pitch, fmt.stored_bytes(span))
+        reads[side] = each * (k * n_tiles if factor.transposed else vectors)
+    reads["a_scales"] = m * k_tiles * n_tiles * bool(matmul.a.scaled)
+    reads["b_scales"] = n * k_tiles * bool(matmul.b.scaled)
+    c_words = words(
+        spec, spec.arithmetic.output.stored_bytes(min(n, core.cols)), matmul.c.address, matmul.c.pitch, spec.sum_bytes
+    )
+    reads["c"] = m * n_tiles * c_words * matmul.has_c
+    return reads
+
+
+def _vector(vector: Vector, routines: Sequence[Instruction], spec: ChipSpec) -> Work:
+    rows, per_row = vector.planes * vector.rows, vector.steps(spec.lanes)
+    full_strips, last_rows = divmod(vector.rows, STRIP_ROWS)
+    turn = full_strips * STRIP_ROWS + (last_rows and max(last_rows, DEPENDENT_DISTANCE))
+    cycles = vector.planes * per_row * turn
+    if last_rows:  # Nothing waits for a strip's last turn.
+        cycles -= max(0, DEPENDENT_DISTANCE - last_rows) * (vector.planes if full_strips else 1)
+
+    requests, sram_bytes = [0.0, 0.0], 0
+    for slot in range(vector.prologue, vector.end):
+        instruction = routines[slot]
+        columns = vector.columns if vector.body <= slot < vector.epilogue else 1
+        for way, (is_used, number) in enumerate(
+            ((instruction.loads, instruction.load), (instruction.stores, instruction.store))
+        ):
+            if is_used:
+                stream = vector.streams[number]
+                size = -(-min(columns, spec.lanes) * stream.width.bits // 8)
+                steps = (*stream.strides, size * (columns > spec.lanes))
+                requests[way] += rows * -(-columns // spec.lanes) * words(spec, size, stream.address, *steps)
+                sram_bytes += rows * columns * stream.width.bits // 8
+    return Work(rows * per_row, cycles, requests[0], requests[1], sram_bytes)
