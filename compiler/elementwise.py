@@ -175,6 +175,7 @@ FLOAT: dict[str, Function] = {
     "cosh": lambda x: f.multiply(f.add(f.exp(x), f.exp(f.negative(x))), 0.5),
     "tanh": f.tanh,
     "erf": f.erf,
+    "erfc": lambda x: f.subtract(1.0, f.erf(x)),
     "sigmoid": f.sigmoid,
     "silu": lambda x: f.multiply(x, f.sigmoid(x)),
     "gelu": lambda x: f.multiply(x, f.fma(f.erf(f.multiply(x, math.sqrt(0.5))), 0.5, 0.5)),

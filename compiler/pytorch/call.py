@@ -1,7 +1,7 @@
 """What an operator's translation is given, and the table of those translations."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,7 +37,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        return str(self.operator.overloadpacket.__name__)
+        return name_of(self.operator)
 
     @property
     def shape(self) -> Shape:
@@ -80,6 +80,17 @@ class Call:
         sizes = [1] * len(shape)
         sizes[axis] = shape[axis]
         return self.constant(torch.arange(shape[axis]).reshape(sizes))
+
+
+def name_of(operator: Any) -> str:
+    """Without its overload, and without its namespace if that is ATen."""
+    name = str(operator.overloadpacket.__name__)
+    return name if operator.namespace == "aten" else f"{operator.namespace}.{name}"
+
+
+def on_cpu(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a model on the meta device has its constants too."""
+    return {key: torch.device("cpu") if key == "device" else each for key, each in arguments.items()}
 
 
 class Translation(NamedTuple):

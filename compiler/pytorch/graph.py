@@ -2,7 +2,6 @@
 
 import operator as python
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
@@ -25,14 +23,14 @@ from ..products import Products
 from ..values import Value
 from ..views import View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
-from .call import TRANSLATIONS, Call
+from .call import TRANSLATIONS, Call, name_of, on_cpu
+from .decomposition import Decompositions, is_decomposable
 from .mutation import without_mutation
 from .tensors import Argument, Recipe, as_array, digest
 
 _RENAMED = {"self": "x", "input": "x"}
 _CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
-_CPU = torch.device("cpu")
 
 
 class _Unknown:
@@ -48,7 +46,7 @@ class Translator:
         self.recipes: dict[str, Recipe] = {}
         self.missing: dict[tuple[str, str], list[str]] = {}
         """For each operator and any reason, the modules that use it."""
-        self._decompositions: dict[str, GraphModule | None] = {}
+        self._decompositions = Decompositions()
 
     def translate(self, exported: ExportedProgram, products: Products, scalars: Mapping[int, range]) -> None:
         """The inputs at the places `scalars` are run-time scalars, which take those values."""
@@ -161,7 +159,7 @@ class Translator:
         is_aten = isinstance(target, torch._ops.OpOverload)
         try:
             if any(results[each] is _Unknown for each in node.all_input_nodes):
-                if is_aten and _name(target) not in TRANSLATIONS and not _is_decomposable(target):
+                if is_aten and name_of(target) not in TRANSLATIONS and not is_decomposable(target):
                     raise Unsupported
                 return _stand_in(node.meta.get("val"))
             if is_aten:
@@ -183,7 +181,7 @@ class Translator:
 
     def _apply(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         operator, example = node.target, node.meta.get("val")
-        name = _name(operator)
+        name = name_of(operator)
         translation = TRANSLATIONS.get(name)
         arguments = _by_name(operator, args, kwargs)
         is_random = torch.Tag.nondeterministic_seeded in operator.tags
@@ -193,7 +191,7 @@ class Translator:
         values = [each for each in tree_leaves(arguments) if isinstance(each, Value)]
         can_fold = not is_random and operator.namespace != "macgrid"
         if can_fold and not values:
-            result = operator(**_on_cpu(arguments))
+            result = operator(**on_cpu(arguments))
             return result.zero_() if "empty" in name else result
         if _stand_in(example) is _Unknown:
             raise Unsupported("the shape or the type of its result depends on the data, or is complex")
@@ -238,33 +236,22 @@ class Translator:
             return Argument(source, example.dtype) if source else given
 
         recipe = Recipe(
-            str(node.target), {key: described(each, examples[key]) for key, each in _on_cpu(arguments).items()}
+            str(node.target), {key: described(each, examples[key]) for key, each in on_cpu(arguments).items()}
         )
         name = digest(recipe)
         self.recipes[name] = recipe
         return self._named(name, node.meta["val"])
 
     def _decomposed(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """In PyTorch's own simpler operators."""
-        sources = [each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, Node)]
-        given = tree_leaves((args, kwargs))
-        is_source = [isinstance(each, Node) for each in tree_leaves((node.args, node.kwargs))]
-        key = repr((node.target, map_arg((node.args, node.kwargs), lambda each: _signature(each.meta["val"]))))
-        if key not in self._decompositions:
-            self._decompositions[key] = _decomposition(node, [source.meta["val"] for source in sources])
-        if (module := self._decompositions[key]) is None:
+        if (module := self._decompositions.of(node)) is None:
             raise Unsupported
-        return self._run(module, [each for each, wanted in zip(given, is_source, strict=True) if wanted])
+        pairs = zip(tree_leaves((node.args, node.kwargs)), tree_leaves((args, kwargs)), strict=True)
+        return self._run(module, [given for source, given in pairs if isinstance(source, Node)])
 
 
 def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
     """The parameters, the buffers and the constants, by name."""
     return {name: each for name, each in (exported.state_dict | exported.constants).items() if isinstance(each, Tensor)}
-
-
-def _name(operator: Any) -> str:
-    name = str(operator.overloadpacket.__name__)
-    return name if operator.namespace == "aten" else f"{operator.namespace}.{name}"
 
 
 def _is_check(node: Node) -> bool:
@@ -280,14 +267,6 @@ def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
     }
 
 
-def _on_cpu(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _CPU if key == "device" else each for key, each in arguments.items()}
-
-
-def _signature(example: Any) -> Any:
-    return (tuple(example.shape), example.stride(), example.dtype) if isinstance(example, Tensor) else example
-
-
 def _stand_in(example: Any) -> Any:
     """A result of the example's shape, so that the search for missing operators can go on."""
     if isinstance(example, list | tuple):
@@ -296,27 +275,3 @@ def _stand_in(example: Any) -> Any:
     if not isinstance(example, Tensor) or example.is_complex() or not all(type(size) is int for size in example.shape):
         return _Unknown
     return Value.of(View.new(tuple(example.shape), FP32 if example.is_floating_point() else INT32))
-
-
-@cache
-def _decomposition_table() -> dict[Any, Any]:
-    table = torch._decomp.core_aten_decompositions()
-    return {operator: function for operator, function in table.items() if _name(operator) not in TRANSLATIONS}
-
-
-def _is_decomposable(operator: Any) -> bool:
-    return operator in _decomposition_table() or operator.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
-
-
-def _decomposition(node: Node, examples: Sequence[Tensor]) -> GraphModule | None:
-    def apply(*tensors: Tensor) -> Any:
-        waiting = iter(tensors)
-        args, kwargs = map_arg((node.args, node.kwargs), lambda _: next(waiting))
-        return node.target(*args, **(_on_cpu(kwargs)))
-
-    if not _is_decomposable(node.target):
-        return None
-    with torch._subclasses.FakeTensorMode():
-        tensors = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype) for each in examples]
-        module = make_fx(torch.func.functionalize(apply), _decomposition_table())(*tensors)
-    return None if any(each.target is node.target for each in module.graph.nodes) else module

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 def without_mutation(exported: ExportedProgram) -> ExportedProgram:
     """PyTorch's own way takes as long as the export did. Most graphs need only have such operators renamed."""
     graphs = [module.graph for module in exported.graph_module.modules() if isinstance(module, GraphModule)]
-    renamed = {node: _pure_twin(node) for graph in graphs for node in graph.nodes if _mutates(node)}
+    renamed = {node: _pure_twin(node) for graph in graphs for node in graph.nodes if mutates(node)}
     if not all(renamed.values()) or any(map(_shows_a_change, graphs)):
         return exported.run_decompositions({})
     for node, twin in renamed.items():
@@ -18,7 +18,7 @@ def without_mutation(exported: ExportedProgram) -> ExportedProgram:
     return exported
 
 
-def _mutates(node: Node) -> bool:
+def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
@@ -38,11 +38,11 @@ def _shows_a_change(graph: Graph) -> bool:
     for node in graph.nodes:
         is_aten = isinstance(node.target, torch._ops.OpOverload)
         first = node.all_input_nodes[:1]
-        if _mutates(node):
+        if mutates(node):
             for other in sharers[first[0]]:
                 if other.op == "placeholder" or any(places[user] > places[node] for user in other.users):
                     return True
-        may_share = not is_aten or node.target.is_view or _mutates(node)
+        may_share = not is_aten or node.target.is_view or mutates(node)
         sharers[node] = sharers[first[0]] if first and may_share else []
         sharers[node].append(node)
     return False
