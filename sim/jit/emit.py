@@ -1,11 +1,12 @@
 """Writes a graph's nodes as LLVM instructions, on scalars or on vectors with one lane per cell."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .graph import Graph, Nets, Node, Uncompilable, runs
 
+STORED = ("reg", "read", "input", "tap")
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "&": "and", "|": "or", "^": "xor"}
 _ORDER = {"<": "lt", ">": "gt", "<=": "le", ">=": "ge"}
 _COMPARISONS = {"==": "eq", "!=": "ne"} | {sign + op: sign + name for sign in "us" for op, name in _ORDER.items()}
@@ -103,14 +104,20 @@ class Code:
 class Emitter:
     """Evaluates nets into `code`, each node once. `fetch` supplies the nodes that come from storage.
 
-    Where `offsets` says where registers lie in `%now`, it loads just the bytes that it needs of them.
+    Where `offsets` says where registers lie in `%now`, it loads just the bytes that it needs of them. It fetches the
+    nodes in `elsewhere` too, which other code has computed.
     """
 
     def __init__(
-        self, graph: Graph, code: Code, fetch: Callable[["Emitter", int], Word], offsets: Mapping[int, int] = {}
+        self,
+        graph: Graph,
+        code: Code,
+        fetch: Callable[["Emitter", int], Word],
+        offsets: Mapping[int, int] = {},
+        elsewhere: Container[int] = (),
     ) -> None:
-        self.graph, self.code, self.fetch, self.offsets = graph, code, fetch, offsets
-        self._words: dict[int, Word] = {}
+        self.graph, self.code, self.fetch, self.offsets, self.elsewhere = graph, code, fetch, offsets, elsewhere
+        self.words: dict[int, Word] = {}
         self._values: dict[Any, str] = {}
         self.known: dict[int, int] = {}
         """The nets whose value the branches around have settled."""
@@ -119,7 +126,7 @@ class Emitter:
     def when(self, net: int, value: int = 1) -> Iterator[None]:
         """Code that runs only if the net has this value. What it computes is forgotten at its end."""
         with self.code.when(self.code.apply("icmp eq", 1, self.value((net,), 1), value)):
-            sizes = [(memo, len(memo)) for memo in (self._words, self._values, self.known)]
+            sizes = [(memo, len(memo)) for memo in (self.words, self._values, self.known)]
             self.known.setdefault(net, value)
             yield
             for memo, size in sizes:
@@ -141,15 +148,17 @@ class Emitter:
         stack = wanted[::-1]  # Not recursion: logic can be deeper than Python's stack.
         while stack:
             node = self.graph.nodes[index := stack[-1]]
-            if index in self._words:
+            if index in self.words:
                 stack.pop()
-            elif missing := [source for source in node.sources(self.known) if source not in self._words]:
+            elif index in self.elsewhere:
+                self.words[index] = self.fetch(self, index)
+            elif missing := [source for source in node.sources(self.known) if source not in self.words]:
                 stack += reversed(missing)
             elif node.op == "clock":
                 raise Uncompilable("logic that reads the clock")
             else:
-                stored = node.op in ("reg", "read", "input", "tap")
-                self._words[index] = self.fetch(self, index) if stored else self._operate(node)
+                stored = node.op in STORED
+                self.words[index] = self.fetch(self, index) if stored else self._operate(node)
 
     def _gather(self, nets: Nets, bits: int) -> str:
         code, parts, fixed, place = self.code, [], 0, 0
@@ -189,7 +198,7 @@ class Emitter:
             name = self.once((offset, bits), lambda: self.code(load.format(self.code.pointer("%now", offset))))
             return Word(name, bits, bits), start % 8
         self._evaluate([index])
-        return self._words[index], start
+        return self.words[index], start
 
     def _field(self, word: Word, start: int, length: int, repeats: int, bits: int) -> str:
         code = self.code

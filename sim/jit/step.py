@@ -17,6 +17,7 @@ from .kernel import Kernel
 from .layout import Layout
 from .netlist import Netlist
 from .registers import Registers
+from .relay import Relay
 from .simplify import simplify
 
 BUFFERS = ("now", "next", "memories", "planes", "edges", "hosts")
@@ -66,6 +67,7 @@ class Step:
         self._splitter = Splitter(graph)
         self._state = Registers(graph, self._splitter, self.layouts["now"])
         self.registers = self._state.offsets
+        self._relay = Relay(self.layouts["memories"])
         self.reset_offset, self._done_offset = (self.probe_nets(flag)[0][0] for flag in ("rst", "done"))
         memories = [node.detail[0] for node in graph.nodes.values() if node.op == "read"]
         memories += [write.memory for write in graph.writes]
@@ -112,14 +114,16 @@ class Step:
         apart = [list(map(self._guarded, writes)) for writes in ports.values() if writes not in entangled]
         stores += Branch.of(apart).steps(self.graph, {})
 
-        functions: list[str] = []
+        codes: list[Code] = []
         remaining = iter(stores)
         for first in remaining:
-            emitter = Emitter(self.graph, Code(), self._fetch, self.registers)
+            emitter = Emitter(self.graph, Code(), self._fetch, self.registers, self._relay)
             first(emitter)
             while len(emitter.code.lines) < _FUNCTION_SIZE and (store := next(remaining, None)):
                 store(emitter)
-            functions.append(emitter.code.function(f"logic{len(functions)}", _PARAMETERS))
+            self._relay.offer(emitter)
+            codes.append(emitter.code)
+        functions = [code.function(f"logic{number}", _PARAMETERS) for number, code in enumerate(codes)]
         calls = [f"call void @logic{number}({_PARAMETERS})" for number in range(len(functions))]
         for kernel in self.kernels:
             steps = [f"call void @{kernel.name}_step(ptr %planes, ptr %edges, i64 {x})" for x in range(kernel.bands)]
@@ -156,6 +160,8 @@ attributes #0 = {{ noinline nounwind "min-legal-vector-width"="512" "prefer-vect
 
     def _fetch(self, emitter: Emitter, index: int) -> Word:
         code, node = emitter.code, self.graph.nodes[index]
+        if index in self._relay:
+            return self._relay.take(code, index)
         if node.op == "reg":
             return code.load(code.pointer("%now", self.registers[index]), node.width)
         if node.op == "read":
