@@ -3,13 +3,14 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, Command, assemble
+from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, Command, Guard, assemble
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 
@@ -51,6 +52,10 @@ class Entry:
     outputs: list[Port]
     address: int
 
+    @cached_property
+    def guards(self) -> list[Guard]:
+        return list(dict.fromkeys(command.guard for command in self.commands))
+
 
 @dataclass(frozen=True)
 class Executable:
@@ -61,15 +66,16 @@ class Executable:
     literals: dict[str, Array]
     regions: dict[str, range]
     """The addresses of the "constants", the "states", the "ports", the "scratch" for what spills, and the "code"."""
+    state_bytes: int
 
     @property
     def size(self) -> int:
         return self.regions["code"].stop
 
-    def image(self, tensors: Tensors) -> Array:
+    def image(self, tensors: Tensors | None) -> Array:
         """The memory's bytes before the first run. `tensors` has the model's parameters."""
         memory = np.zeros(self.size, np.uint8)
-        for address, fmt, contents in self.placed:
+        for address, fmt, contents in self.placed if tensors is not None else ():
             octets = contents.octets(ChainMap(self.literals, tensors), fmt)  # type: ignore[arg-type]
             memory[address : address + len(octets)] = octets
         for entry in self.entries.values():
@@ -111,7 +117,10 @@ def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: C
 
     placed = [(buffer.address, buffer.format, buffer.contents) for buffer in buffers if buffer.contents]
     needed = {contents.name for *_, contents in placed}
-    return Executable(entries, placed, {name: each for name, each in literals.items() if name in needed}, regions)
+    state_bytes = sum(buffer.octets for buffer in buffers if buffer.role == Role.STATE)
+    return Executable(
+        entries, placed, {name: literals[name] for name in literals if name in needed}, regions, state_bytes
+    )
 
 
 def _place(buffers: Iterable[Buffer], start: int) -> range:

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 PIECE_SIZE = 1 << 16
 """The elements that are widened at a time."""
 
+_WORTH_A_TABLE = 1 << 10
 _FP32 = FORMATS["fp32"]  # Most sums are in it, and NumPy converts it many times sooner than the general way.
 
 
@@ -21,7 +22,7 @@ def decode(codes: Array, fmt: Format) -> Array:
     if fmt == _FP32:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN makes it quiet.
             return np.asarray(codes, np.uint32).view(np.float32).astype(np.float64)
-    return _all_values(fmt)[codes] if fmt.bits <= 16 and codes.size > 1 << fmt.bits else _decode(codes, fmt)
+    return _all_values(fmt)[codes] if fmt.bits <= 16 and codes.size > _WORTH_A_TABLE else _decode(codes, fmt)
 
 
 @cache

@@ -22,6 +22,9 @@ def add(x: Array, y: Array, fmt: Format, rounding: str = "nearest_even") -> Arra
     # Round to odd in float64, which a second rounding to fewer bits cannot tell from the exact sum.
     even_and_inexact = (total.view(np.int64) & 1 == 0) & (error != 0) & np.isfinite(total)
     total = np.where(even_and_inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
+    if fmt == FORMATS["fp32"] and rounding == "nearest_even":  # As the host rounds, which is much sooner.
+        with np.errstate(over="ignore"):
+            return total.astype(np.float32).astype(np.float64)
 
     rounded = round_to_grid(total, fmt, rounding)
     highest = fmt.largest if rounding in ("toward_zero", "down") else np.inf
@@ -44,7 +47,7 @@ def _accumulate_in_float32(a: Array, b: Array, c: Array, arithmetic: Arithmetic)
     product_bits = arithmetic.a.fraction_bits + arithmetic.b.fraction_bits + 2
     (a_least, a_largest), (b_least, b_largest) = _extremes(a), _extremes(b)
     exact = (product_bits <= 24) & (a_least * b_least >= 2.0**-126) & (a_largest * b_largest < 2.0**127)
-    a32, b32, total = a.astype(np.float32), b.astype(np.float32), c.astype(np.float32)
+    a32, b32, total = (each.astype(np.float32, order="C") for each in (a, b, c))
     product = np.empty_like(total)
     for k in range(len(a)):
         if exact[k]:

@@ -1,6 +1,7 @@
 """The bits that a vector lane gives."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,11 @@ _EXP2_RANGE = 256  # Beyond this, the result is Inf or 0 anyway.
 
 def compute(operation: Operation, x: ArrayLike, y: ArrayLike = 0, z: ArrayLike = 0) -> Array:
     """The result's words, from operands' words that broadcast together."""
-    x, y, z = np.broadcast_arrays(*(np.asarray(words, np.uint32) for words in (x, y, z)))
+    operands = [np.asarray(words, np.uint32) for words in (x, y, z)]
+    return np.array(np.broadcast_to(_compute(operation, *operands), np.broadcast(*operands).shape))
+
+
+def _compute(operation: Operation, x: Array, y: Array, z: Array) -> Array:
     with np.errstate(all="ignore"):  # Inf and NaN are results here, not accidents.
         if operation in _ON_FLOATS:
             return encode(_ON_FLOATS[operation](*(decode(words, _FP32) for words in (x, y, z))), _FP32)
@@ -35,13 +40,16 @@ def _minimum(x: Array, y: Array) -> Array:
     return np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y))
 
 
+@cache
+def _coefficients() -> Array:
+    return np.array(parabolas()).T.copy()
+
+
 def _interpolate(curve: ArrayLike, fraction: Array) -> Array:
     """The curve's value at a fraction from 0 to 1, which must have no more than `FRACTION_BITS`."""
     argument = np.ldexp(np.nan_to_num(fraction, posinf=0, neginf=0).clip(0), FRACTION_BITS).astype(np.int64)
     segment, offset = np.divmod(argument, 1 << OFFSET_BITS)
-    constant, linear, quadratic = np.moveaxis(
-        np.array(parabolas())[np.left_shift(curve, SEGMENT_BITS) + segment], -1, 0
-    )
+    constant, linear, quadratic = _coefficients()[:, np.left_shift(curve, SEGMENT_BITS) + segment]
     slope = linear + quadratic * offset // 2**OFFSET_BITS
     return np.asarray((constant + slope * offset // 2**OFFSET_BITS) / 2**VALUE_BITS)
 
@@ -93,18 +101,20 @@ def _to_int(x: Array, y: Array) -> Array:
     return encode(np.choose(y % len(Rounding), [rounded[each](values) for each in Rounding]), _INT32)
 
 
-def _widen(x: Array, y: Array) -> Array:
-    choices = [encode(decode(x % 2**fmt.bits, fmt), _FP32) for fmt in NARROW_FORMATS]
-    return np.asarray(np.choose(y % len(NARROW_FORMATS), choices))
+def _widen(x: Array, fmt: Format) -> Array:
+    return encode(decode(x % 2**fmt.bits, fmt), _FP32)
 
 
-def _narrow(x: Array, y: Array) -> Array:
+def _narrow(x: Array, fmt: Format) -> Array:
     values = decode(x, _FP32)
-    choices = []
-    for fmt in NARROW_FORMATS:
-        within = values if fmt.specials == "ieee" else values.clip(fmt.least, fmt.largest)
-        choices.append(encode(round_to_grid(within, fmt), fmt))
-    return np.asarray(np.choose(y % len(NARROW_FORMATS), choices))
+    within = values if fmt.specials == "ieee" else values.clip(fmt.least, fmt.largest)
+    return encode(round_to_grid(within, fmt), fmt)
+
+
+def _by_format(convert: Callable[[Array, Format], Array], x: Array, y: Array) -> Array:
+    picks = y % len(NARROW_FORMATS)
+    choices = [convert(x, fmt) if (picks == number).any() else x for number, fmt in enumerate(NARROW_FORMATS)]
+    return np.asarray(np.choose(picks, choices))
 
 
 _ON_FLOATS: dict[Operation, Callable[[Array, Array, Array], Array]] = {
@@ -137,6 +147,6 @@ _ON_INTEGERS: dict[Operation, Callable[[Array, Array, Array], Array]] = {
 _CONVERSIONS: dict[Operation, Callable[[Array, Array], Array]] = {
     Operation.TO_FLOAT: lambda x, _: encode(decode(x, _INT32).astype(np.float64), _FP32),
     Operation.TO_INT: _to_int,
-    Operation.WIDEN: _widen,
-    Operation.NARROW: _narrow,
+    Operation.WIDEN: partial(_by_format, _widen),
+    Operation.NARROW: partial(_by_format, _narrow),
 }

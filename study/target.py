@@ -11,6 +11,7 @@ from macgrid.golden.product import product
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.product import Run, check_memory, simulate
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design, require_design
 from macgrid.spec.errors import MacgridError, one_of
 from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
@@ -41,6 +42,13 @@ class Target:
     quantize: str | None
     checked: bool = False
     """Whether every simulated product is also held against the golden model."""
+    chip: Chip | None = None
+    """If the design is a chip's matrix unit, and runs that chip's programs."""
+
+    @classmethod
+    def of_chip(cls, chip: Chip, backend: str, checked: bool) -> "Target":
+        backend = one_of("back end", backend, [*BACKENDS, GOLDEN])
+        return cls(chip.design, chip.hardware.arithmetic, chip.connected_memory, backend, None, checked, chip)
 
     @classmethod
     def of(

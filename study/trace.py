@@ -17,7 +17,7 @@ from macgrid.spec.errors import warn
 
 from .accuracy import typical_errors
 from .energy import DEFAULT_TABLE, EnergyTable, estimate_energy
-from .sources import describe_sources, figure_sources
+from .sources import FORMULA, describe_sources, figure_sources
 from .target import GOLDEN, Target
 from .workload import Cost, Layer
 
@@ -88,6 +88,8 @@ class Product:
     """As in a `Layer`."""
     sampled: bool = False
     """Whether it is one decode step, multiplied to stand for the steps around it."""
+    skipped_macs: int = 0
+    """Those that a chip leaves out, as a mask hides them."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -95,7 +97,7 @@ class Product:
 
     @property
     def macs(self) -> int:
-        return self.count * (self.m - self.border_rows) * self.n * self.k
+        return self.count * (self.m - self.border_rows) * self.n * self.k - self.skipped_macs
 
     @property
     def cycles(self) -> int:
@@ -174,6 +176,8 @@ class Trace:
         accelerator = self.target.memory is not None
         sampled = any(row.sampled for row in self.rows)
         sources = figure_sources(simulated=simulated, accelerator=accelerator, sampled=sampled)
+        if self.target.chip:  # It has counters for the whole, but a row's bytes follow from its commands.
+            sources["bytes"] = FORMULA
         if all(row.error is None for row in self.rows):
             del sources["relative_error"]
         return sources
@@ -206,7 +210,8 @@ class Trace:
         """A row for each phase, operator and kind of module, with the shape of its largest product."""
         groups: dict[tuple[str, str, str], list[Product]] = {}
         for row in self.rows:
-            groups.setdefault((row.phase, _family(row.module), row.op), []).append(row)
+            module = _family(row.module) if row.count else _family(f"{row.module}.")[:-1]  # A block's own sums too.
+            groups.setdefault((row.phase, module, row.op), []).append(row)
         grouped = Trace(self.target, host=self.host)
         for (phase, module, op), rows in groups.items():
             part, largest = Trace(self.target, rows), max(rows, key=lambda row: row.macs)
@@ -225,7 +230,8 @@ class Trace:
         for row in self.grouped():
             figures = [f"{row.count:,}", f"{row.cycles:,}", f"{row.utilization:.1%}", f"{row.bytes:,}"]
             error = "" if row.error is None else f"{row.error:.1e}"
-            cells.append([row.phase, printable(row.module), row.op, "x".join(map(str, row.shape)), *figures, error])
+            shape = "x".join(map(str, row.shape)) if row.count else ""
+            cells.append([row.phase, printable(row.module), row.op, shape, *figures, error])
         cells.append(["total", "", "", "", "", f"{self.cycles:,}", f"{self.utilization:.1%}", f"{self.bytes:,}", ""])
         lines = [format_table(cells, right_from=3)]
         left = Counter[tuple[str, str, str]]()

@@ -9,11 +9,11 @@ from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.memory import Memory
 
-from .options import Latency, flags_for
+from .options import Bandwidth, Latency, flags_for
 
 
 def _memory(
-    bandwidth: Annotated[float | None, Option(metavar="B", help="Bytes a cycle, reads and writes together.")] = None,
+    bandwidth: Bandwidth = None,
     latency: Latency = None,
 ) -> Memory | None:
     if bandwidth is None and latency is None:

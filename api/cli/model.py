@@ -1,9 +1,10 @@
-"""`macgrid model`: a language model or a topology, whole, on one design."""
+"""`macgrid model`: a language model or a topology, whole, on one design or chip."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
@@ -12,31 +13,33 @@ from macgrid.export.outputs import replacing
 from macgrid.files.energy import read_energy_table
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arrays import MAX_DIMENSION
-from macgrid.spec.design import Design, describe
+from macgrid.spec.commands import Unit
+from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, whole_number
-from macgrid.spec.memory import Memory, MemoryOnBus
+from macgrid.spec.memory import MemoryOnBus
 from macgrid.study.accuracy import usual_formats
+from macgrid.study.chip.phases import Phases
+from macgrid.study.chip.timeline import perfetto_json
 from macgrid.study.energy import DEFAULT_TABLE
-from macgrid.study.sources import FORMULA, GOLDEN_MODEL
+from macgrid.study.sources import FORMULA, GOLDEN_MODEL, SIMULATED
 from macgrid.study.target import GOLDEN, Mismatch, Target
 from macgrid.study.trace import Trace, printable
 
-from .accelerator_flags import takes_memory
-from .language import Request, run_model, takes_request
-from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix, takes_design
-from .output import design_fields, print_json, print_table, progress_bar
+from .chip_flags import Hardware, takes_hardware
+from .language import ModelRun, Request, run_model, takes_request
+from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix
+from .output import chip_fields, design_fields, print_json, print_table, progress_bar
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
+_CLOCK_MHZ = 1000
 _FREE = "softmax, norms and activations"
 
 
-@takes_design
-@takes_memory
+@takes_hardware
 @takes_request
 def model(
-    design: Design,
-    memory: Memory | None,
+    hardware: Hardware,
     source: WorkloadName,
     request: Request,
     batch: Annotated[int, Option(metavar="N", help="Copies of the prompt, or a factor on each layer's M.")] = 1,
@@ -46,13 +49,25 @@ def model(
         str, Option(metavar="|".join([*BACKENDS, GOLDEN]), help="A simulator, or golden bits with predicted cycles.")
     ] = "jit",
     check: Annotated[bool, Option("--check/--no-check", help="Hold each simulated product against golden.")] = True,
-    clock: Annotated[float, Option(metavar="MHZ", help="For times and rates.")] = 1000,
+    clock: Annotated[
+        float | None, Option(metavar="MHZ", help=f"For times and rates.  [default: {_CLOCK_MHZ}, or the chip's]")
+    ] = None,
     energy: Energy = None,
     report: Report = None,
+    trace_file: Annotated[
+        Path | None, Option("--trace", metavar="FILE.json", help="Write a chip's timeline, for Perfetto.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Run a causal language model on a prompt, or the layers of a SCALE-Sim topology."""
-    target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
+    design, memory, chip = hardware
+    if chip is None:
+        target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
+    else:
+        target = Target.of_chip(chip, backend, checked=check and request.prompt_tokens is None)
+    _check_chip_flags(target, source, mode, quantize, trace_file)
+    if clock is None:
+        clock = float(chip.clock_mhz if chip else _CLOCK_MHZ)
     batch = whole_number("--batch", batch, 1, MAX_DIMENSION)
     check_clock(clock)
     check_suffix("--report", report, ".html", ".htm")
@@ -60,46 +75,77 @@ def model(
         raise MacgridError("--prompt, --tokens, --chat, --score, --prompt-tokens and --host are for a language model")
     table = DEFAULT_TABLE if energy is None else read_energy_table(energy)
     formats = usual_formats(target.arithmetic) if report else ()
-    fields: dict[str, Any] = design_fields(design) | {
-        "workload": source,
-        "mode": target.arithmetic.name,
-        "batch": batch,
-    }
+    fields: dict[str, Any] = (
+        design_fields(design)
+        | chip_fields(chip)
+        | {
+            "workload": source,
+            "mode": target.arithmetic.name,
+            "batch": batch,
+        }
+    )
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
     fields["memory"] = _memory_fields(target.memory)
 
-    with nullcontext() if report is None else replacing(report) as draft:
+    with ExitStack() as stack:
+        draft, trace_draft = (path and stack.enter_context(replacing(path)) for path in (report, trace_file))
         try:
             with progress_bar() as show:
                 if is_model(source):
-                    trace, language = run_model(source, request, target, batch, formats, show)
+                    trace, language, phases = run_model(source, request, target, batch, formats, show, json)
                 else:
                     layers = read_workload(source)(batch)
-                    trace, language = Trace.of_layers(layers, target, formats, partial(show, "running")), {}
+                    trace, language, phases = ModelRun(
+                        Trace.of_layers(layers, target, formats, partial(show, "running")), {}
+                    )
         except Mismatch as mismatch:
             print(f"MISMATCH {mismatch}; --no-check runs on regardless", file=sys.stderr)
             if json:
                 print_json(fields | {"matches_golden": False})
             raise Exit(1) from None
-        fields |= {"matches_golden": True if check and target.backend != GOLDEN else None} | language
+        fields |= {"matches_golden": True if target.checked and target.backend != GOLDEN else None} | language
         joules = trace.energy(table)
-        fields |= _figures(trace, fields) | {"estimated_joules": joules, "energy_source": table.source}
+        fields |= _figures(trace, fields, phases) | {"estimated_joules": joules, "energy_source": table.source}
         if draft is not None:
-            from macgrid.study.report import trace_page
-
-            facts = {line[0]: line[1] for line in _lines(fields)}
-            page = trace_page(source, trace, facts=facts, energy=joules, energy_source=table.source)
-            draft.write_text(page, "utf-8")
+            draft.write_text(_page(trace, fields, phases), "utf-8")
+        if trace_draft is not None and phases is not None:
+            slices = (each for *_, own in phases.timelines() for each in own)
+            trace_draft.write_text(perfetto_json(slices, clock, simulated=target.backend != GOLDEN), "utf-8")
     if json:
         print_json(fields)
         return
     print(trace, end="\n\n")
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
-    lines = [["design", describe(design)]]
+    lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
     if target.memory is not None:
         lines.append(["memory", f"{target.memory.in_effect}, with a latency of {target.memory.latency:,} cycles"])
     print_table([*lines, *_lines(fields), ["energy", energy_line], ["", f"from {printable(table.source)}"]])
+
+
+def _check_chip_flags(target: Target, source: str, mode: str | None, quantize: str | None, trace: Path | None) -> None:
+    check_suffix("--trace", trace, ".json")
+    if target.chip is None:
+        if trace is not None:
+            raise MacgridError("--trace is for a chip; add --chip edge")
+    elif mode or quantize:
+        raise MacgridError("a chip has one arithmetic, and quantises by rows; leave out --mode and --quantize")
+    elif not is_model(source):
+        raise MacgridError("a chip runs whole models, and this is a list of shapes; leave out --chip")
+
+
+def _page(trace: Trace, fields: dict[str, Any], phases: Phases | None) -> str:
+    from macgrid.study.report import timeline, trace_page
+
+    firsts = {name: (run.cycles, own) for name, run, own in reversed(list(phases.timelines()))} if phases else {}
+    return trace_page(
+        fields["workload"],
+        trace,
+        facts={line[0]: line[1] for line in _lines(fields)},
+        energy=fields["estimated_joules"],
+        energy_source=fields["energy_source"],
+        timelines=[timeline(f"The first {name}", *firsts[name]) for name in trace.phases() if name in firsts],
+    )
 
 
 def _memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:
@@ -108,7 +154,7 @@ def _memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:
     return asdict(memory) | {"bandwidth_each_way": memory.each_way, "bandwidth_both_ways": memory.both_ways}
 
 
-def _figures(trace: Trace, fields: dict[str, Any]) -> dict[str, Any]:
+def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | None) -> dict[str, Any]:
     def totals(part: Trace) -> dict[str, Any]:
         figures = {"cycles": part.cycles, "seconds": part.cycles / fields["clock_mhz"] / 1e6, "macs": part.macs}
         return figures | {"utilization": part.utilization, "bytes": part.bytes, "cost": asdict(part.cost)}
@@ -116,16 +162,25 @@ def _figures(trace: Trace, fields: dict[str, Any]) -> dict[str, Any]:
     phases = {name: totals(part) | {"sources": part.sources} for name, part in trace.phases().items()}
     for name, phase in phases.items() if "tokens" in fields else ():
         tokens = fields["batch"] * (fields["prompt_tokens"] if name == "prefill" else fields["tokens"] - 1)
-        phase |= {"tokens": tokens, "tokens_per_second": tokens / phase["seconds"], "counted_as_free": _FREE}
-    products = [{name: getattr(row, name) for name in _ROW} | {"relative_error": row.error} for row in trace]
+        phase |= {
+            "tokens": tokens,
+            "tokens_per_second": tokens / phase["seconds"],
+            "counted_as_free": "nothing" if runs else _FREE,
+        }
+        phase |= {"counters": runs.counters(name)} if runs else {}
+    rows = [{name: getattr(row, name) for name in _ROW} | {"relative_error": row.error} for row in trace]
+    products = [row for row in rows if row["count"]]
+    of_chip = {"counters": runs.counters(), "layers": rows} if runs else {}
     host = [asdict(each) for each in trace.host]
     sources = trace.sources
     sources["seconds"] = sources["cycles"]
     if "tokens" in fields:
         sources |= {"tokens_per_second": sources["cycles"], "kv_cache": FORMULA}
     if "agreement" in fields:
-        sources["agreement"] = sources.get("relative_error", GOLDEN_MODEL)
-    return totals(trace) | {"sources": sources, "phases": phases, "products": products, "host": host}
+        sources["agreement"] = GOLDEN_MODEL if trace.target.backend == GOLDEN else SIMULATED
+    if runs:
+        sources["counters"] = sources["cycles"]
+    return totals(trace) | {"sources": sources, "phases": phases, "products": products, "host": host} | of_chip
 
 
 def _phase_line(phase: dict[str, Any], clock_mhz: float) -> str:
@@ -142,13 +197,22 @@ def _phase_line(phase: dict[str, Any], clock_mhz: float) -> str:
 def _lines(fields: dict[str, Any]) -> list[list[str]]:
     lines = [[name, printable(fields[name])] for name in ("prompt", "text") if name in fields]
     if fields["matches_golden"]:
-        lines.append(["golden", "every product matches, bit for bit"])
+        what = "all memory matches the interpreter's" if "chip" in fields else "every product matches"
+        lines.append(["golden", f"{what}, bit for bit"])
     for name, phase in fields["phases"].items():
         lines.append([name, _phase_line(phase, fields["clock_mhz"])])
+        if counters := phase.get("counters"):
+            busy = (
+                f"{unit.name.lower()} {counters[f'{unit.name.lower()}_busy'] / phase['cycles']:.1%}" for unit in Unit
+            )
+            lines.append([f"busy in {name}", ", ".join(busy)])
     if cache := fields.get("kv_cache"):
         line = "{bytes_per_token:,} bytes a token; {bytes_written:,} written, {bytes_read:,} read in decoding"
         lines.append(["KV cache", f"{line.format(**cache)} ({FORMULA})"])
     if agreement := fields.get("agreement"):
         line = "{top1:.1%} top-1 agreement at {positions:,} positions; the logits' relative error is {logit_error:.2e}"
         lines.append(["float32", line.format(**agreement)])
+        if "perplexity" in agreement:
+            line = "{perplexity:.3f}, and {float32_perplexity:.3f} in float32; the KL divergence is {kl_divergence:.3g} nats"
+            lines.append(["perplexity", line.format(**agreement)])
     return lines

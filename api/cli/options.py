@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -16,11 +16,14 @@ from macgrid.spec.errors import MacgridError
 
 from .own_pe import load_pe
 
+T = TypeVar("T")
+
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the report.")]
 BackendName = Annotated[str, Option(metavar="|".join(BACKENDS), help="The simulator.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Mode = Annotated[str | None, Option(metavar="NAME", help="Which of the design's arithmetics to use.")]
 Quantize = Annotated[str | None, Option(metavar="|".join(QUANTIZERS), help="How floats get their scales.")]
+Bandwidth = Annotated[float | None, Option(metavar="B", help="Bytes a cycle, reads and writes together.")]
 Latency = Annotated[int | None, Option(metavar="L", help="The memory's, in cycles.  [default: 20]")]
 Energy = Annotated[Path | None, Option(metavar="FILE.toml", help="Your own energy table.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Write a page of charts.")]
@@ -38,7 +41,7 @@ def check_clock(mhz: float | None) -> None:
         raise MacgridError(f"--clock must be from 0.001 to 1,000,000 MHz, not {mhz}")
 
 
-def design_from_flags(
+def design_arguments_from_flags(
     arithmetic: Annotated[
         str | None,
         Option(metavar="NAME[,NAME...]", help="See `macgrid list`. Several share one array.  [default: int8]"),
@@ -65,7 +68,7 @@ def design_from_flags(
     counters: Annotated[bool | None, Option("--counters/--no-counters", help="Build it with counters.")] = None,
     pe: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own PE. This runs the file.")] = None,
     design: Annotated[Path | None, Option(metavar="FILE.toml", help="A design file. Flags override it.")] = None,
-) -> Design:
+) -> dict[str, Any]:
     fields = {} if design is None else read_design(design)
     flags: dict[str, Any] = {"dataflow": dataflow, "top": top, "stages": stages, "sparse": sparse}
     flags |= {"arithmetic": None if arithmetic is None else arithmetic.split(",")}
@@ -74,18 +77,18 @@ def design_from_flags(
     flags |= {"scratchpad": None if scratchpad is None else byte_size("--scratchpad", scratchpad)}
     flags |= {"transposes": transposes, "epilogue": epilogue, "counters": counters}
     flags |= {} if array is None else array_fields("--array", array)
-    return Design(**fields | {name: value for name, value in flags.items() if value is not None})
+    return fields | {name: value for name, value in flags.items() if value is not None}
 
 
-def flags_for(name: str, make: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def flags_for(name: str, make: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Give a command the parameters of `make` as flags, in place of its own parameter `name`, which gets the result."""
     flags = inspect.signature(make).parameters
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(command)
-        def wrapper(**values: Any) -> None:
-            made = make(**{flag: values.pop(flag) for flag in flags})
-            command(**{name: made}, **values)
+        def wrapper(**values: Any) -> T:
+            made = make(**{flag: values.pop(flag) for flag in flags if flag in values})
+            return command(**{name: made}, **values)
 
         groups = (
             flags.values() if key == name else [own] for key, own in inspect.signature(command).parameters.items()
@@ -96,6 +99,11 @@ def flags_for(name: str, make: Callable[..., Any]) -> Callable[[Callable[..., No
         return wrapper
 
     return decorate
+
+
+@flags_for("arguments", design_arguments_from_flags)
+def design_from_flags(arguments: dict[str, Any]) -> Design:
+    return Design(**arguments)
 
 
 takes_design = flags_for("design", design_from_flags)

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from macgrid.golden.codes import Array
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.study.trace import format_table
 
@@ -42,6 +43,13 @@ def write_array(path: Path, suffix: str, values: Array) -> None:
 def design_fields(design: Design) -> dict[str, Any]:
     fields = {name: getattr(design, name) for name in ("rows", "cols", "lanes", "dataflow", "top", "stages", "sparse")}
     return {"arithmetic": design.name, **fields}
+
+
+def chip_fields(chip: Chip | None) -> dict[str, Any]:
+    if chip is None:
+        return {}
+    sizes = {name: getattr(chip, name) for name in ("cores", "vector_lanes", "sram", "capacity")}
+    return {"chip": sizes | {"bus_bytes": chip.hardware.bus_bytes}}
 
 
 @contextmanager

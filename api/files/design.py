@@ -23,15 +23,20 @@ def read_design(path: Path) -> dict[str, Any]:
     with reading("design", path, VERSION) as fields:
         if not fields:
             raise MacgridError("it describes no design")
-        if "array" in fields:
-            if fields.keys() & (array := array_fields("array", fields.pop("array"))):
-                raise MacgridError(f"give either array, or {' and '.join(array)}")
-            fields |= array
-        check_keys(fields, _parameters(Design) - {"pe"})  # Opening a file never runs code.
-        if isinstance(fields.get("scratchpad"), str):
-            fields["scratchpad"] = byte_size("scratchpad", fields["scratchpad"])
-        if "arithmetic" in fields:
-            fields["arithmetic"] = _arithmetic(fields["arithmetic"])
+        return design_arguments(fields)
+
+
+def design_arguments(fields: dict[str, Any]) -> dict[str, Any]:
+    """From the keys of a TOML table."""
+    if "array" in fields:
+        if fields.keys() & (array := array_fields("array", fields.pop("array"))):
+            raise MacgridError(f"give either array, or {' and '.join(array)}")
+        fields |= array
+    check_keys(fields, _parameters(Design) - {"pe"})  # Opening a file never runs code.
+    if isinstance(fields.get("scratchpad"), str):
+        fields["scratchpad"] = byte_size("scratchpad", fields["scratchpad"])
+    if "arithmetic" in fields:
+        fields["arithmetic"] = _arithmetic(fields["arithmetic"])
     return fields
 
 
@@ -54,9 +59,9 @@ def sizes(what: str, text: Any, form: str) -> list[int]:
 
 def byte_size(what: str, text: str) -> int:
     """The bytes of 4096, 64K or 1MiB."""
-    if not (size := re.fullmatch(r"0*([1-9][0-9]{0,11}) ?(?:([km])(?:i?b)?)?", text.strip().lower())):
+    if not (size := re.fullmatch(r"0*([1-9][0-9]{0,11}) ?(?:([kmg])(?:i?b)?)?", text.strip().lower())):
         raise MacgridError(f"{what} takes bytes, as in 4096, 64K or 1M, not {text!r}")
-    return int(size[1]) << {None: 0, "k": 10, "m": 20}[size[2]]
+    return int(size[1]) << {None: 0, "k": 10, "m": 20, "g": 30}[size[2]]
 
 
 def _arithmetic(value: Any) -> Any:

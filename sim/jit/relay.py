@@ -20,7 +20,11 @@ class Relay:
     def offer(self, emitter: Emitter) -> None:
         """All that a finished function has computed outside its branches."""
         for index, word in emitter.words.items():
-            if emitter.graph.nodes[index].op not in STORED and word.bits <= _LARGEST_BITS and word.name.startswith("%v"):
+            if (
+                emitter.graph.nodes[index].op not in STORED
+                and word.bits <= _LARGEST_BITS
+                and word.name.startswith("%v")
+            ):
                 self._offered.setdefault(index, (emitter.code, word))
 
     def take(self, code: Code, index: int) -> Word:

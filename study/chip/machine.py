@@ -22,9 +22,12 @@ from .profile import Profile, estimated
 
 
 class Machine:
-    """The memory is filled from the `tensors` at the first run, and keeps the states from run to run."""
+    """The memory is filled from the `tensors` at the first run, and keeps the states from run to run.
 
-    def __init__(self, chip: Chip, executable: Executable, tensors: Tensors) -> None:
+    Without tensors, all constants are zero. The cycles are the same.
+    """
+
+    def __init__(self, chip: Chip, executable: Executable, tensors: Tensors | None) -> None:
         self.chip = chip
         self.executable = executable
         self._tensors = tensors

@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from macgrid.compiler.linking import Entry, Part
+from macgrid.export.outputs import replacing
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
 from macgrid.spec.commands import COMMAND_BYTES, Mode, Move, Unit
 
 from ..workload import Cost
-from .timeline import Slice, write_perfetto
+from .timeline import Slice, perfetto_json
 from .timing import time_commands
 from .work import Work, work_of
 
@@ -43,7 +44,8 @@ class Profile:
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """A timeline of the units, as a JSON file that Perfetto opens."""
-        write_perfetto(path, slices(self), self._chip.clock_mhz, simulated=self.simulated)
+        with replacing(path) as draft:
+            draft.write_text(perfetto_json(slices(self), self._chip.clock_mhz, simulated=self.simulated), "utf-8")
 
     @cached_property
     def _work(self) -> list[Work]:
@@ -72,6 +74,11 @@ def estimated(chip: Chip, entry: Entry, scalars: tuple[int, ...]) -> Profile:
     return Profile(
         cycles=cycles, counters=counters, simulated=False, _chip=chip, _entry=entry, _scalars=scalars, _spans=spans
     )
+
+
+def moves_of(profile: Profile) -> Iterator[Move]:
+    """Those that ran."""
+    return (each for each in profile._entry.commands if isinstance(each, Move) and each.guard.passes(profile._scalars))
 
 
 def _is_fill(command: object) -> bool:

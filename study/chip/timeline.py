@@ -1,11 +1,9 @@
 """When each unit worked, and on what."""
 
 import json
-import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from macgrid.export.outputs import replacing
 from macgrid.spec.commands import Unit
 
 from ..sources import PERFORMANCE_MODEL, SIMULATED
@@ -19,7 +17,7 @@ class Slice(NamedTuple):
     kind: str
 
 
-def write_perfetto(path: str | os.PathLike[str], slices: Iterable[Slice], clock_mhz: float, *, simulated: bool) -> None:
+def perfetto_json(slices: Iterable[Slice], clock_mhz: float, *, simulated: bool) -> str:
     """In Chrome's Trace Event format, with a thread for each unit. Its times are in microseconds."""
 
     def name_event(kind: str, name: str, thread: int = 0) -> dict[str, Any]:
@@ -32,5 +30,4 @@ def write_perfetto(path: str | os.PathLike[str], slices: Iterable[Slice], clock_
         first, last = (round(1000 * cycle / clock_mhz) for cycle in (start, end))
         times = {"ts": first / 1000, "dur": (last - first) / 1000, "args": {"start": start, "cycles": end - start}}
         events.append({"ph": "X", "name": module or kind, "cat": kind, "pid": 1, "tid": 2 + unit, **times})
-    with replacing(path) as draft:
-        draft.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}), "utf-8")
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})

@@ -108,8 +108,13 @@ def load_tokenizer(folder: Path) -> Any:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
 
 
+def most_positions(model: Any) -> int:
+    """0 if it has no limit."""
+    return max(0, getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0)
+
+
 def check_length(model: Any, prompt_tokens: int, tokens: int) -> None:
-    most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    most = most_positions(model)
     if 0 < most < prompt_tokens + tokens - 1:
         raise MacgridError(
             f"{prompt_tokens:,} tokens of prompt and {tokens:,} new ones exceed this model's {most:,} positions"

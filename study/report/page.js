@@ -30,6 +30,12 @@
 
   for (const type of ["pointermove", "pointerdown"]) document.body.addEventListener(type, showTip);
   addEventListener("scroll", () => (tip.hidden = true));
+  document.getElementById("zoom")?.addEventListener("input", ({ target }) => {
+    const views = [...document.querySelectorAll(".timeline .scroll")];
+    const middles = views.map((view) => (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth);
+    document.getElementById("timeline").style.setProperty("--zoom", 2 ** target.value);
+    views.forEach((view, at) => (view.scrollLeft = middles[at] * view.scrollWidth - view.clientWidth / 2));
+  });
   for (const heading of document.querySelectorAll("th")) {
     heading.className = heading.closest("table").tBodies[0].rows[0].cells[heading.cellIndex].className;
     heading.addEventListener("click", () => sortBy(heading));

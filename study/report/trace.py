@@ -15,6 +15,7 @@ from ..workload import Cost
 from .charts import Point, Roof, error_ranges, roofline, stall_bar
 from .page import render
 from .text import counted, number, percent, prefixed
+from .units import KINDS, Timeline
 
 _MOST_BARS = 10
 _Row = TypeVar("_Row")
@@ -46,7 +47,9 @@ class Group:
     @property
     def shape(self) -> str:
         """M × N × K, with a range for a side that varies, as attention's does from step to step."""
-        sides = zip(*(row.shape for row in self.rows), strict=True)
+        if not self.products:
+            return "–"
+        sides = zip(*(row.shape for row in self.rows if row.count), strict=True)
         return " × ".join("–".join(map(str, sorted({min(side), max(side)}))) for side in sides)
 
     @property
@@ -66,6 +69,7 @@ def trace_page(
     energy: Mapping[str, float] | None = None,
     energy_source: str = "",
     wavefront: Wavefront | str | None = None,
+    timelines: Sequence[Timeline] = (),
 ) -> str:
     """`facts` are shown at the top, and `energy` is joules by kind. A string for `wavefront` says why there is none."""
     target, design = trace.target, trace.target.design
@@ -98,7 +102,7 @@ def trace_page(
         phases=phases,
         layers=layers,
         roof=roof,
-        roofline=roofline((_point(layer, roof, longest[0], total) for layer in layers), reads_alone),
+        roofline=roofline((_point(layer, roof, longest[0], total) for layer in layers if layer.macs), reads_alone),
         total_bars=[stall_bar("all", vars(total.cost))]
         + [stall_bar(name, vars(phase.cost)) for name, phase in phases.items() if len(phases) > 1],
         layer_bars=[
@@ -111,6 +115,8 @@ def trace_page(
         energy_source=energy_source,
         host=_grouped(trace.host, lambda row: (row.module, row.op, row.phase, row.reason)),
         host_count=sum(row.count for row in trace.host),
+        timelines=timelines,
+        timeline_kinds=KINDS,
         wavefront=wavefront,
         frames=_frames(wavefront) if isinstance(wavefront, Wavefront) else None,
     )

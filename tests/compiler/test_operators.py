@@ -51,7 +51,9 @@ def without_gradients(x):
         return x.sin()
 
 
-UNARY = "neg abs sign relu exp exp2 expm1 sin cos tan sinh cosh tanh erf erfc sigmoid floor ceil trunc round frac square"
+UNARY = (
+    "neg abs sign relu exp exp2 expm1 sin cos tan sinh cosh tanh erf erfc sigmoid floor ceil trunc round frac square"
+)
 ACTIVATIONS = (
     "silu gelu elu selu celu relu6 hardtanh hardswish hardsigmoid leaky_relu softplus softsign mish logsigmoid "
     "tanhshrink hardshrink softshrink"
@@ -66,9 +68,21 @@ CASES = {
     "prelu": (nn.PReLU(5), X),
     "arithmetic": (lambda x, y: (x + y, x - y, x * y, x / y, 2 - x, 3 / y, torch.add(x, y, alpha=3)), X, Y),
     "powers": (lambda x, y: (x**3, x**-2, x.abs() ** 0.3, 2**x, x.abs() ** y, x ** y.round(), x**0), X, Y),
-    "float division": (lambda i, j: (i // j, i % j, torch.fmod(i, j), i.div(j, rounding_mode="trunc")), I.float(), J.float()),
-    "integer division": (lambda i, j: (i // j, i % j, torch.fmod(i, j), i.div(j, rounding_mode="trunc"), i / j), LARGE, J),
-    "integers": (lambda i, j: (i + j, i * j - 3, i.abs(), -i, i & j, i | 5, ~i, i >> 2, i << 1, i**2, i ** (j % 4)), I, J),
+    "float division": (
+        lambda i, j: (i // j, i % j, torch.fmod(i, j), i.div(j, rounding_mode="trunc")),
+        I.float(),
+        J.float(),
+    ),
+    "integer division": (
+        lambda i, j: (i // j, i % j, torch.fmod(i, j), i.div(j, rounding_mode="trunc"), i / j),
+        LARGE,
+        J,
+    ),
+    "integers": (
+        lambda i, j: (i + j, i * j - 3, i.abs(), -i, i & j, i | 5, ~i, i >> 2, i << 1, i**2, i ** (j % 4)),
+        I,
+        J,
+    ),
     "narrow integers": (lambda i: (i * 9, i.to(torch.uint8), (i * 3.7).long()), I.to(torch.int8)),
     "comparisons": (lambda x, i: (x > i, x <= 0, i == 3, i != i.T[:, :1].T[0], i >= 0.5), Y, I),
     "logic": (lambda p, q: (p & q, p | q, p ^ q, ~p, p + q, p * q, torch.logical_or(p, q), p.float()), X > 0, Y > 0),
@@ -90,11 +104,17 @@ CASES = {
     "group norm": (nn.GroupNorm(3, 6), IMAGE),
     "batch norm": (nn.BatchNorm2d(6), IMAGE),
     "instance norm": (nn.InstanceNorm2d(6, affine=True), IMAGE),
-    "views": (lambda x: (x.transpose(0, 2), x.permute(1, 2, 0).reshape(-1), x[1:, ::2, -1], x.unfold(2, 4, 3), x.mT), X),
+    "views": (
+        lambda x: (x.transpose(0, 2), x.permute(1, 2, 0).reshape(-1), x[1:, ::2, -1], x.unfold(2, 4, 3), x.mT),
+        X,
+    ),
     "pieces": (lambda x: (*x.exp().split(4, -1), *x.chunk(2), *x.unbind(1), x.diagonal(0, 1, 2)), X),
     "joins": (lambda x, y: (torch.cat([x, y[None]]), torch.stack([y, -y], -1), torch.cat([x, x[..., :0]], 2)), X, Y),
     "repeats": (lambda x: (x.repeat(2, 1, 3), x.repeat_interleave(2, 1), x.flip(0, 2), x.roll(3, 2), x.tril()), X),
-    "pads": (lambda x: (F.pad(x, (1, 2, -1, 3), value=5), F.pad(x, (2, 3), "reflect"), F.pad(x, (1, 1), "replicate")), X),
+    "pads": (
+        lambda x: (F.pad(x, (1, 2, -1, 3), value=5), F.pad(x, (2, 3), "reflect"), F.pad(x, (1, 1), "replicate")),
+        X,
+    ),
     "an input as it is": (lambda x: (x, x, torch.ones(2, 3), x.sum() * 0 + 1), X),
     "a scalar": (lambda x: (x * 2, x.sum(), x.unsqueeze(0)), torch.tensor(1.5)),
     "embedding": (nn.Embedding(50, 7), I.abs() % 50),
