@@ -1,7 +1,7 @@
 """Lays one or more programs out in the chip's memory, with the constants and the states that they share."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -52,8 +52,12 @@ class Entry:
     outputs: list[Port]
     address: int
 
+    def path(self, scalars: Sequence[int]) -> tuple[bool, ...]:
+        """Two runs with the same path skip the same commands."""
+        return tuple(guard.passes(scalars) for guard in self._guards)
+
     @cached_property
-    def guards(self) -> list[Guard]:
+    def _guards(self) -> list[Guard]:
         return list(dict.fromkeys(command.guard for command in self.commands))
 
 

@@ -15,10 +15,7 @@ from .expressions import Constant, Expression, Input, Scalar, as_expression
 from .values import Value
 from .views import Buffer, Role, View, even_spans
 
-LEAST_MAXIMUM = -1e9
-"""A row's largest logit counts as at least this. So a row whose keys are all hidden gives zeros, and not NaN."""
-
-_HIDDEN = 2 * LEAST_MAXIMUM  # Below this, a logit's weight is exactly 0.
+_HIDDEN = -2e9  # A logit below this has no weight, unless its whole row is masked.
 _LARGEST_SCORE = 1e30
 _SCALAR_PIECES = 64
 

@@ -128,7 +128,7 @@ class Products:
     def _attention(self, weights: Value, v_transposed: Value) -> Value | None:
         """If the weights are a softmax of some elementwise function of a product."""
         builder, arithmetic, logits = self.builder, self.spec.arithmetic, weights.logits
-        if logits is None or is_quantized(self.spec) or logits.shape[:-2] != v_transposed.shape[:-2]:
+        if logits is None or is_quantized(self.spec) or weights.shape[:-2] != v_transposed.shape[:-2]:
             return None
         scores = next((leaf for leaf in logits.leaves if leaf.buffer in self._factors and leaf.is_whole), None)
         if scores is None or len(logits.leaves) > 1 + _MOST_MASKS or scores.shape != logits.shape:

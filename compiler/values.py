@@ -20,7 +20,7 @@ class Value:
     module: str | None = field(default=None, compare=False)
     """That made its last step."""
     logits: "Value | None" = field(default=None, compare=False)
-    """If it is a softmax along its last axis: of what."""
+    """If it is a softmax along its last axis: of what. Only the last two axes of that need be as its own."""
 
     @classmethod
     def of(cls, view: View) -> "Value":
@@ -97,5 +97,4 @@ class Value:
         reshaped = self.viewed(shape, lambda leaf: leaf.reshape(shape))
         if not all(reshaped.leaves):
             return None
-        keeps_rows = self.logits is not None and shape[-1:] == self.shape[-1:]
-        return replace(reshaped, logits=self.logits.reshape(shape)) if self.logits and keeps_rows else reshaped
+        return replace(reshaped, logits=self.logits) if shape[-2:] == self.shape[-2:] else reshaped

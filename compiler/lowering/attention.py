@@ -13,8 +13,7 @@ from macgrid.spec.lanes import Operation
 
 from .. import functions as f
 from ..encodings import FP32
-from ..expressions import Input, apply, as_expression, fold, substitute
-from ..masks import LEAST_MAXIMUM
+from ..expressions import Expression, Input, apply, as_expression, fold, substitute
 from ..ops import Attention
 from ..values import Value
 from ..views import View, even_spans
@@ -24,6 +23,7 @@ _TASKS_AT_ONCE = 4
 _LEAST_QUERY_TILES = 8  # With fewer, too little of a causal mask could be skipped.
 _MOST_KEY_TILES = 8
 _LOG2_E = math.log2(math.e)
+_LEAST_PEAK = FP32.least  # Unlike -Inf, it leaves zeros and not NaN where -Inf masks a whole row.
 _LEAST_TOTAL = 2.0**FP32.min_exponent
 
 
@@ -102,13 +102,13 @@ class _Task:
         blocks = self._blocks(most_keys, key_multiple)
         q = self._queries()
         sums = emitter.scratch(self.target.shape, arithmetic.output)
-        # For each row: its largest logit so far, in powers of two; the total of its weights; and their latest decay.
+        # For each row: its largest logit so far, the total of its weights, and their latest decay.
         peak, total, decay = statistics = [emitter.scratch((*self.rows, 1), FP32) for _ in range(3)]
 
         is_first = blocks[0].guard == ALWAYS
         if not is_first:
             emitter.vector([(sums, as_expression(0.0))], [])
-            emitter.vector([(peak, as_expression(LEAST_MAXIMUM * _LOG2_E)), (total, as_expression(0.0))], [])
+            emitter.vector([(peak, as_expression(_LEAST_PEAK)), (total, as_expression(0.0))], [])
         for keys, guard in blocks:
             scores = emitter.scratch((*self.rows, len(keys)), arithmetic.output)
             with emitter.guarded(guard):
@@ -185,23 +185,27 @@ class _Task:
         inputs = [scores, *masks, _along(peak, scores)]
         old_peak = Input(len(inputs) - 1)
 
-        new_peak = f.multiply(fold(Operation.MAX, value.expression, LEAST_MAXIMUM), _LOG2_E)
+        new_peak = fold(Operation.MAX, value.expression, _LEAST_PEAK)
         stores = [] if logits is scores and value.expression == Input(0) else [(logits, value.expression)]
         if decay is not None:
             new_peak = apply(Operation.MAX, new_peak, old_peak)
-            stores.append((_along(decay, scores), apply(Operation.EXP2, f.fma(new_peak, -1.0, old_peak))))
+            stores.append((_along(decay, scores), _weight(old_peak, new_peak)))
         emitter.vector([*stores, (_along(peak, scores), new_peak)], inputs)
         emitter.free(*(mask for mask in masks if mask is not scores))
         return logits
 
     def _weigh(self, logits: View, weights: View, peak: View, total: View, decay: View | None) -> None:
-        weight = apply(Operation.EXP2, f.fma(Input(0), _LOG2_E, f.negative(Input(1))))
+        weight = _weight(Input(0), Input(1))
         inputs = [logits, _along(peak, logits)]
         new_total = fold(Operation.FMA, weight, 0.0)
         if decay is not None:
             inputs += [_along(total, logits), _along(decay, logits)]
             new_total = f.fma(Input(2), Input(3), new_total)
         self.emitter.vector([(weights, weight), (_along(total, logits), new_total)], inputs)
+
+
+def _weight(logit: Expression, peak: Expression) -> Expression:
+    return apply(Operation.EXP2, f.multiply(f.subtract(logit, peak), _LOG2_E))
 
 
 def _along(statistic: View, rows: View) -> View:

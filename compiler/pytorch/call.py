@@ -22,12 +22,13 @@ Number = Value | float | int | bool
 
 @dataclass(frozen=True)
 class Call:
-    """One use of the `operator`. `result` is a tensor without values, or several, with the result's shape and type."""
+    """One use of the `operator`. The `examples` of its inputs, and the `result`, are tensors without values."""
 
     products: Products
     cache_format: Format
     operator: Any
     arguments: dict[str, Any]
+    examples: list[Any]
     result: Any
     constant: Callable[[torch.Tensor], Value]
 

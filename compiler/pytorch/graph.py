@@ -205,7 +205,8 @@ class Translator:
             arguments["indices"] = self._without_masks(node, arguments["indices"])
         arguments = map_aggregate(arguments, lambda each: self._value(each) if isinstance(each, Tensor) else each)
         renamed = ((_RENAMED.get(key, key), each) for key, each in arguments.items())
-        call = Call(self._products, self.cache_format, operator, arguments, example, self._value)
+        examples = [each.meta.get("val") for each in node.all_input_nodes]
+        call = Call(self._products, self.cache_format, operator, arguments, examples, example, self._value)
         return translation.function(call, **{key: each for key, each in renamed if key in translation.takes})
 
     def _without_masks(self, node: Node, indices: Sequence[Any]) -> list[Any]:

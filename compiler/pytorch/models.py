@@ -1,7 +1,8 @@
 """From PyTorch modules to an executable."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,8 +53,17 @@ def export(module: Any, inputs: Any) -> ExportedProgram:
         raise MacgridError(f"the model must be a torch.nn.Module, and not {type(module).__name__}")
     inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     inputs = tree_map_only(np.ndarray, torch.tensor, inputs)
-    with _explained(), torch.no_grad():
+    only_tensors = module.register_forward_hook(lambda _module, _inputs, result: _tensors_in(result))
+    with only_tensors, _explained(), torch.no_grad(), redirect_stderr(io.StringIO()):  # A failure prints the graph.
         return torch.export.export(module, inputs)
+
+
+def _tensors_in(result: Any) -> list[Tensor]:
+    """Objects that PyTorch cannot look into, such as Transformers' caches, are left out."""
+    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+    if not tensors:
+        raise MacgridError("the model must return tensors, alone or in tuples, lists or dictionaries")
+    return tensors
 
 
 @contextmanager
@@ -72,7 +82,8 @@ def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats)
     shared, translator = Shared(), Translator(formats.cache)
     builders = {name: Builder(chip.hardware, shared) for name in graphs}
     for name, (program, scalars) in graphs.items():
-        translator.translate(program, Products(builders[name], formats.weights), scalars)
+        with torch.device("cpu"):  # The caller may have made another the default.
+            translator.translate(program, Products(builders[name], formats.weights), scalars)
     if translator.missing:
         raise MacgridError(_missing_text(translator.missing))
     executable = link(builders, translator.literals, chip)

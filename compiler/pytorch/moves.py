@@ -56,6 +56,16 @@ def _strided(call: Call, x: Value) -> Any:
     return parts[0] if is_one else parts
 
 
+@translates("as_strided")
+def _as_strided(call: Call, x: Value, stride: Sequence[int], storage_offset: int | None) -> Value:
+    """The strides are meant for the storage that PyTorch would have used."""
+    example = call.examples[0]
+    order = sorted(range(example.ndim), key=lambda axis: -example.stride(axis))
+    if example.storage_offset() or not example.permute(order).is_contiguous():
+        raise Unsupported("its input is itself a part of another tensor")
+    return Value.of(View(call.builder.store(x.permute(order)).buffer, call.shape, tuple(stride), storage_offset or 0))
+
+
 @translates("repeat")
 def _repeat(call: Call, x: Value, repeats: Sequence[int]) -> Value:
     sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape

@@ -31,13 +31,18 @@ class Machine:
         self.chip = chip
         self.executable = executable
         self._tensors = tensors
+        self._estimates: dict[object, Profile] = {}
 
     @cached_property
     def memory(self) -> Array:
         return self.executable.image(self._tensors)
 
     def estimate(self, name: str, scalars: Sequence[int] = ()) -> Profile:
-        return estimated(self.chip, self.executable.entries[name], _all_scalars(scalars))
+        entry, values = self.executable.entries[name], _all_scalars(scalars)
+        key = name, entry.path(values)
+        if key not in self._estimates:
+            self._estimates[key] = estimated(self.chip, entry, values)
+        return self._estimates[key]
 
     def run(
         self,

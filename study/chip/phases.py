@@ -51,14 +51,15 @@ class Phases:
 
     def trace(self) -> Trace:
         """A row for each op of each phase."""
-        rows: dict[tuple[str, int], Product] = {}
+        rows: dict[object, Product] = {}
         for phase, profile, times in self._distinct():
             for number, (part, cost, macs) in enumerate(part_costs(profile)):
+                key = phase, number, part.module, part.kind, part.sizes
                 m, n, k, count = part.sizes
                 module = self._module(part.module)
-                row = rows.get((phase, number)) or Product(module, part.kind, phase, m, n, k, 0, cost * 0, 0)
+                row = rows.get(key) or Product(module, part.kind, phase, m, n, k, 0, cost * 0, 0)
                 skipped = row.skipped_macs + times * (count * m * n * k - macs)
-                rows[phase, number] = replace(
+                rows[key] = replace(
                     row, count=row.count + times * count, cost=row.cost + cost * times, skipped_macs=skipped
                 )
         busy = (replace(row, utilization=self.target.utilization(row.macs, row.cycles)) for row in rows.values())

@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from macgrid.compiler.pytorch.language import DECODE, PREFILL, Step, export_steps
+from macgrid.compiler.pytorch.language import DECODE, PREFILL, Step, entry_at, export_steps
 from macgrid.compiler.pytorch.models import compile_graphs, tensors_digest
 from macgrid.compiler.quantization import Formats
 from macgrid.spec.commands import Load
@@ -46,7 +46,7 @@ class ChipRunner:
         self.phases = Phases(target, module_prefix="model.")
 
         progress("compiling", None)
-        step = Step(model, self._length, every_position)
+        self._step = step = Step(model, self._length, every_position)
         tensors = dict(step.named_parameters(remove_duplicate=False)) | dict(step.named_buffers(remove_duplicate=False))
         described = (torch.__version__, transformers.__version__, model.config.to_json_string(use_diff=False))
         key = (described, tensors_digest(tensors), shape, every_position, chip.hardware, chip.capacity, formats)
@@ -72,7 +72,7 @@ class ChipRunner:
         activity = phase if phase == PREFILL else f"token {self._position - self._prompt_tokens + 2}"
         self._progress(activity, 0)
         return self._machine.run(
-            phase,
+            entry_at(self._step, self._position),
             [np.array([tokens] * self._batch)],
             [self._position],
             backend=self._target.backend,
@@ -83,13 +83,11 @@ class ChipRunner:
     def time_all(self) -> None:
         """Every step, without values. No cycle depends on them, so steps that skip the same commands are timed once."""
         for phase, count in [(PREFILL, self._prompt_tokens), *[(DECODE, 1)] * (self._length - self._prompt_tokens)]:
-            key = (
-                phase,
-                tuple(guard.passes([self._position]) for guard in self._machine.executable.entries[phase].guards),
-            )
+            name = entry_at(self._step, self._position)
+            key = name, self._machine.executable.entries[name].path([self._position])
             if key not in self._timed and self._target.backend == GOLDEN:
                 self._progress("estimating", self._position / self._length)
-                self._timed[key] = self._machine.estimate(phase, [self._position])
+                self._timed[key] = self._machine.estimate(name, [self._position])
             elif key not in self._timed:
                 self._timed[key] = self._launch(phase, [0] * count, checked=False)[1]
             self._count(phase, self._timed[key], count)
