@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
-from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 
 Hits = dict[str, dict[str, int]]
@@ -20,7 +19,8 @@ _SHRINKING_RUNS, _SHRINKING_SECONDS = 400, 60
 class Rig:
     """What cases run on. `poll` is called now and then, and may raise to end a run."""
 
-    design: Design
+    design: Any
+    """A `Design`, or a chip's `ChipSpec`."""
     backend: str = "jit"
     waves: str | os.PathLike[str] | None = None
     poll: Callable[[], None] = lambda: None
@@ -32,9 +32,9 @@ class Case(Protocol):
     def fault(self, rig: Rig) -> str | None:
         """Run it, and say what went wrong, if anything did."""
 
-    def hits(self, design: Design) -> Hits: ...
+    def hits(self, design: Any) -> Hits: ...
 
-    def simpler(self, design: Design) -> Iterator["Case"]:
+    def simpler(self, design: Any) -> Iterator["Case"]:
         """Cases with less in them, the boldest first."""
 
 

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from macgrid.sim.parallel import Failure, run_all
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 
 from .accelerator_case import AcceleratorCase
 from .case import Case, Hits, Rig, shrink
+from .chip_case import ChipCase
 from .core_case import CoreCase
 from .dots import Dots
 from .pe_case import PeCase
@@ -55,6 +57,11 @@ class Summary:
                 self.hits.setdefault(point, {})[name] = self.hits.get(point, {}).get(name, 0) + count
 
 
+def _pe_every(design: Design) -> int:
+    """One case in this many is for the PE alone."""
+    return _PE_EVERY if design.traits.runs_products else 1
+
+
 class _OutOfTime(Exception):
     pass
 
@@ -63,19 +70,23 @@ class _OutOfTime(Exception):
 class Regression:
     """A case depends on the design, the seed and its number alone, so any one can be made again."""
 
-    design: Design
+    design: Design | ChipSpec
     seed: int = 0
     backend: str = "jit"
 
-    @property
-    def _pe_every(self) -> int:
-        """One case in this many is for the PE alone."""
-        return _PE_EVERY if self.design.traits.runs_products else 1
+    def _of_every_kind(self) -> list[int]:
+        """Cases that between them have every point of the test plan, in the plan's order."""
+        if isinstance(self.design, ChipSpec):
+            return [0]
+        firsts = (1, *range(0, _PE_EVERY * len(self.design.modes), _pe_every(self.design)))
+        return sorted(firsts, key=lambda number: number == 1)
 
     def case(self, number: int) -> tuple[str, Case]:
         """Its kind, and the case. The PE's directed corners come first, in each mode."""
         design, rng = self.design, np.random.default_rng([self.seed, number])
-        turn, place = divmod(number, self._pe_every)
+        if isinstance(design, ChipSpec):
+            return "programs", ChipCase.random(rng, design, number)
+        turn, place = divmod(number, _pe_every(design))
         mode = design.modes[turn % len(design.modes)]
         if design.traits.has_memory and number in (1, 2):
             return "products", AcceleratorCase.directed(rng, design)[number - 1]
@@ -96,9 +107,8 @@ class Regression:
         progress: Callable[[float], None] = lambda _: None,
     ) -> Summary:
         """The time counts from now. Building a design, and shrinking a failure, are not cut short."""
-        firsts = (1, *range(0, _PE_EVERY * len(self.design.modes), self._pe_every))
         summary, start = Summary({}), time.monotonic()
-        for number in sorted(firsts, key=lambda number: number == 1):
+        for number in self._of_every_kind():
             hits = self.case(number)[1].hits(self.design)
             summary.add({point: dict.fromkeys(bins, 0) for point, bins in hits.items()})
 
@@ -110,10 +120,11 @@ class Regression:
                     return
                 yield numbers[at : at + _BATCH], left
 
-        if scheduler is not None and self.design.pe is not None:
+        has_own_pe = (self.design.core.pe.own if isinstance(self.design, ChipSpec) else self.design.pe) is not None
+        if scheduler is not None and has_own_pe:
             raise MacgridError("your own PE is on this computer alone; leave out --scheduler")
         outcomes = run_all(self._run_batch, batches(), jobs=jobs, scheduler=scheduler)
-        if scheduler is None and (jobs == 1 or len(numbers) <= _BATCH or self.design.pe is not None):
+        if scheduler is None and (jobs == 1 or len(numbers) <= _BATCH or has_own_pe):
             outcomes = ((batch, self._run_batch(batch)) for batch in batches())
         with closing(outcomes):
             for _, outcome in outcomes:

@@ -6,16 +6,17 @@ from typing import Annotated
 from typer import Option
 
 from macgrid.export import export as design_files
+from macgrid.export import top_module
 from macgrid.export.outputs import write_folder
-from macgrid.spec.design import Design
 
-from .options import Json, takes_design
-from .output import design_fields, print_json
+from .chip_flags import Hardware, takes_hardware
+from .options import Json
+from .output import chip_fields, design_fields, print_json
 
 
-@takes_design
+@takes_hardware
 def export(
-    design: Design,
+    hardware: Hardware,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
     prefix: Annotated[str, Option(metavar="NAME", help="Starts the name of every module.")] = "macgrid",
     no_initial_values: Annotated[
@@ -23,11 +24,13 @@ def export(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Write the design as Verilog-2005 with a Vivado script, and the accelerator with its driver and register map."""
-    texts = design_files(design, prefix, initial_values=not no_initial_values)
+    """Write the design as Verilog-2005 with a Vivado script, and an accelerator or a chip with its C driver."""
+    hardware.refuse_lone_memory()
+    design, _, chip = hardware
+    texts = design_files(chip or design, prefix, initial_values=not no_initial_values)
     files = write_folder(out.expanduser(), texts)
-    module = f"{prefix}_{design.top}"
+    module = top_module(chip or design, prefix)
     if json:
-        print_json(design_fields(design) | {"module": module, "files": files})
+        print_json(design_fields(design) | chip_fields(chip) | {"module": module, "files": files})
     else:
         print(f"wrote the module {module}: {' '.join(files)}")

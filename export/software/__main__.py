@@ -1,5 +1,8 @@
-"""`python -m macgrid.export.software > docs/registers.md`"""
+"""`python -m macgrid.export.software > docs/registers.md`, and with `chip` after it, `> docs/commands.md`."""
 
+import sys
+
+from .chip_page import chip_page
 from .page import page
 
-print(page(), end="")
+print(chip_page() if sys.argv[1:] == ["chip"] else page(), end="")

@@ -1,26 +1,55 @@
-"""The C header: `driver.h`, with the register map and one build's constants filled in."""
+"""The C headers: `driver.h`, with one top's functions, its register map and one build's constants filled in."""
 
+import enum
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from string import Template
+from typing import Any
 
+from macgrid.spec import chip_registers, commands
 from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.registers import COUNTERS, DESCRIPTOR, MAP_VERSION, MEANINGS, REGISTERS
+from macgrid.spec.chip_spec import ChipSpec
+from macgrid.spec.records import flat_fields, size_of
+from macgrid.spec.registers import COUNTERS, DESCRIPTOR, MAP_VERSION, MEANINGS, REGISTERS, Register
 
 
 def header(spec: AcceleratorSpec, prefix: str) -> str:
     """Functions and types start with `prefix`, and constants with the same in capitals."""
     capitals = prefix.upper()
-    parts = {
-        "build": _build(spec, capitals),
-        "registers": _registers(capitals),
-        "enums": _enums(prefix),
-        "members": (f"    uint32_t {each.name}; /* {each.meaning} */" for each in DESCRIPTOR),
-        "writes": (f"    {capitals}_WRITE(base, {capitals}_REG_{x.name.upper()}, job->{x.name});" for x in DESCRIPTOR),
-    }
-    driver = (files(__package__) / "driver.h").read_text(encoding="utf-8")
-    driver = re.sub(r"\b(macgrid|MACGRID)(?=_)", lambda match: prefix if match[0].islower() else capitals, driver)
+    return _filled(
+        "accelerator",
+        prefix,
+        build=_build(spec, capitals),
+        registers=_registers(capitals, REGISTERS),
+        enums=_enums(prefix, MEANINGS, REGISTERS, COUNTERS),
+        members=(f"    uint32_t {each.name}; /* {each.meaning} */" for each in DESCRIPTOR),
+        writes=(f"    {capitals}_WRITE(base, {capitals}_REG_{x.name.upper()}, job->{x.name});" for x in DESCRIPTOR),
+    )
+
+
+def chip_header(spec: ChipSpec, prefix: str) -> str:
+    """Likewise."""
+    capitals, registers = prefix.upper(), chip_registers.REGISTERS
+    major, minor = chip_registers.MAP_VERSION
+    numbers = {"map_major": major, "map_minor": minor, "rows": spec.core.rows, "cols": spec.core.cols}
+    numbers |= {"bus_bytes": spec.bus_bytes, "vector_lanes": spec.lanes, "sram_bytes": spec.sram_bytes}
+    numbers |= {"commands_version": commands.VERSION, "command_bytes": commands.COMMAND_BYTES}
+    numbers |= {"scalars": commands.SCALARS}
+    return _filled(
+        "chip",
+        prefix,
+        build=[*_defines(capitals, numbers), f"#define {capitals}_ARITHMETIC {_string(spec.arithmetic.name)}"],
+        registers=_registers(capitals, registers),
+        enums=_enums(prefix, {chip_registers.Stop: chip_registers.STOPS}, registers, chip_registers.COUNTERS),
+        commands=_commands(prefix),
+    )
+
+
+def _filled(top: str, prefix: str, **parts: Iterable[str]) -> str:
+    frame, own = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("driver.h", f"{top}.h"))
+    driver = Template(frame).safe_substitute(top=top, own=own.rstrip())
+    driver = re.sub(r"\b(macgrid|MACGRID)(?=_)", lambda x: prefix if x[0].islower() else prefix.upper(), driver)
     return Template(driver).substitute({name: "\n".join(lines).strip("\n") for name, lines in parts.items()})
 
 
@@ -36,18 +65,22 @@ def _string(text: str) -> str:
     return '"' + re.sub(rb"[^\w .,+-]", lambda match: b"\\%03o" % match[0][0], octets).decode() + '"'
 
 
+def _defines(capitals: str, numbers: Mapping[str, int]) -> Iterator[str]:
+    return (f"#define {capitals}_{name.upper()} {number:d}" for name, number in numbers.items())
+
+
 def _build(spec: AcceleratorSpec, capitals: str) -> Iterator[str]:
     numbers = {"map_major": MAP_VERSION[0], "map_minor": MAP_VERSION[1], "rows": spec.core.rows, "cols": spec.core.cols}
     numbers |= {"bus_bytes": spec.bus_bytes, "queue": spec.queue, "modes": len(spec.pe.modes)}
     numbers |= {f"has_{option}": getattr(spec, option) for option in ("transposes", "epilogue", "counters")}
-    yield from (f"#define {capitals}_{name.upper()} {number:d}" for name, number in numbers.items())
+    yield from _defines(capitals, numbers)
     yield "\n/* The values of FLAGS.mode, and their names in that order. */"
     yield from (f"#define {name} {number}" for number, name in enumerate(mode_constants(spec, capitals)))
     yield f"#define {capitals}_ARITHMETICS {{{', '.join(_string(mode.name) for mode in spec.pe.modes)}}}"
 
 
-def _registers(capitals: str) -> Iterator[str]:
-    for register in REGISTERS.values():
+def _registers(capitals: str, registers: Mapping[str, Register]) -> Iterator[str]:
+    for register in registers.values():
         yield f"\n/* ({register.access}) {register.meaning} */"
         yield f"#define {capitals}_REG_{register.name.upper()} {register.offset:#05x}u"
         for field in register.fields:
@@ -56,13 +89,35 @@ def _registers(capitals: str) -> Iterator[str]:
             yield f"#define {name}_SHIFT {field.start}"
 
 
-def _enums(prefix: str) -> Iterator[str]:
-    for kind, meanings in MEANINGS.items():
+def _enums(
+    prefix: str, kinds: Mapping[Any, Mapping[Any, str]], registers: Mapping[str, Register], counters: Mapping[str, str]
+) -> Iterator[str]:
+    for kind, meanings in kinds.items():
         yield _enum(f"{prefix}_{kind.__name__.lower()}", ((x.name, f"{x.value}", meanings[x]) for x in kind))
-    offsets = ((name, f"{REGISTERS[f'{name}_low'].offset:#x}", meaning) for name, meaning in COUNTERS.items())
+    offsets = ((name, f"{registers[f'{name}_low'].offset:#x}", meaning) for name, meaning in counters.items())
     yield _enum(f"{prefix}_counter", offsets)
 
 
 def _enum(tag: str, members: Iterable[tuple[str, str, str]]) -> str:
-    lines = (f"    {tag.upper()}_{name.upper()} = {value}, /* {meaning} */\n" for name, value, meaning in members)
+    lines = (
+        f"    {tag.upper()}_{name.upper()} = {value},{meaning and f' /* {meaning} */'}\n"
+        for name, value, meaning in members
+    )
     return f"enum {tag} {{\n{''.join(lines)}}};\n"
+
+
+def _commands(prefix: str) -> Iterator[str]:
+    """The fields that all kinds have are listed once, as those of COMMAND."""
+    start = size_of(commands.Prefix)
+    shared = [*flat_fields(commands.Prefix), *flat_fields(commands.Command, offset=start)]
+    own = {kind.__name__: [x for x in flat_fields(kind, offset=start) if x not in shared] for kind in commands.KINDS}
+    choices: dict[type[enum.IntEnum], None] = {}
+    for kind, fields in ({"command": shared} | own).items():
+        yield ""
+        for field in fields:
+            yield f"#define {f'{prefix}_{kind}_{field.name}'.upper()} {field.start}, {field.width} /* {field.meaning} */"
+        choices |= dict.fromkeys(field.kind for field in fields if issubclass(field.kind, enum.IntEnum))
+    yield ""
+    yield _enum(f"{prefix}_kind", ((kind.__name__, str(number), "") for kind, number in commands.KINDS.items()))
+    for choice in choices:
+        yield _enum(f"{prefix}_{choice.__name__.lower()}", ((x.name, str(x.value), "") for x in choice))

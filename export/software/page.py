@@ -1,11 +1,12 @@
 """The register map as a Markdown page."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 from macgrid.rtl.accelerator.axi import NORMAL_MEMORY
 from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field
+from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field, Register
 
 from .header import mode_constants
 
@@ -74,16 +75,30 @@ cache: clean the operands before a start, and invalidate D after the job."""
 
 def page(spec: AcceleratorSpec | None = None, prefix: str = "macgrid") -> str:
     """With a `spec`, the page also says how that was built."""
-    driver = re.sub(r"\b(macgrid|MACGRID)(?=[_.])", lambda x: prefix if x[0].islower() else prefix.upper(), _DRIVER)
-    return "\n\n".join([_INTRODUCTION, *(_build(spec, prefix) if spec else ()), *_map(), driver]) + "\n"
+    driver = with_prefix(_DRIVER, prefix)
+    return (
+        "\n\n".join(
+            [
+                _INTRODUCTION,
+                *(_build(spec, prefix) if spec else ()),
+                *register_map(REGISTERS.values(), MEANINGS),
+                driver,
+            ]
+        )
+        + "\n"
+    )
 
 
-def _table(heads: str, rows: Iterable[Iterable[object]]) -> str:
+def with_prefix(text: str, prefix: str) -> str:
+    return re.sub(r"\b(macgrid|MACGRID)(?=[_.])", lambda x: prefix if x[0].islower() else prefix.upper(), text)
+
+
+def table(heads: str, rows: Iterable[Iterable[object]]) -> str:
     lines = [f"| {' | '.join(map(str, row))} |" for row in (heads.split(), *rows)]
     return "\n".join([lines[0], "|---" * len(heads.split()) + "|", *lines[1:]])
 
 
-def _text(name: str) -> str:
+def as_text(name: str) -> str:
     """As character references, punctuation and line breaks mean nothing to Markdown."""
     return "".join(each if each.isalnum() or each in " -" else f"&#{ord(each)};" for each in name)
 
@@ -98,29 +113,26 @@ def _build(spec: AcceleratorSpec, prefix: str) -> Iterator[str]:
         "Jobs in the queue": spec.queue,
         **{name.title(): "yes" if getattr(spec, name) else "no" for name in ("transposes", "epilogue", "counters")},
     }
-    yield _table("Option Value", options.items())
+    yield table("Option Value", options.items())
     modes = (
-        (number, _text(mode.name), f"`{constant}`", *(_text(fmt.name) for fmt in (mode.a, mode.b, mode.output)))
+        (number, as_text(mode.name), f"`{constant}`", *(as_text(fmt.name) for fmt in (mode.a, mode.b, mode.output)))
         for number, (mode, constant) in enumerate(zip(spec.pe.modes, mode_constants(spec, prefix), strict=True))
     )
-    yield _table("`FLAGS.mode` Arithmetic Constant A B Sums", modes)
+    yield table("`FLAGS.mode` Arithmetic Constant A B Sums", modes)
 
 
-def _map() -> Iterator[str]:
-    registers = REGISTERS.values()
+def register_map(registers: Collection[Register], meanings: Mapping[Any, Mapping[Any, str]]) -> Iterator[str]:
     yield "## Registers"
-    yield _table(
+    yield table(
         "Offset Name Access Meaning",
         ((f"0x{each.offset:03X}", f"`{each.name.upper()}`", each.access, each.meaning) for each in registers),
     )
     for register in (each for each in registers if each.fields):
         yield f"### {register.name.upper()}"
-        yield _table("Bits Field Meaning", ((_bits(x), f"`{x.name}`", x.meaning) for x in register.fields))
+        yield table("Bits Field Meaning", ((_bits(x), f"`{x.name}`", x.meaning) for x in register.fields))
         for field in register.fields:
             if kind := field.values:
-                yield _table(
-                    f"`{field.name}` Name Meaning", ((x.value, f"`{x.name}`", MEANINGS[kind][x]) for x in kind)
-                )
+                yield table(f"`{field.name}` Name Meaning", ((x.value, f"`{x.name}`", meanings[kind][x]) for x in kind))
 
 
 def _bits(field: Field) -> str:

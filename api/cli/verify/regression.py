@@ -14,23 +14,24 @@ from typer import Context, Exit, Option
 from macgrid.export.outputs import replacing
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.parallel import MAX_JOBS
-from macgrid.spec.design import Design, describe
+from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, one_of, warn, whole_number
 from macgrid.verify.case import Rig
 from macgrid.verify.junit import Entry
 from macgrid.verify.junit import junit as junit_xml
 from macgrid.verify.regression import Regression, Result, Summary
 
-from ..options import BackendName, Json, Scheduler, check_suffix, design_from_flags, takes_design
-from ..output import design_fields, print_json, print_table, progress_bar
+from ..chip_flags import Hardware, hardware_from_flags, takes_hardware
+from ..options import BackendName, Json, Scheduler, check_suffix
+from ..output import chip_fields, design_fields, print_json, print_table, progress_bar
 
 _CASES, _SECONDS, _MOST = 400, 120, 10**9
 
 
-@takes_design
+@takes_hardware
 def regression(
     context: Context,
-    design: Design,
+    hardware: Hardware,
     seed: Annotated[int, Option(metavar="S", help="Other seeds make other cases.")] = 0,
     cases: Annotated[
         int | None, Option(metavar="N", help=f"How many to run.  [default: {_CASES}, or as many as --time allows]")
@@ -46,11 +47,14 @@ def regression(
     failures: Annotated[Path, Option(metavar="DIR", help="Where a failure's waveform goes.")] = Path(),
     json: Json = False,
 ) -> None:
-    """Run a seeded regression on a design, and measure what it covers. Or choose one of the checks below."""
+    """Run a seeded regression on a design or a chip, and measure what it covers. Or choose one of the checks below."""
     if command := context.invoked_subcommand:
         if flags := _given(context, *context.params):
             raise MacgridError(f"{flags[0]} stands before `{command}`; put the flags after it")
         return
+    hardware.refuse_lone_memory()
+    design, _, chip = hardware
+    tested, name = (chip.hardware, str(chip)) if chip else (design, describe(design))
     backend, seed = one_of("back end", backend, BACKENDS), whole_number("--seed", seed, 0, 2**64)
     numbers, seconds = _extent(case, cases, time)
     jobs = None if jobs is None else whole_number("--jobs", jobs, 1, MAX_JOBS)
@@ -61,22 +65,27 @@ def regression(
     with nullcontext() if junit is None else replacing(junit) as draft:
         with progress_bar() as show:
             show(f"building for {backend}", None)
-            summary = Regression(design, seed, backend).run(
+            summary = Regression(tested, seed, backend).run(
                 numbers, seconds, jobs=jobs, scheduler=scheduler, progress=partial(show, "verifying")
             )
             if not summary.results:
                 raise MacgridError(f"the {seconds:g} s were up before one case was done; give more --time")
-            flags = _given(context, *inspect.signature(design_from_flags).parameters, "backend")
-            found = [_failure(each, Rig(design, backend), seed, flags, failures) for each in summary.failures]
+            flags = _given(context, *inspect.signature(hardware_from_flags).parameters, "backend")
+            found = [_failure(each, Rig(tested, backend), seed, flags, failures) for each in summary.failures]
         fields = {"seed": seed, "backend": backend, "cases": len(summary.results), "coverage": summary.coverage}
         if draft is not None:
-            draft.write_bytes(junit_xml(describe(design), fields, _entries(summary, found)))
+            draft.write_bytes(junit_xml(name, fields, _entries(summary, found)))
     if summary.out_of_time and len(numbers) < _MOST and not found:
         warn(f"the {seconds:g} s were up after {len(summary.results):,} of {len(numbers):,} cases; --time gives more")
     if json:
-        print_json(design_fields(design) | fields | {"passed": not found, "failures": found, "points": summary.hits})
+        print_json(
+            design_fields(design)
+            | chip_fields(chip)
+            | fields
+            | {"passed": not found, "failures": found, "points": summary.hits}
+        )
     else:
-        _print(design, summary, fields, found)
+        _print(name, summary, fields, found)
     if found:
         raise Exit(1)
 
@@ -135,8 +144,8 @@ def _print_coverage(summary: Summary) -> None:
     print()
 
 
-def _print(design: Design, summary: Summary, fields: dict[str, Any], found: list[dict[str, Any]]) -> None:
-    lines = [["design", describe(design)], ["cases", "{cases:,} on {backend}, with seed {seed}".format(**fields)]]
+def _print(name: str, summary: Summary, fields: dict[str, Any], found: list[dict[str, Any]]) -> None:
+    lines = [["design", name], ["cases", "{cases:,} on {backend}, with seed {seed}".format(**fields)]]
     for each in found:
         lines += [["FAILED", "case {case}: {fault}".format(**each)], ["shrunk to", each["shrunk"]]]
         lines += [["waveform", each["waves"] or "none"], ["repeat", each["command"]]]

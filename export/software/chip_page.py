@@ -1,0 +1,116 @@
+"""The chip's commands and registers as a Markdown page."""
+
+import enum
+import inspect
+from collections.abc import Iterator
+
+from macgrid.spec import commands as c
+from macgrid.spec.chip_registers import MAP_VERSION, REGISTERS, STOPS, Stop
+from macgrid.spec.chip_spec import ChipSpec
+from macgrid.spec.records import Field, fields_of, size_of
+
+from .page import as_text, register_map, table, with_prefix
+
+_INTRODUCTION = f"""\
+# The chip's commands and registers
+
+This is version {c.VERSION} of the commands, and version {MAP_VERSION[0]}.{MAP_VERSION[1]} of the register map.
+macgrid generates this page from `spec/commands.py` and `spec/chip_registers.py`."""
+
+_DRIVER = """\
+`macgrid export --chip edge` writes `macgrid.h`. This program copies 64 bytes through the SRAM:
+
+```c
+#include "macgrid.h"
+
+/* `code` is aligned to MACGRID_COMMAND_BYTES, and the chip sees it at `address`. Returns 0 for success. */
+int copy(uintptr_t base, uint8_t code[2][MACGRID_COMMAND_BYTES], uint64_t address, uint64_t from, uint64_t to) {
+    struct macgrid_program program = {address, 2, {0}};
+    for (int at = 0; at < 2; at++) { /* Loads and stores have the same fields. */
+        macgrid_begin(code[at], at ? MACGRID_KIND_STORE : MACGRID_KIND_LOAD);
+        macgrid_set(code[at], MACGRID_COMMAND_AFTER_0, (uint64_t)at); /* The store waits for one load. */
+        macgrid_set(code[at], MACGRID_LOAD_MEMORY, at ? to : from);
+        macgrid_set(code[at], MACGRID_LOAD_SIZE, 64);
+        macgrid_set(code[at], MACGRID_LOAD_COUNTS_0, 1);
+        macgrid_set(code[at], MACGRID_LOAD_COUNTS_1, 1);
+        macgrid_set(code[at], MACGRID_LOAD_COUNTS_2, 1);
+    }
+    if (!macgrid_compatible(base) || !macgrid_start(base, &program)) return -1;
+    return macgrid_wait(base);
+}
+```"""
+
+_RULES = f"""\
+## How a program runs
+
+A program is a list of commands in memory, of {c.COMMAND_BYTES} bytes each, little-endian. The chip fetches them in order, and
+puts each into the queue of its unit: load, store, matrix or vector. The units work at the same time.
+
+- **Waits.** Each unit has a semaphore that counts its finished commands. A command starts when all four have reached
+  its `after`. The hardware detects no hazards, so a program must wait wherever two commands touch the same bytes and
+  one writes. The interpreter refuses a program that does not, or that reads what nothing wrote.
+- **Order.** Each unit finishes its commands in order. Loads overlap each other, and so do products. The store and
+  vector units finish one command before they start the next.
+- **Guards.** Four run-time scalars are fixed at the start. A guard on one of them can skip a command.
+- **Stops.** A fault or an abort ends the program once its open transfers have been answered. `STATUS.stop` says why,
+  and `STOPPED_AT` where. Memory may then be partly written, and the next program needs no reset.
+
+The registers lie behind the AXI4-Lite port `s_axil`. `m_axi` is an AXI4 master with 64-bit addresses and bursts of up
+to 256 beats. It reads commands under ID 1, and all else under ID 0. A start clears the counters.
+
+## Commands
+
+Bits count from the start of the command, or of the part. Any bit after the last field must be 0."""
+
+
+def chip_page(spec: ChipSpec | None = None, prefix: str = "macgrid") -> str:
+    """With a `spec`, the page also says how that was built."""
+    build = [f"This build, `{prefix}_chip`: {as_text(str(spec))}, {8 * spec.bus_bytes} bits of bus."] if spec else []
+    registers = register_map(REGISTERS.values(), {Stop: STOPS})
+    return "\n\n".join([_INTRODUCTION, *build, with_prefix(_DRIVER, prefix), _RULES, *_commands(), *registers]) + "\n"
+
+
+def _commands() -> Iterator[str]:
+    start = size_of(c.Prefix)
+    shared = fields_of(c.Command)
+    yield table(
+        "Kind Command Unit", ((number, f"`{x.__name__}`", x.unit.name.lower()) for x, number in c.KINDS.items())
+    )
+    yield "### Every command"
+    yield _fields([*fields_of(c.Prefix), *(each._replace(start=start + each.start) for each in shared)])
+
+    alike: dict[tuple[Field, ...], list[type]] = {}
+    for kind in c.KINDS:
+        alike.setdefault(fields_of(kind)[len(shared) :], []).append(kind)
+    for fields, kinds in alike.items():
+        yield f"### {' and '.join(kind.__name__ for kind in kinds)}"
+        yield " ".join(inspect.getdoc(kind) or "" for kind in kinds)
+        yield _fields([each._replace(start=start + each.start) for each in fields])
+
+    named = dict.fromkeys(each for kind in c.KINDS for each in _types_in(kind))
+    for kind in (each for each in named if not issubclass(each, enum.Enum)):
+        yield f"### The part {kind.__name__}"
+        yield _fields(list(fields_of(kind)))
+    yield "### Choices"
+    values = (
+        (kind.__name__, ", ".join(f"{x.value} `{x.name}`" for x in kind))
+        for kind in named
+        if issubclass(kind, enum.Enum)
+    )
+    yield table("Type Values", values)
+
+
+def _types_in(kind: type) -> Iterator[type]:
+    for field in fields_of(kind):
+        if field.kind not in (int, bool):
+            yield field.kind
+        if field.is_record:
+            yield from _types_in(field.kind)
+
+
+def _fields(fields: list[Field]) -> str:
+    def kind_of(field: Field) -> str:
+        name = f"{field.width} bits" if field.kind is int else field.kind.__name__
+        return name if field.count is None else f"{field.count} × {name}"
+
+    return table("From Field Type Meaning", ((x.start, f"`{x.name}`", kind_of(x), x.meaning) for x in fields))
