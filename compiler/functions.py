@@ -42,7 +42,7 @@ def fused_add(x: Operand, y: Operand) -> Expression:
     """As `add`, but a product among the two is not rounded first, which saves an operation."""
     for one, other in ((x, y), (y, x)):
         if factors := factors_of(one):
-            return fma(*factors, other)
+            return fma(factors[0], factors[1], other)
     return add(x, y)
 
 

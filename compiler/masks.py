@@ -68,11 +68,9 @@ class Masks:
         view = view.compact()
         if view not in self._words:
             values = self._values(view)
-            is_uniform = values is not None and (values == values.flat[0]).all()
-            number = None if values is None else values.flat[0]
-            self._words[view] = (
-                as_expression((int if view.format.is_integer else float)(number)) if is_uniform else None
-            )  # type: ignore[arg-type]
+            self._words[view] = None
+            if values is not None and (values == values.flat[0]).all():
+                self._words[view] = as_expression(values.flat[0].item())
         return self._words[view]
 
     def _values(self, view: View) -> Array | None:

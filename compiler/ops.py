@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from .constants import Weights
 from .values import Value
-from .views import Role, View
+from .views import Buffer, Role, View
 
 
 class Sizes(NamedTuple):
@@ -151,7 +151,8 @@ class Graph:
 
     def needed_ops(self) -> list[Op]:
         """Without those that no output and no state depends on."""
-        needed, read = [], set()
+        needed = []
+        read: set[Buffer] = set()
         for op in reversed(self.ops):
             if op.target.buffer.role != Role.TEMPORARY or op.target.buffer in read:
                 needed.append(op)

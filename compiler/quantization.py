@@ -97,7 +97,7 @@ def native_quantizer(spec: ChipSpec, side: str, k: int) -> Quantizer:
 
 @dataclass(frozen=True)
 class Quantized:
-    """A factor, with what a 1 stands for in each of its rows, and the sum of each row's codes. Both are [..., rows, 1]."""
+    """A factor. For each row, as [..., rows, 1]: what a 1 in it stands for, and the sum of its codes."""
 
     matrices: Matrices
     row_scales: Value | None = None

@@ -20,8 +20,9 @@ from .verilog.convert import convert
 def export(design: Design | Chip, prefix: str = "macgrid", *, initial_values: bool = True) -> dict[str, str]:
     """The design's files by name. The top module is `PREFIX_TOP`, and all others start with PREFIX.
 
-    With them come a script for Vivado and waivers for Verilator's lint. An accelerator or a chip also has a C driver, a page of
-    its registers and a FuseSoC core. Without `initial_values`, registers are undefined until a reset or a write.
+    With them come a script for Vivado and waivers for Verilator's lint. An accelerator or a chip also has a C driver,
+    a page of its registers and a FuseSoC core. Without `initial_values`, registers are undefined until a reset or a
+    write.
     """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", prefix):
         raise MacgridError(f"the prefix {prefix!r} is no Verilog name; use up to 64 letters, digits and underscores")

@@ -15,6 +15,7 @@ PIECE_SIZE = 1 << 16
 
 _WORTH_A_TABLE = 1 << 10
 _FP32 = FORMATS["fp32"]  # Most sums are in it, and NumPy converts it many times sooner than the general way.
+_BF16 = FORMATS["bf16"]
 
 
 def decode(codes: Array, fmt: Format) -> Array:
@@ -85,6 +86,8 @@ def encode(values: Array, fmt: Format, *, nan_is_ones: bool = False) -> Array:
     if fmt == _FP32:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.where(np.isnan(values), np.uint32(nan), np.asarray(values, np.float32).view(np.uint32))
+    if fmt == _BF16:  # On its grid, that is the upper half of an FP32.
+        return (encode(values, _FP32, nan_is_ones=nan_is_ones) >> 16).astype(np.uint16)
 
     in_range = np.abs(values) <= fmt.largest
     magnitudes = np.where(in_range, np.abs(values), 0)

@@ -6,6 +6,9 @@ from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import FORMATS, Format
 
 from .codes import Array, round_to_grid
+from .pieces import spans
+
+_LEAST_COLUMNS, _ROWS_AT_ONCE = 16, 64
 
 
 def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
@@ -48,6 +51,8 @@ def _accumulate_in_float32(a: Array, b: Array, c: Array, arithmetic: Arithmetic)
     (a_least, a_largest), (b_least, b_largest) = _extremes(a), _extremes(b)
     exact = (product_bits <= 24) & (a_least * b_least >= 2.0**-126) & (a_largest * b_largest < 2.0**127)
     a32, b32, total = (each.astype(np.float32, order="C") for each in (a, b, c))
+    if exact.all() and (at_once := _matrix_chains(a32, b32, total)) is not None:
+        return at_once.astype(np.float64)
     product = np.empty_like(total)
     for k in range(len(a)):
         if exact[k]:
@@ -55,6 +60,23 @@ def _accumulate_in_float32(a: Array, b: Array, c: Array, arithmetic: Arithmetic)
         else:
             total = add(a[k] * b[k], total.astype(np.float64), arithmetic.output).astype(np.float32)
     return total.astype(np.float64)
+
+
+def _matrix_chains(a: Array, b: Array, c: Array) -> Array | None:
+    """For a[k, m, 1] and b[k, 1, n], in `einsum`, whose loops run in the order m, k, n. None if that would not do.
+
+    Its sums start from +0, so C comes in as the first products, by an identity matrix. NumPy does not promise the
+    order, so each row's last chain is checked against a running sum.
+    """
+    is_matrix = a.shape[1:] == (len(c), 1) and b.shape[1:] == (1, *c.shape[1:]) and c.shape[-1] >= _LEAST_COLUMNS
+    if not is_matrix or not np.isfinite(c).all() or (np.signbit(c) & (c == 0)).any():
+        return None
+    rows, d = a[..., 0].T, np.empty_like(c)
+    for span in spans(len(c), _ROWS_AT_ONCE):
+        left = np.ascontiguousarray(np.hstack([np.eye(len(c[span]), dtype=np.float32), rows[span]]))
+        np.einsum("mk,kn->mn", left, np.vstack([c[span], b[:, 0]]), out=d[span])
+    last_chains = np.add.accumulate(np.hstack([c[:, -1:], rows * b[:, 0, -1]]), axis=1)[:, -1]
+    return d if np.array_equal(last_chains, d[:, -1], equal_nan=True) else None
 
 
 def _extremes(values: Array) -> tuple[Array, Array]:

@@ -26,6 +26,8 @@ def compute(operation: Operation, x: ArrayLike, y: ArrayLike = 0, z: ArrayLike =
 
 def _compute(operation: Operation, x: Array, y: Array, z: Array) -> Array:
     with np.errstate(all="ignore"):  # Inf and NaN are results here, not accidents.
+        if operation == Operation.FMA and (plain := _sum_or_product(x, y, z)) is not None:
+            return encode(plain, _FP32)
         if operation in _ON_FLOATS:
             return encode(_ON_FLOATS[operation](*(decode(words, _FP32) for words in (x, y, z))), _FP32)
         if operation in _FLOAT_COMPARISONS:
@@ -33,6 +35,14 @@ def _compute(operation: Operation, x: Array, y: Array, z: Array) -> Array:
         if operation in _ON_INTEGERS:
             return encode(_ON_INTEGERS[operation](*(decode(words, _INT32) for words in (x, y, z))), _INT32)
         return np.asarray(_CONVERSIONS[operation](x, y), np.uint32)
+
+
+def _sum_or_product(x: Array, y: Array, z: Array) -> Array | None:
+    """Most multiply-adds are only one of the two, which the host's float32 rounds in the same way, and much sooner."""
+    x, y, z = (words.view(np.float32) for words in (x, y, z))
+    if y.ndim == 0 and abs(y) == 1:
+        return np.asarray(x * y + z)
+    return np.asarray(x * y) if z.ndim == 0 and z == 0 and np.signbit(z) else None
 
 
 def _minimum(x: Array, y: Array) -> Array:
@@ -48,7 +58,7 @@ def _coefficients() -> Array:
 def _interpolate(curve: ArrayLike, fraction: Array) -> Array:
     """The curve's value at a fraction from 0 to 1, which must have no more than `FRACTION_BITS`."""
     argument = np.ldexp(np.nan_to_num(fraction, posinf=0, neginf=0).clip(0), FRACTION_BITS).astype(np.int64)
-    segment, offset = np.divmod(argument, 1 << OFFSET_BITS)
+    segment, offset = argument >> OFFSET_BITS, argument & (1 << OFFSET_BITS) - 1
     constant, linear, quadratic = _coefficients()[:, np.left_shift(curve, SEGMENT_BITS) + segment]
     slope = linear + quadratic * offset // 2**OFFSET_BITS
     return np.asarray((constant + slope * offset // 2**OFFSET_BITS) / 2**VALUE_BITS)
@@ -113,8 +123,9 @@ def _narrow(x: Array, fmt: Format) -> Array:
 
 def _by_format(convert: Callable[[Array, Format], Array], x: Array, y: Array) -> Array:
     picks = y % len(NARROW_FORMATS)
-    choices = [convert(x, fmt) if (picks == number).any() else x for number, fmt in enumerate(NARROW_FORMATS)]
-    return np.asarray(np.choose(picks, choices))
+    if picks.ndim == 0:
+        return convert(x, NARROW_FORMATS[picks])
+    return np.asarray(np.choose(picks, [convert(x, fmt) for fmt in NARROW_FORMATS]))
 
 
 _ON_FLOATS: dict[Operation, Callable[[Array, Array, Array], Array]] = {

@@ -6,7 +6,7 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Mux, Value
 
 
-def select(index: Value, choices: Mapping[int, Value]) -> Value:
+def select(index: Value, choices: Mapping[Any, Value]) -> Value:
     """The choice with this index. The first also stands for any index that is not listed."""
     chosen, *_ = choices.values()
     for number, value in list(choices.items())[1:]:

@@ -1,7 +1,7 @@
 """Runs a script of register accesses on a simulated accelerator or chip, which has a memory behind it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np

@@ -24,8 +24,8 @@ _DEFAULT_MEMORY = Memory(bandwidth=32, latency=100)
 class Chip:
     """A matrix unit that is the `design`'s core, a vector unit, `sram` bytes on chip, and a `memory` outside.
 
-    That memory holds `capacity` bytes. The bus is the narrowest that carries the memory's bandwidth. Without a bandwidth, it is the widest that the SRAM's
-    word allows.
+    That memory holds `capacity` bytes. The bus is the narrowest that carries the memory's bandwidth. Without a
+    bandwidth, it is the widest that the SRAM's word allows.
     """
 
     design: Design

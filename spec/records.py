@@ -49,9 +49,13 @@ def _declare(kind: Any, width: int, meaning: str, default: Any, count: int | Non
     return dataclasses.field(default=default, metadata={"field": (width, count, kind, meaning, default)})
 
 
-@cache
 def fields_of(kind: type) -> tuple[Field, ...]:
     """In the order of their bits, from the lowest."""
+    return _fields_of(kind)
+
+
+@cache
+def _fields_of(kind: Any) -> tuple[Field, ...]:
     found = []
     start = 0
     for declared in dataclasses.fields(kind):

@@ -1,4 +1,4 @@
-"""Random programs for a chip: legal commands that meet in a small window of the SRAM, and commands that must stop it."""
+"""Random programs for a chip: legal commands that meet in a small window of the SRAM, and others that must stop it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from macgrid.spec import commands as c
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
 from macgrid.spec.commands import Command, Instruction, Origin, Source
 from macgrid.spec.lanes import Operation
+from macgrid.spec.registers import Convert
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class Arena:
     def random(cls, rng: np.random.Generator, spec: ChipSpec) -> "Arena":
         largest_tile = spec.factor_elements("b") * spec.word_bytes
         size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes))
-        window = int(rng.choice([0, spec.sram_bytes - size, rng.integers(spec.sram_bytes - size + 1)]))
+        window = int(rng.choice([0, spec.sram_bytes - size, int(rng.integers(spec.sram_bytes - size + 1))]))
         return cls(window, size, base=(0, 1 << 32, 0xFEDC << 48)[rng.integers(3)])
 
     def part(self, name: str) -> int:
@@ -100,7 +101,7 @@ class Generator:
         return True
 
     def _pick(self, choices: Sequence[T]) -> T:
-        return choices[self.rng.integers(len(choices))]
+        return choices[int(self.rng.integers(len(choices)))]
 
     def _chance(self, share: float) -> bool:
         return bool(self.rng.random() < share)
@@ -250,7 +251,7 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "a transposed A": [replace(matmul, a=replace(factor, transposed=True))],
         "a widened A": [replace(matmul, a=replace(factor, stored=c.Stored.INT4))],
         "small groups": [replace(matmul, b=replace(factor, stored=c.Stored.INT4, scaled=c.Scales.BF16, group_log2=3))],
-        "no such conversion": [replace(matmul, convert=c.Convert.INT8)],
+        "no such conversion": [replace(matmul, convert=Convert.INT8)],
         "too many slots": [replace(define, slot=c.ROUTINE_SLOTS - 1, count=2)],
         "no such stream": [replace(define, instructions=(replace(copy, store=c.STREAMS),))],
         "no such lane": [replace(define, instructions=(replace(copy, swap=spec.lanes.bit_length()),))],

@@ -213,6 +213,6 @@ def _lines(fields: dict[str, Any]) -> list[list[str]]:
         line = "{top1:.1%} top-1 agreement at {positions:,} positions; the logits' relative error is {logit_error:.2e}"
         lines.append(["float32", line.format(**agreement)])
         if "perplexity" in agreement:
-            line = "{perplexity:.3f}, and {float32_perplexity:.3f} in float32; the KL divergence is {kl_divergence:.3g} nats"
+            line = "{perplexity:.3f}, and {float32_perplexity:.3f} in float32; KL divergence {kl_divergence:.3g} nats"
             lines.append(["perplexity", line.format(**agreement)])
     return lines

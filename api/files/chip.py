@@ -46,7 +46,7 @@ def changed(chip: Chip, design: dict[str, Any], memory: dict[str, Any], **others
     own = _arguments(chip.design)
     if own["stages"] == PeSpec.of(chip.design.arithmetic).stages:
         own["stages"] = None
-    parts = {"design": Design(**own | design), "memory": Memory(**_arguments(chip.memory) | memory)}
+    parts: dict[str, Any] = {"design": Design(**own | design), "memory": Memory(**_arguments(chip.memory) | memory)}
     return Chip(**_arguments(chip) | parts | others)
 
 

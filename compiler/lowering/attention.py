@@ -166,7 +166,7 @@ class _Task:
         assert a_rows is not None and result_rows is not None
         staged = emitter.fetch(b)
         factors = emitter.factor("a", a_rows), emitter.factor("b", staged)
-        emitter.matmul(*factors, b.shape[1], addend and result_rows, result_rows)  # type: ignore[arg-type]
+        emitter.matmul(*factors, b.shape[1], addend and result_rows, result_rows)
         emitter.free(staged)
 
     def _block_logits(self, keys: range) -> Value:

@@ -85,7 +85,7 @@ def _accumulate(
             b_factor, staged = _b_factor(emitter, b, columns, number, span)
             addend: View | None = sums
             if number == 0:
-                addend = bias and emitter.fetch(bias.tile([columns]).expand(block.shape))  # type: ignore[assignment]
+                addend = bias and emitter.fetch(bias.tile([columns]).expand(block.shape))
                 staged.append(addend)
             is_last = number == len(k_spans) - 1
             emitter.matmul(a_factor, b_factor, len(span), addend, result if is_last else sums)

@@ -256,7 +256,7 @@ def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
 
 
 def _is_check(node: Node) -> bool:
-    return node.op == "call_function" and node.target.__name__.startswith(_CHECKS)
+    return bool(node.op == "call_function" and node.target.__name__.startswith(_CHECKS))
 
 
 def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -105,7 +105,7 @@ def _missing_text(missing: Mapping[tuple[str, str], Sequence[str]]) -> str:
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
     """Of all about them that compiling looks at. That includes the values of any that is not a parameter."""
-    first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}
+    first_names = {id(tensor): name for name, tensor in reversed(list(tensors.items()))}
     parts: list[Any] = []
     for name, tensor in tensors.items():
         is_read = not isinstance(tensor, torch.nn.Parameter) and not tensor.is_meta

@@ -32,7 +32,7 @@ def digest(*parts: Any) -> str:
     """Of arrays' bytes, and of anything else's `repr`."""
     hasher = hashlib.sha256()
     for part in parts:
-        hasher.update(part.ravel().view(np.uint8) if isinstance(part, np.ndarray) else repr(part).encode())
+        hasher.update(part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else repr(part).encode())
     return hasher.hexdigest()
 
 

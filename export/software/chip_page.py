@@ -43,8 +43,8 @@ int copy(uintptr_t base, uint8_t code[2][MACGRID_COMMAND_BYTES], uint64_t addres
 _RULES = f"""\
 ## How a program runs
 
-A program is a list of commands in memory, of {c.COMMAND_BYTES} bytes each, little-endian. The chip fetches them in order, and
-puts each into the queue of its unit: load, store, matrix or vector. The units work at the same time.
+A program is a list of commands in memory, of {c.COMMAND_BYTES} bytes each, little-endian. The chip fetches them in
+order, and puts each into the queue of its unit: load, store, matrix or vector. The units work at the same time.
 
 - **Waits.** Each unit has a semaphore that counts its finished commands. A command starts when all four have reached
   its `after`. The hardware detects no hazards, so a program must wait wherever two commands touch the same bytes and
@@ -80,6 +80,7 @@ def _commands() -> Iterator[str]:
     yield _fields([*fields_of(c.Prefix), *(each._replace(start=start + each.start) for each in shared)])
 
     alike: dict[tuple[Field, ...], list[type]] = {}
+    kind: type
     for kind in c.KINDS:
         alike.setdefault(fields_of(kind)[len(shared) :], []).append(kind)
     for fields, kinds in alike.items():

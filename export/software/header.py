@@ -115,7 +115,8 @@ def _commands(prefix: str) -> Iterator[str]:
     for kind, fields in ({"command": shared} | own).items():
         yield ""
         for field in fields:
-            yield f"#define {f'{prefix}_{kind}_{field.name}'.upper()} {field.start}, {field.width} /* {field.meaning} */"
+            name = f"{prefix}_{kind}_{field.name}".upper()
+            yield f"#define {name} {field.start}, {field.width} /* {field.meaning} */"
         choices |= dict.fromkeys(field.kind for field in fields if issubclass(field.kind, enum.IntEnum))
     yield ""
     yield _enum(f"{prefix}_kind", ((kind.__name__, str(number), "") for kind, number in commands.KINDS.items()))

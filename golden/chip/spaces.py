@@ -14,7 +14,7 @@ class Refusal(MacgridError):
 
 
 class Space:
-    """The bytes `contents`, from the address `base`. Those at the offsets `blank` hold nothing until they are written."""
+    """The bytes `contents`, from the address `base`. Those at the offsets `blank` hold nothing until written."""
 
     def __init__(self, name: str, contents: Array, base: int, blank: range) -> None:
         self.name = name

@@ -44,10 +44,9 @@ class VectorRun:
             bits, footprint = self._locate(instruction.load, column, elements)
             loaded = to_words(self.sram.read(footprint), bits, elements)
 
-        lanes = np.arange(live)
-        partners = lanes ^ (1 << instruction.swap >> 1)
+        partners = np.arange(live) ^ (1 << instruction.swap >> 1) if instruction.swap else slice(live)
         operands = [
-            loaded if source.origin == Origin.STREAM else self._operand(source, partners if place == 1 else lanes)
+            loaded if source.origin == Origin.STREAM else self._operand(source, partners if place == 1 else slice(live))
             for place, source in enumerate(instruction.sources)
         ]
         register = self.registers[instruction.register]
@@ -58,7 +57,7 @@ class VectorRun:
             bits, footprint = self._locate(instruction.store, column, elements)
             self.sram.write(footprint, to_octets(register[..., :elements], bits))
 
-    def _operand(self, source: Source, lanes: Array) -> Array | int:
+    def _operand(self, source: Source, lanes: Array | slice) -> Array | int:
         if source.origin == Origin.CONSTANT:
             return source.value
         if source.origin == Origin.SCALAR:

@@ -63,8 +63,8 @@ class Engine(wiring.Component):
         m.submodules.vector_unit = vector = VectorUnit(spec)
 
         wiring.connect(m, fetcher.o, dispatcher.i)
-        for port, unit in zip(dispatcher.units, (load, store, matrix, vector), strict=True):
-            wiring.connect(m, port, unit.unit)
+        for port, unit in zip(dispatcher.units, (load.unit, store.unit, matrix.unit, vector.unit), strict=True):
+            wiring.connect(m, port, unit)
         m.d.comb += fetcher.launch.eq(self.launch)
         m.d.comb += dispatcher.launch.eq(self.launch)
         m.d.comb += vector.scalars.eq(self.launch.scalars)

@@ -242,5 +242,5 @@ def _scale(m: Module, tag: data.View, element: int) -> Value:
         Scales.E8M0: e8m0_as_bf16(tag.scales.word_select(group, 8)),
     }
     scale = Signal(16, name=f"scale_from{element}")
-    m.d.comb += scale.eq(select(tag.kind.scaled, choices))  # type: ignore[arg-type]
+    m.d.comb += scale.eq(select(tag.kind.scaled, choices))
     return scale

@@ -41,7 +41,7 @@ class ChipTop(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.control = control = Control(self.spec)
+        m.submodules.registers = control = Control(self.spec)
         m.submodules.bus_port = bus_port = BusPort(self.spec.bus_bytes)
         # So a fault or an abort needs no logic in any unit, and each program starts from the same state.
         engine = Engine(self.spec)

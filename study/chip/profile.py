@@ -24,7 +24,7 @@ _PRECEDENCE = (Unit.MATRIX, Unit.VECTOR, Unit.STORE, Unit.LOAD)
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """The `cycles` and the `counters` come from the RTL if they are `simulated`, and otherwise from the timing model."""
+    """The `cycles` and the `counters` come from the RTL if they are `simulated`, or else from the timing model."""
 
     cycles: int
     counters: dict[str, int]

@@ -108,11 +108,11 @@ def compile(
     chip = find_chip(chip)
     formats = Formats.named(chip.hardware, weights, group)
     require_extra("compiling a PyTorch model", "models", "torch")
-    from macgrid.compiler.pytorch import models
+    from macgrid.compiler.pytorch import graph, models
 
     exported = models.export(model, inputs)
     key = (models.graph_digest(exported), chip.hardware, chip.capacity, formats)
     examples, output_types = models.input_examples(exported), models.output_types(exported)
     compiled = cached(key, lambda: models.compile_graphs({_ENTRY: models.Exported(exported)}, chip, formats))
-    machine = Machine(chip, compiled.executable, compiled.tensors(models.stored_tensors(exported)))
+    machine = Machine(chip, compiled.executable, compiled.tensors(graph.stored_tensors(exported)))
     return Program(machine, examples, output_types, models.flat_inputs)

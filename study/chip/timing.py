@@ -27,7 +27,8 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.chip_spec import BANKS
 from macgrid.spec.commands import COMMAND_BYTES, Command, Define, Matmul, Mode, Move, Unit
 
-from .work import Work, matmul_reads
+from .banks import lost_cycles
+from .work import Work
 
 Process = Generator[Event, Any, None]
 
@@ -77,7 +78,7 @@ class _Model:
         self.fetch_credits = Container(clock, init=FETCH_AHEAD)
         self.reads, self.fetched, self.load_orders, self.matrix_orders = (Store(clock) for _ in range(4))
         self.queues = [Store(clock, QUEUE_DEPTH) for _ in Unit]
-        self.beats_in_flight = 0
+        self.beats_in_flight = 0.0
         self.rows_in_flight = 0.0
         self.load_arrived = clock.event()
         for process in (self._fetch(), self._serve_reads(), self._dispatch(), self._ask(), self._multiply()):
@@ -147,12 +148,8 @@ class _Model:
         """The memory answers in order. `words` is what a load writes to the SRAM, and `done` is called at the end."""
         while True:
             due, beats, words, done = yield self.reads.get()
-            saved = min(beats, SAVED_BEATS) * (self.beat_cycles - 1)
-            if due > self.clock.now:
-                saved = min(saved, due - self.clock.now)
-                yield self._until(due)
-            else:
-                saved = 0
+            saved = min(min(beats, SAVED_BEATS) * (self.beat_cycles - 1), max(0, due - self.clock.now))
+            yield self._until(due)
             cycles = beats * self.beat_cycles
             self.reading.set(1)
             self.load_writes.set(words / cycles)
@@ -225,7 +222,7 @@ class _Model:
         while True:
             ready, matmul, work = yield self.matrix_orders.get()
             yield self._until(ready)
-            cycles = work.cycles + self._lost_among_ports(matmul, work)
+            cycles = work.cycles + lost_cycles(matmul, work, self.spec)
             self.matrix_reads.set(work.reads / cycles)
             idle_at_end = max(0, max(core.cols, core.tile_k * matmul.b.transposed) - matmul.m)
             last_pass = cycles / -(-matmul.k // core.tile_k)
@@ -239,20 +236,6 @@ class _Model:
         self.sum_writes.set(work.writes / cycles)
         yield self.clock.timeout(cycles - 1e-3)
         self.sum_writes.set(0)
-
-    def _lost_among_ports(self, matmul: Matmul, work: Work) -> float:
-        """The cycles that the matrix unit's ports lose to each other, as far as they have none to spare."""
-        core, reads = self.spec.core, matmul_reads(matmul, self.spec)
-        k_tiles = -(-matmul.k // core.tile_k)
-        tiles = work.steps // matmul.m
-        chance = 1 / BANKS / work.cycles
-        b_lost = chance * (reads["b"] * reads["a"] + reads["b_scales"] * (reads["a"] + reads["b"]))
-        b_cycles = tiles * max(core.cols, core.tile_k * matmul.b.transposed)
-        a_lost = chance * reads["a_scales"] * (reads["a"] + reads["b"])
-        c_lost = chance * reads["c"] * (work.reads - reads["c"])
-        return max(0, b_cycles + b_lost - work.cycles, work.steps + a_lost - work.cycles) + max(
-            0, c_lost - (work.cycles - work.steps) / k_tiles
-        )
 
     def _vector(self, command: Command, work: Work) -> Process:
         if isinstance(command, Define):

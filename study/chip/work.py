@@ -109,8 +109,8 @@ def _vector(vector: Vector, routines: Sequence[Instruction], spec: ChipSpec) -> 
     full_strips, last_rows = divmod(vector.rows, STRIP_ROWS)
     turn = full_strips * STRIP_ROWS + (last_rows and max(last_rows, DEPENDENT_DISTANCE))
     cycles = vector.planes * per_row * turn
-    if last_rows:  # Nothing waits for a strip's last turn.
-        cycles -= max(0, DEPENDENT_DISTANCE - last_rows) * (vector.planes if full_strips else 1)
+    if not full_strips:  # Nothing waits for the last turn.
+        cycles -= max(0, DEPENDENT_DISTANCE - last_rows)
 
     requests, sram_bytes = [0.0, 0.0], 0
     for slot in range(vector.prologue, vector.end):

@@ -45,9 +45,8 @@ class OffloadRunner:
     def decode(self, token: int) -> tuple[int, Tensor]:
         return self._run("decode", [token])
 
-    @torch.no_grad()
     def _run(self, phase: str, tokens: list[int]) -> tuple[int, Tensor]:
-        with explained("run the model"), self._offload:
+        with explained("run the model"), torch.no_grad(), self._offload:
             self._offload.phase = phase
             inputs = torch.tensor([tokens] * self._batch)
             logits, self.state = step(self._model, inputs, self.state, every_position=self._every_position)

@@ -1,0 +1,55 @@
+"""How many cycles the matrix unit's ports lose to each other at the SRAM's banks."""
+
+import numpy as np
+
+from macgrid.golden.codes import Array
+from macgrid.rtl.chip.ports import BUFFERED_READ_LATENCY
+from macgrid.rtl.chip.sram import BANKS_PER_HALF, HALVES
+from macgrid.spec.chip_spec import BANKS, ChipSpec
+from macgrid.spec.commands import SCALE_BYTES, SRAM_ADDRESS_BITS, Factor, Matmul
+
+from .work import Work, matmul_reads
+
+_SAMPLE = 512  # Vectors of B, spread over the whole command.
+
+
+def lost_cycles(matmul: Matmul, work: Work, spec: ChipSpec) -> float:
+    """A port that loses its turn holds the core up only as far as it has no cycles to spare."""
+    core, reads = spec.core, matmul_reads(matmul, spec)
+    chance = 1 / BANKS / work.cycles
+    k_tiles = -(-matmul.k // core.tile_k)
+    b_cycles = work.steps // matmul.m * max(core.cols, core.tile_k * matmul.b.transposed)
+
+    b_lost = chance * reads["b"] * reads["a"]
+    if matmul.b.scaled:  # They are read in a stage of their own, so the slower of the two sets the pace.
+        behind_elements = reads["b_scales"] * _scales_meet_elements(matmul, spec)
+        b_lost = max(b_lost, chance * reads["b_scales"] * reads["a"] + behind_elements)
+    a_lost = chance * reads["a_scales"] * (reads["a"] + reads["b"])
+    c_lost = chance * reads["c"] * (work.reads - reads["c"])
+    factors_late = max(0, b_cycles + b_lost - work.cycles, work.steps + a_lost - work.cycles)
+    return factors_late + max(0, c_lost - max(0, work.cycles + factors_late - work.steps) / k_tiles)
+
+
+def _scales_meet_elements(matmul: Matmul, spec: ChipSpec) -> float:
+    """The share of B's scales that do. They lie near each other and are read in step, so that is not left to chance."""
+    b, tile_k = matmul.b, spec.core.tile_k
+    count = matmul.n * -(-matmul.k // tile_k)
+    places = np.arange(0, count, count // _SAMPLE | 1)
+    size = spec.stored_formats("b")[b.stored].stored_bytes(tile_k)
+    passes, rows = np.divmod(places, matmul.n)
+    elements = b.elements.address + rows * b.elements.pitch + passes * size
+    scales = _banks(_scale_addresses(b, *np.divmod(places + BUFFERED_READ_LATENCY, matmul.n), spec), spec)
+    meet = (scales == _banks(elements, spec)) | (scales == _banks(elements + size - 1, spec))
+    return float(meet.mean() / (1 + meet.mean()))  # After each meeting, the elements have a gap.
+
+
+def _scale_addresses(b: Factor, passes: Array, rows: Array, spec: ChipSpec) -> Array:
+    return b.scales.address + rows * b.scales.pitch + passes * spec.core.tile_k // spec.group(b) * SCALE_BYTES[b.scaled]
+
+
+def _banks(addresses: Array, spec: ChipSpec) -> Array:
+    """As `Sram` picks them."""
+    pairs, halves = np.divmod(addresses // spec.word_bytes, len(HALVES))
+    digit_bits = BANKS_PER_HALF.bit_length() - 1
+    digits = pairs[:, None] >> np.arange(0, SRAM_ADDRESS_BITS, digit_bits)
+    return np.asarray(np.bitwise_xor.reduce(digits, axis=1) % BANKS_PER_HALF * len(HALVES) + halves)
