@@ -7,6 +7,7 @@ import macgrid
 from macgrid import Arithmetic, Chip, Design, Memory
 
 SMALL = Chip(Design("bf16", 4, 4), vector_lanes=4, sram=64 << 10, memory=Memory(bandwidth=8, latency=20))
+SMALL_FLAGS = "--chip edge --array 4x4 --vector-lanes 4 --sram 64K --bandwidth 8 --latency 20"
 PRECISE = Chip(Design(Arithmetic("fp32"), 4, 8), vector_lanes=8, sram=64 << 10)
 """Its results are as close to PyTorch's as two orders of summing are to each other."""
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-import tokenizers
 import torch
 import transformers
 
 import macgrid
+from language_models import CONFIGS, save
 from macgrid.study.pytorch.language import step
 from macgrid.study.pytorch.loading import load_model
 from macgrid.study.pytorch.offload import Offload
@@ -18,28 +18,7 @@ from macgrid.study.pytorch.outline import Outline
 from macgrid.study.target import Target
 from support import ROOT
 
-WORDS = [f"w{number}" for number in range(30)]
-SIZES = {"vocab_size": 30, "hidden_size": 16, "num_hidden_layers": 2, "eos_token_id": None, "initializer_range": 0.3}
-ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 24, "max_position_embeddings": 40}
-CONFIGS = {
-    "gpt2": {"n_head": 2},
-    "llama": ATTENTION,
-    "mistral": ATTENTION | {"sliding_window": 9},
-    "mixtral": ATTENTION | {"num_local_experts": 3},
-    "bloom": {"n_head": 2},
-    "mamba": {},
-}
 RUN = "--arithmetic bf16 --array 4x4 --json --tokens 4 --prompt"
-
-
-def save(folder, kind, **options):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SIZES | CONFIGS[kind], bos_token_id=0, pad_token_id=0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder, **options)
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(WORDS)}, "w0"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture

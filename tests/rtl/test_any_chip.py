@@ -1,0 +1,43 @@
+"""The chip's RTL in other shapes and arithmetics, and on every back end."""
+
+import numpy as np
+import pytest
+import torch
+
+import macgrid
+from macgrid import Chip, Design, Memory
+from macgrid.sim.backends import BACKENDS
+from macgrid.verify.regression import Regression
+from support import assert_same_bits
+
+full = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    "chip",
+    [
+        pytest.param(Chip(Design("int8", 8, 2), vector_lanes=2, sram=5000, memory=Memory(4)), id="int8"),
+        pytest.param(Chip(Design("b200-mxfp4-fp32", 1, 2), vector_lanes=8, sram=1 << 16), id="mxfp4", marks=full),
+        pytest.param(Chip(Design("v100-fp16-fp16", 2, 8), vector_lanes=4, sram=1 << 15), id="v100", marks=full),
+        pytest.param(Chip(Design("tf32", 2, 4), vector_lanes=64, memory=Memory(128)), id="tf32", marks=full),
+        pytest.param(Chip(Design("int4", 4, 4, accumulator_depth=4), vector_lanes=2), id="int4", marks=full),
+        pytest.param(macgrid.CHIPS["edge"], id="edge", marks=full),
+    ],
+)
+def test_random_programs_match_the_interpreter(chip):
+    summary = Regression(chip.hardware).run(range(40), jobs=1)
+    assert [result.fault for result in summary.failures] == [] and len(summary.results) == 40
+
+
+@full
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "jit"])
+def test_every_back_end_gives_the_same_values_on_the_same_cycles(backend):
+    torch.manual_seed(0)
+    chip = Chip(Design("bf16", 2, 2, stages=2), vector_lanes=2, sram=4 << 10, memory=Memory(bandwidth=8, latency=3))
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 3), torch.nn.Linear(3, 3), torch.nn.SiLU())
+    program = macgrid.compile(model, torch.tensor([2, 0]), chip=chip, weights="int4")
+    ours, theirs = (program.run([3, 1], backend=each) for each in ("jit", backend))
+    assert_same_bits(theirs.outputs[0], ours.outputs[0])
+    assert theirs.counters == ours.counters
+    for unit, spans in ours._spans.items():
+        np.testing.assert_array_equal(theirs._spans[unit], spans)
