@@ -10,6 +10,8 @@ from macgrid.sim.jit.host import Host
 SPEED = {
     "simulators": "steady",
     "system": "steady",
+    "chip": "chip",
+    "compiling": "chip",
     "edit": "cold",
     "mmasim": "peer",
     "large": "cold",
@@ -19,6 +21,7 @@ SPEED = {
 }
 """Each section's module, which is imported only if it is wanted. `ONLY=speed` stands for all of these."""
 SECTIONS = SPEED | dict.fromkeys(("cycles", "layer", "dataflows", "accelerator"), "counts")
+SECTIONS |= dict.fromkeys(("timing", "prefill", "decode", "perplexity"), "chip")
 SECTIONS |= {"estimates": "estimates", "agreement": "models", "golden": "peer", "synthesis": "area"}
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def test_every_back_end_gives_the_same_values_on_the_same_cycles(backend):
     chip = Chip(Design("bf16", 2, 2, stages=2), vector_lanes=2, sram=4 << 10, memory=Memory(bandwidth=8, latency=3))
     model = torch.nn.Sequential(torch.nn.Embedding(4, 3), torch.nn.Linear(3, 3), torch.nn.SiLU())
     program = macgrid.compile(model, torch.tensor([2, 0]), chip=chip, weights="int4")
-    ours, theirs = (program.run([3, 1], backend=each) for each in ("jit", backend))
+    ours, theirs = (program.run(np.array([3, 1]), backend=each) for each in ("jit", backend))
     assert_same_bits(theirs.outputs[0], ours.outputs[0])
     assert theirs.counters == ours.counters
     for unit, spans in ours._spans.items():

@@ -22,7 +22,7 @@ PROMPT = "w3 w4 w5 w6 w7 w8 w9 w10"
 @pytest.fixture
 def run(cli):
     def run(command, *more):
-        status, out, err = cli(f"model {command} --json", *more)
+        status, out, err = cli(f"model --json {command}", *more)
         assert status == 0, err
         return json.loads(out)
 
@@ -67,8 +67,8 @@ def test_an_index_out_of_range_stops_the_rtl_and_the_next_run_is_right():
     table = torch.nn.Embedding(5, 3)
     program = macgrid.compile(table, torch.tensor([0, 1]), chip=SMALL)
     with pytest.raises(MacgridError, match="command 1 with INDEX_RANGE"):
-        program.run([2, 5])
-    assert_same_bits(program.run([4, 0]).outputs[0], table.weight.detach().numpy()[[4, 0]])
+        program.run(np.array([2, 5]))
+    assert_same_bits(program.run(np.array([4, 0])).outputs[0], table.weight.detach().numpy()[[4, 0]])
 
 
 @pytest.mark.parametrize(
