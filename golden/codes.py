@@ -23,7 +23,7 @@ def decode(codes: Array, fmt: Format) -> Array:
     if fmt == _FP32:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN makes it quiet.
             return np.asarray(codes, np.uint32).view(np.float32).astype(np.float64)
-    return _all_values(fmt)[codes] if fmt.bits <= 16 and codes.size > _WORTH_A_TABLE else _decode(codes, fmt)
+    return _all_values(fmt).take(codes) if fmt.bits <= 16 and codes.size > _WORTH_A_TABLE else _decode(codes, fmt)
 
 
 @cache

@@ -8,7 +8,7 @@ from macgrid.spec.formats import FORMATS, Format
 from .codes import Array, round_to_grid
 from .pieces import spans
 
-_LEAST_COLUMNS, _ROWS_AT_ONCE = 16, 64
+_LEAST_COLUMNS, _ROWS_AT_ONCE = 16, 32
 
 
 def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
@@ -82,4 +82,4 @@ def _matrix_chains(a: Array, b: Array, c: Array) -> Array | None:
 def _extremes(values: Array) -> tuple[Array, Array]:
     """The least non-zero and the largest magnitude at each k."""
     magnitudes = np.abs(values).reshape(len(values), -1)
-    return magnitudes.min(axis=1, where=magnitudes > 0, initial=np.inf), magnitudes.max(axis=1)
+    return np.where(magnitudes > 0, magnitudes, np.inf).min(axis=1), magnitudes.max(axis=1)

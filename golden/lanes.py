@@ -21,7 +21,9 @@ _EXP2_RANGE = 256  # Beyond this, the result is Inf or 0 anyway.
 def compute(operation: Operation, x: ArrayLike, y: ArrayLike = 0, z: ArrayLike = 0) -> Array:
     """The result's words, from operands' words that broadcast together."""
     operands = [np.asarray(words, np.uint32) for words in (x, y, z)]
-    return np.array(np.broadcast_to(_compute(operation, *operands), np.broadcast(*operands).shape))
+    words = np.empty(np.broadcast(*operands).shape, np.uint32)
+    words[...] = _compute(operation, *operands)
+    return words
 
 
 def _compute(operation: Operation, x: Array, y: Array, z: Array) -> Array:
@@ -57,11 +59,11 @@ def _coefficients() -> Array:
 
 def _interpolate(curve: ArrayLike, fraction: Array) -> Array:
     """The curve's value at a fraction from 0 to 1, which must have no more than `FRACTION_BITS`."""
-    argument = np.ldexp(np.nan_to_num(fraction, posinf=0, neginf=0).clip(0), FRACTION_BITS).astype(np.int64)
+    argument = np.ldexp(np.where((fraction > 0) & (fraction < np.inf), fraction, 0), FRACTION_BITS).astype(np.int64)
     segment, offset = argument >> OFFSET_BITS, argument & (1 << OFFSET_BITS) - 1
-    constant, linear, quadratic = _coefficients()[:, np.left_shift(curve, SEGMENT_BITS) + segment]
-    slope = linear + quadratic * offset // 2**OFFSET_BITS
-    return np.asarray((constant + slope * offset // 2**OFFSET_BITS) / 2**VALUE_BITS)
+    constant, linear, quadratic = _coefficients().take(np.left_shift(curve, SEGMENT_BITS) + segment, axis=1)
+    slope = linear + (quadratic * offset >> OFFSET_BITS)
+    return np.asarray((constant + (slope * offset >> OFFSET_BITS)) / 2**VALUE_BITS)
 
 
 def _split(x: Array) -> tuple[Array, Array]:
@@ -77,7 +79,8 @@ def _is_ordinary(x: Array) -> Array:
 def _exp2(x: Array) -> Array:
     within = np.abs(x) < _EXP2_RANGE
     argument = np.trunc(np.where(within, x, 0) * 2**FRACTION_BITS) / 2**FRACTION_BITS
-    whole, fraction = np.divmod(argument, 1)
+    whole = np.floor(argument)
+    fraction = argument - whole
     return np.where(within, np.ldexp(_interpolate(Curve.EXP2, fraction), whole.astype(np.int32)), np.exp2(x))
 
 

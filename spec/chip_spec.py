@@ -5,7 +5,16 @@ from functools import cached_property
 
 from .arithmetic import Arithmetic
 from .arrays import WeightStationarySpec
-from .commands import LEAST_GROUP_LOG2, NARROW_SUMS, SCALE_BYTES, WIDENING_SCALES, Factor, Scales, Stored
+from .commands import (
+    LEAST_GROUP_LOG2,
+    NARROW_SUMS,
+    SCALE_BYTES,
+    WIDENED_FORMATS,
+    WIDENING_SCALES,
+    Factor,
+    Scales,
+    Stored,
+)
 from .formats import FORMATS, Format
 from .lanes import WORD_BITS
 from .registers import Convert
@@ -39,8 +48,8 @@ class ChipSpec:
 
     def stored_formats(self, side: str) -> dict[Stored, Format]:
         """How the elements of "a" or "b" may be stored."""
-        kinds = list(Stored) if side == "b" and self.widens else [Stored.NATIVE]
-        return {kind: kind.format(getattr(self.arithmetic, side)) for kind in kinds}
+        native = {Stored.NATIVE: getattr(self.arithmetic, side)}
+        return native | WIDENED_FORMATS if side == "b" and self.widens else native
 
     def scale_formats(self, side: str) -> dict[Scales, Format]:
         if self.arithmetic.scale:

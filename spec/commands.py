@@ -118,7 +118,10 @@ class Stored(enum.IntEnum):
     INT4 = 7
 
     def format(self, native: Format) -> Format:
-        return native if self is Stored.NATIVE else Format.named(self.name)
+        return WIDENED_FORMATS.get(self, native)
+
+
+WIDENED_FORMATS = {kind: Format.named(kind.name) for kind in Stored if kind != Stored.NATIVE}
 
 
 class Scales(enum.IntEnum):

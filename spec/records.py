@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from .errors import MacgridError
@@ -21,10 +21,7 @@ class Field(NamedTuple):
     kind: Any
     meaning: str
     default: Any
-
-    @property
-    def is_record(self) -> bool:
-        return dataclasses.is_dataclass(self.kind)
+    is_record: bool
 
 
 def bits(width: int, meaning: str, *, default: Any = 0, count: int | None = None) -> Any:
@@ -46,7 +43,9 @@ def part(kind: type, meaning: str, *, count: int | None = None) -> Any:
 
 
 def _declare(kind: Any, width: int, meaning: str, default: Any, count: int | None) -> Any:
-    return dataclasses.field(default=default, metadata={"field": (width, count, kind, meaning, default)})
+    return dataclasses.field(
+        default=default, metadata={"field": (width, count, kind, meaning, default, dataclasses.is_dataclass(kind))}
+    )
 
 
 def fields_of(kind: type) -> tuple[Field, ...]:
@@ -88,11 +87,17 @@ def encode(record: Any) -> int:
 
 def decode(kind: type[R], word: int) -> R:
     """Raises ValueError for a number that its enum lacks."""
+    record: R = _decode(kind, word)
+    return record
+
+
+@lru_cache(maxsize=4096)  # Most parts of a program's commands recur.
+def _decode(kind: Any, word: int) -> Any:
     values = {}
     for field in fields_of(kind):
         mask = (1 << field.width) - 1
         numbers = [(word >> (field.start + index * field.width)) & mask for index in range(field.count or 1)]
-        items = [decode(field.kind, number) if field.is_record else field.kind(number) for number in numbers]
+        items = [_decode(field.kind, number) if field.is_record else field.kind(number) for number in numbers]
         values[field.name] = items[0] if field.count is None else tuple(items)
     return kind(**values)
 

@@ -20,6 +20,15 @@ class Past(NamedTuple):
     accesses: Sequence[Access]
 
 
+def _conflict(accesses: Sequence[Access], others: Sequence[Access]) -> bool:
+    for access in accesses:
+        low, high = access.footprint.low, access.footprint.high
+        for other in others:  # Nearly all lie far apart, and a long program has millions of such pairs.
+            if low < other.footprint.high and other.footprint.low < high and access.conflicts_with(other):
+                return True
+    return False
+
+
 class History:
     """The commands so far, unit by unit."""
 
@@ -42,7 +51,7 @@ class History:
             commands = self._commands[unit]
             for place in range(len(commands) - 1, clock[unit] - 1, -1):
                 past = commands[place]
-                if any(access.conflicts_with(other) for other in past.accesses for access in accesses):
+                if _conflict(accesses, past.accesses):
                     yield unit, place, past
                     break
 

@@ -1,7 +1,7 @@
 """The SRAM and the memory, as the interpreter sees them, and how elements lie in their bytes."""
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.lib.stride_tricks import sliding_window_view
 
 from macgrid.spec.errors import MacgridError
 
@@ -51,7 +51,8 @@ class Space:
         reach = target[footprint.low - self.base : footprint.high - self.base]
         if footprint.offsets is not None:
             return sliding_window_view(reach, footprint.width, writeable=True), footprint.rows()
-        return as_strided(reach, (*footprint.counts, footprint.width), (*footprint.strides, 1)), slice(None)
+        shape, strides = (*footprint.counts, footprint.width), (*footprint.strides, 1)
+        return np.ndarray(shape, reach.dtype, reach, 0, strides), slice(None)
 
 
 def to_words(octets: Array, bits: int, count: int) -> Array:

@@ -44,7 +44,8 @@ def _scales_meet_elements(matmul: Matmul, spec: ChipSpec) -> float:
 
 
 def _scale_addresses(b: Factor, passes: Array, rows: Array, spec: ChipSpec) -> Array:
-    return b.scales.address + rows * b.scales.pitch + passes * spec.core.tile_k // spec.group(b) * SCALE_BYTES[b.scaled]
+    groups = passes * spec.core.tile_k // spec.group(b)
+    return np.asarray(b.scales.address + rows * b.scales.pitch + groups * SCALE_BYTES[b.scaled])
 
 
 def _banks(addresses: Array, spec: ChipSpec) -> Array:
