@@ -96,6 +96,7 @@ def loader(tmp_path, monkeypatch):
     return path
 
 
+@pytest.mark.full
 def test_a_small_core_goes_all_the_way_and_its_gates_multiply(cli, tmp_path, loader, rng):
     status, out, err = cli("bitstream --board icebreaker --baud 3000000 --out core.bin --keep work --program --json")
     assert status == 0, err

@@ -21,7 +21,9 @@ def figures(cli, flags):
     return json.loads(out)
 
 
-@pytest.mark.parametrize(("name", "luts", "dsps"), [("fp16", 1400, 1), ("v100-fp16-fp32", 2800, 4)])
+@pytest.mark.parametrize(
+    ("name", "luts", "dsps"), [("fp16", 1400, 1), pytest.param("v100-fp16-fp32", 2800, 4, marks=pytest.mark.full)]
+)
 def test_a_pe_is_small_and_fast(cli, monkeypatch, name, luts, dsps):
     found = figures(cli, f"--top pe --arithmetic {name} --device ecp5-85f")
     assert 500 < found["luts"] <= luts and found["dsps"] == dsps and found["fmax_mhz"] >= 95

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from circuits import seeds
 from macgrid import Arithmetic, Design
 from macgrid.export import export
 from macgrid.verify.regression import Regression
@@ -40,7 +39,7 @@ def test_several_passes_in_one_stage(design, tmp_path):
     check(design, 2, tmp_path)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 10))
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in (0, *range(2, 10)))])
 @pytest.mark.parametrize("top", ["pe", "core", "mma", "accelerator"])
 def test_any_design(top, seed, tmp_path):
     check(random_design(seed, top), 8, tmp_path)

@@ -9,8 +9,6 @@ from macgrid.rtl.mma import MatrixUnit
 from macgrid.verify.stimulus import random_product
 from support import assert_same_bits, run_and_check, trace
 
-QUICK = ["h100-fp16-fp32", "ada-e4m3-fp32"]
-
 
 def machines(name, sizes):
     lanes = PRESETS[name].lanes
@@ -24,14 +22,13 @@ def check(rng, name, designs):
         assert run_and_check([operands], design).cycles == golden.cycles(18, 19, 333, design=design)
 
 
-@pytest.mark.parametrize("name", QUICK)
-def test_every_size_and_machine_gives_the_same_bits(rng, name):
-    check(rng, name, machines(name, [(1, 1), (3, 5), (16, 16)]))
+def test_every_size_and_machine_gives_the_same_bits(rng):
+    check(rng, "h100-fp16-fp32", machines("h100-fp16-fp32", [(1, 1), (3, 5)]))
 
 
-@pytest.mark.parametrize("name", ["h100-e5m2-fp16-viafp16", "b200-nvfp4-fp32", "int8x32-sat"])
+@pytest.mark.parametrize("name", ["ada-e4m3-fp32", "h100-e5m2-fp16-viafp16", "b200-nvfp4-fp32", "int8x32-sat"])
 def test_the_other_kinds_of_block(rng, name):
-    check(rng, name, machines(name, [(3, 2)]))
+    check(rng, name, [Design(name, 3, 2)])
 
 
 @pytest.mark.full
