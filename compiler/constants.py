@@ -45,7 +45,8 @@ class Source:
 
     def values(self, tensors: Tensors) -> Array:
         flat = tensors[self.storage] if isinstance(self.storage, str) else self.storage.values(tensors).ravel()
-        return as_strided(flat[self.offset :], self.shape, [flat.itemsize * each for each in self.strides])
+        words = flat[self.offset :].view(f"V{flat.itemsize}")  # `as_strided` does not know every narrow float.
+        return as_strided(words, self.shape, [flat.itemsize * each for each in self.strides]).view(flat.dtype)
 
     def octets(self, tensors: Tensors, fmt: Format) -> Array:
         return to_octets(rounded(self.values(tensors).ravel(), fmt), fmt.stored_bits)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from macgrid.spec.lanes import Operation, Rounding
+from macgrid.spec.lanes import WORD_BITS, Operation, Rounding
 
 from . import functions as f
 from .expressions import Constant, Expression, Operand, apply, as_expression
@@ -15,6 +15,7 @@ Function = Callable[..., Expression]
 
 _ALL_WHOLE = 2.0**23  # An FP32 from here on has no fraction.
 _MOST_MULTIPLIED_POWER = 64
+_EXPONENT_BITS = 5  # To a larger or a negative power, any integer but ±1 gives 0 or overflows.
 
 
 def _of(operation: Operation) -> Function:
@@ -45,6 +46,13 @@ def _int_subtract(x: Operand, y: Operand) -> Expression:
 
 def _int_absolute(x: Operand) -> Expression:
     return apply(Operation.INT_MAX, x, _int_subtract(0, x))
+
+
+def _exact_divide(x: Operand, y: Operand) -> Expression:
+    """Corrected by its rest, a quotient is exact if an FP32 holds it. With an Inf about, that gives NaN."""
+    rough = f.divide(x, y)
+    corrected = f.fma(f.fma(f.negative(rough), y, x), apply(Operation.RECIPROCAL, y), rough)
+    return select(_equal(corrected, corrected), corrected, rough)
 
 
 def _quotient_and_rest(x: Operand, y: Operand, rounding: Rounding) -> tuple[Expression, Expression]:
@@ -103,10 +111,12 @@ def _int_power(x: Expression, y: Expression) -> Expression:
     if isinstance(y, Constant) and 0 < y.word <= _MOST_MULTIPLIED_POWER:
         return _by_squaring(x, y.word, INTEGER["mul"])
     power: Expression = as_expression(1)
-    for bit in range(5):  # A larger exponent overflows anyway.
+    is_unit = apply(Operation.INT_EQUAL, _int_absolute(x), 1)
+    for bit in range(_EXPONENT_BITS):
         power = int_multiply_add(power, select(apply(Operation.AND, y, 1 << bit), x, 1), 0)
         x = int_multiply_add(x, x, 0)
-    return power
+    is_beyond = apply(Operation.SHIFT_RIGHT, y, _EXPONENT_BITS)
+    return select(is_unit, power, select(is_beyond, 0, power))
 
 
 def _log1p(x: Operand) -> Expression:
@@ -151,6 +161,7 @@ FLOAT: dict[str, Function] = {
     "sub": f.subtract,
     "mul": f.multiply,
     "div": f.divide,
+    "exact_divide": _exact_divide,
     "neg": f.negative,
     "abs": f.absolute,
     "sign": _sign,
@@ -199,7 +210,7 @@ INTEGER: dict[str, Function] = {
     "bitwise_or": _of(Operation.OR),
     "bitwise_xor": _of(Operation.XOR),
     "bitwise_left_shift": _of(Operation.SHIFT_LEFT),
-    "bitwise_right_shift": _of(Operation.SHIFT_RIGHT),
+    "bitwise_right_shift": lambda x, y: apply(Operation.SHIFT_RIGHT, x, apply(Operation.INT_MIN, y, WORD_BITS - 1)),
     **dict.fromkeys(_ROUNDINGS, as_expression),
     **_divisions(_int_quotient_and_rest),
 }

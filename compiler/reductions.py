@@ -24,6 +24,9 @@ _FOLDS: dict[tuple[str, bool], tuple[Operation, float]] = {
 }
 """By kind and whether the values are floats: the operation, and the result for no values."""
 
+LEAST_PEAK = FP32.least  # Of a softmax. Unlike -Inf, it leaves zeros and not NaN where -Inf masks a whole row.
+LEAST_TOTAL = 2.0**FP32.min_exponent
+
 _LONGEST_ROW_VECTORS = 256
 _PIECES = 16  # A longer row is cut into at least this many, which keep the lanes' pipeline full.
 _SRAM_PER_COLUMN = 256
@@ -120,10 +123,18 @@ def running_sum(builder: Builder, value: Value, axis: int) -> Value:
     return value
 
 
-def softmax(builder: Builder, logits: Value, axis: int) -> Value:
-    """A product that takes the result may fuse it all into attention. What is built here is then never needed."""
+def softmax(builder: Builder, logits: Value, axis: int, may_hide_rows: bool = False) -> Value:
+    """A product that takes the result may fuse it all into attention. What is built here is then never needed.
+
+    If a mask `may_hide_rows`, a row that is all -Inf gives zeros and not NaN.
+    """
+
+    def at_least(value: Value, least: float) -> Value:
+        return builder.map(lambda x: apply(Operation.MAX, x, least), value) if may_hide_rows else value
+
     stored = builder.computed(logits)
-    shifted = builder.map(functions.subtract, stored, reduce(builder, stored, "max", [axis]))
-    weights = builder.computed(builder.map(functions.exp, shifted))
-    result = builder.map(functions.divide, weights, reduce(builder, weights, "sum", [axis]))
+    peak = at_least(reduce(builder, stored, "max", [axis]), LEAST_PEAK)
+    weights = builder.computed(builder.map(functions.exp, builder.map(functions.subtract, stored, peak)))
+    total = at_least(reduce(builder, weights, "sum", [axis]), LEAST_TOTAL)
+    result = builder.map(functions.divide, weights, total)
     return replace(result, logits=logits) if axis % len(logits.shape) == len(logits.shape) - 1 else result

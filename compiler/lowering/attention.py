@@ -15,6 +15,7 @@ from .. import functions as f
 from ..encodings import FP32
 from ..expressions import Expression, Input, apply, as_expression, fold, substitute
 from ..ops import Attention
+from ..reductions import LEAST_PEAK, LEAST_TOTAL
 from ..values import Value
 from ..views import View, even_spans
 from .emitter import ALWAYS, Emitter
@@ -23,8 +24,6 @@ _TASKS_AT_ONCE = 4
 _LEAST_QUERY_TILES = 8  # With fewer, too little of a causal mask could be skipped.
 _MOST_KEY_TILES = 8
 _LOG2_E = math.log2(math.e)
-_LEAST_PEAK = FP32.least  # Unlike -Inf, it leaves zeros and not NaN where -Inf masks a whole row.
-_LEAST_TOTAL = 2.0**FP32.min_exponent
 
 
 class _Block(NamedTuple):
@@ -108,7 +107,7 @@ class _Task:
         is_first = blocks[0].guard == ALWAYS
         if not is_first:
             emitter.vector([(sums, as_expression(0.0))], [])
-            emitter.vector([(peak, as_expression(_LEAST_PEAK)), (total, as_expression(0.0))], [])
+            emitter.vector([(peak, as_expression(LEAST_PEAK)), (total, as_expression(0.0))], [])
         for keys, guard in blocks:
             scores = emitter.scratch((*self.rows, len(keys)), arithmetic.output)
             with emitter.guarded(guard):
@@ -130,7 +129,7 @@ class _Task:
         yield
         result = emitter.landing(self.target)
         emitter.vector(
-            [(result, f.divide(Input(0), apply(Operation.MAX, Input(1), _LEAST_TOTAL)))], [sums, _along(total, sums)]
+            [(result, f.divide(Input(0), apply(Operation.MAX, Input(1), LEAST_TOTAL)))], [sums, _along(total, sums)]
         )
         emitter.put(result, self.target)
         emitter.free(q, sums, *statistics)
@@ -185,7 +184,7 @@ class _Task:
         inputs = [scores, *masks, _along(peak, scores)]
         old_peak = Input(len(inputs) - 1)
 
-        new_peak = fold(Operation.MAX, value.expression, _LEAST_PEAK)
+        new_peak = fold(Operation.MAX, value.expression, LEAST_PEAK)
         stores = [] if logits is scores and value.expression == Input(0) else [(logits, value.expression)]
         if decay is not None:
             new_peak = apply(Operation.MAX, new_peak, old_peak)

@@ -3,9 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch.fx import Node
 
 from macgrid.spec.formats import Format
 
@@ -22,19 +24,26 @@ Number = Value | float | int | bool
 
 @dataclass(frozen=True)
 class Call:
-    """One use of the `operator`. The `examples` of its inputs, and the `result`, are tensors without values."""
+    """One use of an operator, at a `node` of the graph."""
 
     products: Products
     cache_format: Format
-    operator: Any
+    node: Node
     arguments: dict[str, Any]
-    examples: list[Any]
-    result: Any
     constant: Callable[[torch.Tensor], Value]
 
     @property
     def builder(self) -> Builder:
         return self.products.builder
+
+    @property
+    def operator(self) -> Any:
+        return self.node.target
+
+    @property
+    def result(self) -> Any:
+        """An example of it: one or more tensors without values."""
+        return self.node.meta["val"]
 
     @property
     def name(self) -> str:
@@ -76,6 +85,12 @@ class Call:
         low_bits = self.compute("bitwise_and", value, (1 << fmt.bits) - 1, is_float=False)
         return self.builder.map(lambda word: decoded(word, fmt), low_bits)
 
+    def element(self, number: Number) -> Value:
+        """As an element of the result. A Python number is converted to its type."""
+        if isinstance(number, Value):
+            return self.cast(number, self.is_float)
+        return self.in_range(self.cast(bool(number) if self.result.dtype == torch.bool else number, self.is_float))
+
     def positions(self, shape: Shape, axis: int) -> Value:
         """Each element's index along the axis."""
         sizes = [1] * len(shape)
@@ -116,3 +131,19 @@ def translates(names: str, *, folds: bool = True) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def along_an_axis(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch lets a tensor without axes have one of one element, where an operator needs an axis."""
+
+    @wraps(function)
+    def translate(call: Call, **arguments: Any) -> Any:
+        for name, each in arguments.items():
+            if isinstance(each, Value) and not each.shape:
+                arguments[name] = each.expand((1,))
+        result = function(call, **arguments)
+        if isinstance(result, Value):
+            return call.builder.reshape(result, call.shape)
+        return [call.builder.reshape(each, tuple(call.result[0].shape)) for each in result]
+
+    return translate

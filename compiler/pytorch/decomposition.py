@@ -53,6 +53,8 @@ def _trace(node: Node) -> GraphModule | None:
 
     examples: list[Tensor] = []
     map_arg((node.args, node.kwargs), lambda each: examples.append(each.meta["val"]))
+    if not all(map(torch.is_tensor, examples)):  # A number from `item()`, which a trace cannot take.
+        return None
     without_cpu_kernels = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
     with torch._subclasses.FakeTensorMode(), torch.no_grad(), without_cpu_kernels:
         tensors = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype) for each in examples]

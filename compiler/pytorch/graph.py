@@ -2,7 +2,7 @@
 
 import operator as python
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -25,12 +25,12 @@ from ..views import View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
 from .decomposition import Decompositions, is_decomposable
-from .mutation import without_mutation
-from .tensors import Argument, Recipe, as_array, digest
+from .tensors import Argument, Recipe, as_array, digest, is_literal
 
 _RENAMED = {"self": "x", "input": "x"}
 _CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+_STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 class _Unknown:
@@ -49,12 +49,11 @@ class Translator:
         self._decompositions = Decompositions()
 
     def translate(self, exported: ExportedProgram, products: Products, scalars: Mapping[int, range]) -> None:
-        """The inputs at the places `scalars` are run-time scalars, which take those values."""
+        """The graph changes nothing in place. The inputs at the places `scalars` are run-time scalars."""
         self._products = products
         self._known: dict[object, tuple[Tensor, Value]] = {}
-        exported = without_mutation(exported)
         builder, signature = products.builder, exported.graph_signature
-        changed = {spec.target for spec in signature.output_specs if spec.kind == OutputKind.BUFFER_MUTATION}
+        changed = {spec.target for spec in signature.output_specs if spec.kind in _STATE_UPDATES}
         tensors = stored_tensors(exported)
         names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # Tied weights get one name.
 
@@ -69,7 +68,7 @@ class Translator:
             elif spec.target in changed:
                 states[spec.target] = self._state(spec.target, example)
                 inputs.append(Value.of(states[spec.target]))
-            elif spec.kind == InputKind.PARAMETER or tensors[spec.target].is_meta:
+            elif spec.kind == InputKind.PARAMETER or not is_literal(tensors[spec.target]):
                 inputs.append(self._named(names[id(tensors[spec.target])], example))
             else:
                 inputs.append(tensors[spec.target].detach().cpu())
@@ -82,7 +81,7 @@ class Translator:
         for spec, result in zip(signature.output_specs, results, strict=True):
             if spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor | Value):
                 builder.output(self._value(result))
-            elif spec.kind == OutputKind.BUFFER_MUTATION:
+            elif spec.kind in _STATE_UPDATES:
                 updates.append((states[spec.target], Value.of(builder.copy(self._value(result)))))
         for state, update in updates:  # Only now has all been computed from the old ones.
             builder.assign(state, update)
@@ -123,24 +122,29 @@ class Translator:
         shape = tuple(tensor.shape)
         if tensor.is_complex():
             raise Unsupported("it takes complex numbers")
+        if not tensor.numel():
+            return Value.uniform(0.0 if tensor.is_floating_point() else 0, shape)
         distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
         if tensor.is_floating_point():
             distinct = distinct.float()
         elif tensor.dtype != torch.bool:
             distinct = distinct.long().clamp(int(INT32.least), int(INT32.largest)).int()
         values = np.array(as_array(distinct), np.uint8 if tensor.dtype == torch.bool else None)
-        if (values == values.flat[:1]).all():
-            return Value.uniform(values.flat[0].item() if values.size else values.dtype.type().item(), shape)
+        if (values == values.flat[0]).all():
+            return Value.uniform(values.flat[0].item(), shape)
         name = digest(values, values.dtype)
         self.literals[name] = values.ravel()
         return self._named(name, distinct).expand(shape)
 
     def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
         results: dict[Node, Any] = {}
-        waiting = iter(inputs)
+        given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
-            if node.op == "placeholder":
-                results[node] = next(waiting)
+            example = node.meta.get("val")
+            if _has_known_shape(example) and not example.numel():  # It has no values, so it is as good as constant.
+                results[node] = torch.empty(example.shape, dtype=example.dtype)
+            elif node.op == "placeholder":
+                results[node] = given[node]
             elif node.op == "get_attr":
                 results[node] = python.attrgetter(node.target)(module)
             elif node.op == "output":
@@ -187,7 +191,7 @@ class Translator:
         is_random = torch.Tag.nondeterministic_seeded in operator.tags
         if not is_random and (name.endswith("_like") or name.startswith("new_")):  # Only the shape matters.
             like = node.args[0].meta["val"]
-            arguments["self"] = torch.zeros((), dtype=like.dtype).expand(like.shape)
+            arguments["self"] = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
         values = [each for each in tree_leaves(arguments) if isinstance(each, Value)]
         can_fold = not is_random and operator.namespace != "macgrid"
         if can_fold and not values:
@@ -205,15 +209,14 @@ class Translator:
             arguments["indices"] = self._without_masks(node, arguments["indices"])
         arguments = map_aggregate(arguments, lambda each: self._value(each) if isinstance(each, Tensor) else each)
         renamed = ((_RENAMED.get(key, key), each) for key, each in arguments.items())
-        examples = [each.meta.get("val") for each in node.all_input_nodes]
-        call = Call(self._products, self.cache_format, operator, arguments, examples, example, self._value)
+        call = Call(self._products, self.cache_format, node, arguments, self._value)
         return translation.function(call, **{key: each for key, each in renamed if key in translation.takes})
 
     def _without_masks(self, node: Node, indices: Sequence[Any]) -> list[Any]:
         """A known mask is the same as the places where it is set."""
         plain = []
         for index, given in zip(indices, node.args[1], strict=True):
-            if given is None or given.meta["val"].dtype != torch.bool:
+            if given is None or given.meta["val"].dtype not in (torch.bool, torch.uint8):
                 plain.append(index)
             elif isinstance(index, Tensor):
                 plain += index.nonzero(as_tuple=True)
@@ -268,11 +271,15 @@ def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
     }
 
 
+def _has_known_shape(example: Any) -> TypeGuard[Tensor]:
+    return isinstance(example, Tensor) and all(type(size) is int for size in example.shape)
+
+
 def _stand_in(example: Any) -> Any:
     """A result of the example's shape, so that the search for missing operators can go on."""
     if isinstance(example, list | tuple):
         parts = [None if part is None else _stand_in(part) for part in example]
         return _Unknown if any(part is _Unknown for part in parts) else parts
-    if not isinstance(example, Tensor) or example.is_complex() or not all(type(size) is int for size in example.shape):
+    if not _has_known_shape(example) or example.is_complex():
         return _Unknown
     return Value.of(View.new(tuple(example.shape), FP32 if example.is_floating_point() else INT32))

@@ -8,6 +8,7 @@ import torch
 
 from ..builder import Unsupported
 from ..elementwise import select
+from ..encodings import INT32
 from ..reductions import mean, softmax
 from ..values import Value
 from ..windows import Window, convolve, pool
@@ -79,7 +80,8 @@ def _attention(
         logits = call.compute("add", logits, attn_mask)
     elif attn_mask is not None:
         logits = builder.map(select, attn_mask, logits, Value.uniform(-math.inf), is_float=True)
-    result = call.products.multiply(softmax(builder, logits, -1), _transposed(for_each_head(value)))
+    weights = softmax(builder, logits, -1, may_hide_rows=attn_mask is not None and not is_causal)
+    result = call.products.multiply(weights, _transposed(for_each_head(value)))
     return result if isinstance(call.result, torch.Tensor) else [result, None]
 
 
@@ -101,6 +103,8 @@ def _convolution(
     transposed: bool,
     groups: int,
 ) -> Value:
+    if not call.is_float:
+        raise Unsupported("it multiplies integer matrices")
     axes = _windows(call.shape[2:], weight.shape[2:], stride, padding, dilation)
     if not transposed:
         return convolve(call.products, x, weight, bias, axes)
@@ -135,11 +139,14 @@ def _max_pool(
 ) -> list[Value | None]:
     rank, shape = _rank(call), tuple(call.result[0].shape)
     axes = _windows(shape[-rank:], kernel_size, stride or kernel_size, padding, dilation)
-    return [call.builder.reshape(pool(call.builder, _as_batch(call, x, rank), axes, "max", -math.inf), shape), None]
+    least = -math.inf if x.is_float else INT32.least
+    return [call.builder.reshape(pool(call.builder, _as_batch(call, x, rank), axes, "max", least), shape), None]
 
 
 @translates("avg_pool2d avg_pool3d")
 def _average_pool(call: Call, x: Value, kernel_size: list[int], stride: list[int], padding: list[int]) -> Value:
+    if not call.is_float:
+        raise Unsupported("it averages integers")
     rank = _rank(call)
     axes = _windows(call.shape[-rank:], kernel_size, stride or kernel_size, padding)
     sums = pool(call.builder, _as_batch(call, x, rank), axes, "sum", 0)

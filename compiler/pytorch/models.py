@@ -22,7 +22,8 @@ from ..linking import Executable, link
 from ..products import Products
 from ..quantization import Formats
 from .graph import Translator, stored_tensors
-from .tensors import ModelTensors, Recipe, as_array, digest, numpy_type
+from .mutation import without_mutation
+from .tensors import ModelTensors, Recipe, as_array, as_tensor, digest, is_literal, numpy_type
 
 _MOST_MODULES = 3
 _CAUSE_LINES = 3
@@ -52,10 +53,15 @@ def export(module: Any, inputs: Any) -> ExportedProgram:
     if not isinstance(module, torch.nn.Module):
         raise MacgridError(f"the model must be a torch.nn.Module, and not {type(module).__name__}")
     inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-    inputs = tree_map_only(np.ndarray, torch.tensor, inputs)
     only_tensors = module.register_forward_hook(lambda _module, _inputs, result: _tensors_in(result))
     with only_tensors, _explained(), torch.no_grad(), redirect_stderr(io.StringIO()):  # A failure prints the graph.
-        return torch.export.export(module, inputs)
+        inputs = tree_map_only(Tensor, torch.clone, inputs)  # Inputs with the same example would be traced as one.
+        inputs = tree_map_only(np.ndarray, as_tensor, inputs)
+        program = torch.export.export(module, inputs)
+    for node in program.graph.find_nodes(op="placeholder"):
+        if isinstance(node.meta["val"], Tensor) and node.meta["val"].layout != torch.strided:
+            raise MacgridError(f"the chip takes no sparse tensors, such as {node.name}; call its to_dense()")
+    return program
 
 
 def _tensors_in(result: Any) -> list[Tensor]:
@@ -83,11 +89,13 @@ def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats)
     builders = {name: Builder(chip.hardware, shared) for name in graphs}
     for name, (program, scalars) in graphs.items():
         with torch.device("cpu"):  # The caller may have made another the default.
-            translator.translate(program, Products(builders[name], formats.weights), scalars)
+            with _explained():
+                pure = without_mutation(program)
+            translator.translate(pure, Products(builders[name], formats.weights), scalars)
     if translator.missing:
         raise MacgridError(_missing_text(translator.missing))
     executable = link(builders, translator.literals, chip)
-    names = {leaf.source.name for recipe in translator.recipes.values() for leaf in recipe.tensor_arguments}
+    names = {name for recipe in translator.recipes.values() for name in recipe.ingredients}
     literals = {name: values for name, values in translator.literals.items() if name in names}
     return Compiled(executable, translator.recipes, literals)
 
@@ -108,8 +116,8 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
     first_names = {id(tensor): name for name, tensor in reversed(list(tensors.items()))}
     parts: list[Any] = []
     for name, tensor in tensors.items():
-        is_read = not isinstance(tensor, torch.nn.Parameter) and not tensor.is_meta
-        parts += [name, first_names[id(tensor)], tensor.shape, tensor.dtype, as_array(tensor) if is_read else None]
+        values = as_array(tensor) if is_literal(tensor) else None
+        parts += [name, first_names[id(tensor)], tensor.shape, tensor.dtype, values]
     return digest(*parts)
 
 
@@ -120,7 +128,10 @@ def graph_digest(program: ExportedProgram) -> str:
         for graph in graphs
         for node in graph.nodes
     ]
-    return digest(torch.__version__, str(program.graph_signature), nodes, tensors_digest(stored_tensors(program)))
+    examples = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")]
+    strides = [each.stride() for each in examples if isinstance(each, Tensor)]
+    tensors = tensors_digest(stored_tensors(program))
+    return digest(torch.__version__, str(program.graph_signature), nodes, strides, tensors)
 
 
 def _types(node: torch.fx.Node) -> list[Any]:

@@ -11,7 +11,7 @@ from ..builder import Unsupported
 from ..elementwise import int_multiply_add
 from ..values import Value
 from ..views import Shape, View, inverse, row_major
-from .call import Call, Number, translates
+from .call import Call, Number, along_an_axis, translates
 from .pointwise import where
 
 
@@ -56,14 +56,16 @@ def _strided(call: Call, x: Value) -> Any:
     return parts[0] if is_one else parts
 
 
-@translates("as_strided")
+@translates("as_strided", folds=False)
 def _as_strided(call: Call, x: Value, stride: Sequence[int], storage_offset: int | None) -> Value:
     """The strides are meant for the storage that PyTorch would have used."""
-    example = call.examples[0]
+    example = call.node.all_input_nodes[0].meta["val"]
+    offset = storage_offset or 0
+    last = offset + sum((size - 1) * step for size, step in zip(call.shape, stride, strict=True))
     order = sorted(range(example.ndim), key=lambda axis: -example.stride(axis))
-    if example.storage_offset() or not example.permute(order).is_contiguous():
+    if example.storage_offset() or not example.permute(order).is_contiguous() or last >= x.size:
         raise Unsupported("its input is itself a part of another tensor")
-    return Value.of(View(call.builder.store(x.permute(order)).buffer, call.shape, tuple(stride), storage_offset or 0))
+    return Value.of(View(call.builder.store(x.permute(order)).buffer, call.shape, tuple(stride), offset))
 
 
 @translates("repeat")
@@ -82,7 +84,7 @@ def _concatenate(call: Call, tensors: Sequence[Value], dim: int) -> Value:
 @translates("constant_pad_nd")
 def _pad(call: Call, x: Value, pad: Sequence[int], value: float) -> Value:
     for number, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
-        x = call.builder.pad(x, -1 - number, before, after, call.cast(value, x.is_float))
+        x = call.builder.pad(x, -1 - number, before, after, call.element(value))
     return x
 
 
@@ -97,7 +99,8 @@ def _set_slice(call: Call, x: Value, src: Value, dim: int, start: int | None, en
 @translates("select_scatter")
 def _set_one(call: Call, x: Value, src: Value, dim: int, index: int) -> Value:
     layer = call.builder.reshape(src, x.narrow(dim, 0, 1).shape)
-    return _set_slice(call, x, layer, dim, index, index + 1 or None, 1)
+    start = index % x.shape[dim]
+    return _set_slice(call, x, layer, dim, start, start + 1, 1)
 
 
 @translates("embedding")
@@ -106,15 +109,18 @@ def _embedding(call: Call, weight: Value, indices: Value) -> Value:
 
 
 @translates("index_select")
+@along_an_axis
 def _index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
     rows = call.builder.gather(x.move_axis(dim, 0), call.builder.reshape(index, (index.size,)))
     return rows.move_axis(0, dim)
 
 
 @translates("flip")
+@along_an_axis
 def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
-        x = _index_select(call, x, dim, call.constant(torch.arange(x.shape[dim]).flip(0)))
+        mirror = call.constant(torch.arange(x.shape[dim]).flip(0))
+        x = call.builder.gather(x.move_axis(dim, 0), mirror).move_axis(0, dim)
     return x
 
 
@@ -159,12 +165,16 @@ def _index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accu
     builder = call.builder
     if accumulate:
         raise Unsupported("it accumulates")
-    if masks := [index.value for index in indices if isinstance(index, Mask)]:
-        if len(indices) > 1 or values.size > 1:
-            raise Unsupported("the number of elements that it sets depends on the data")
-        mask = builder.reshape(masks[0], masks[0].shape + (1,) * (len(x.shape) - len(masks[0].shape)))
-        return where(call, mask, builder.reshape(values, ()), x)
+    for axis, index in enumerate(indices):
+        if isinstance(index, Mask):
+            if sum(each is not None for each in indices) > 1 or values.size > 1:
+                raise Unsupported("the number of elements that it sets depends on the data")
+            axes_after = len(x.shape) - axis - len(index.value.shape)
+            mask = builder.reshape(index.value, index.value.shape + (1,) * axes_after)
+            return where(call, mask, builder.reshape(values, ()), x)
     indexing = _Indexing(call, x.shape, indices)
+    if not indexing.flat.size:
+        return x
     rows_shape = indexing.flat.shape + indexing.table_shape[1:]
     rows = call.cast(values, x.is_float).expand(tuple(rows_shape[axis] for axis in indexing.result_order))
     rows = builder.reshape(
@@ -184,13 +194,15 @@ def _along(call: Call, dim: int, index: Value) -> list[Value]:
 
 
 @translates("gather")
+@along_an_axis
 def _gather(call: Call, x: Value, dim: int, index: Value) -> Value:
     return _index(call, x, _along(call, dim, index))
 
 
 @translates("scatter")
+@along_an_axis
 def _scatter(
     call: Call, x: Value, dim: int, index: Value, src: Value | None = None, value: Number = 0, reduce: str | None = None
 ) -> Value:
-    values = call.cast(value, x.is_float) if src is None else src.tile([range(size) for size in index.shape])
+    values = call.element(value) if src is None else src.tile([range(size) for size in index.shape])
     return _index_put(call, x, _along(call, dim, index), values, accumulate=reduce is not None)

@@ -6,6 +6,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
+_GIVE_BOOLEANS = ("eq_", "ne_", "lt_", "le_", "gt_", "ge_", "less_", "greater_", "not_equal_", "logical_")
+"""These keep the tensor's type, but their pure twins give booleans."""
+
 
 def without_mutation(exported: ExportedProgram) -> ExportedProgram:
     """PyTorch's own way takes as long as the export did. Most graphs need only have such operators renamed."""
@@ -23,26 +26,33 @@ def mutates(node: Node) -> bool:
 
 
 def _pure_twin(node: Node) -> Any:
+    """The operator that gives the same result as a new tensor, such as `add` for `add_`, if there is one."""
     name = node.target.overloadpacket.__name__
-    twins = getattr(torch.ops.aten, name.replace("__i", "__") if name.endswith("__") else name[:-1], None)
-    keeps_type = all(each.meta["val"].dtype == node.meta["val"].dtype for each in node.all_input_nodes)
-    if not name.endswith("_") or not (keeps_type or name == "masked_fill_"):
+    examples = [each.meta["val"] for each in (node, *node.all_input_nodes)]
+    if not name.endswith("_") or name.startswith(_GIVE_BOOLEANS) or not all(map(torch.is_tensor, examples)):
         return None
-    return getattr(twins, node.target._overloadname, None)
+    if len({each.dtype for each in examples}) > 1 and name != "masked_fill_":
+        return None
+    twin_name = name.replace("__i", "__") if name.endswith("__") else name.removesuffix("_")
+    return getattr(getattr(torch.ops.aten, twin_name, None), node.target._overloadname, None)
 
 
 def _shows_a_change(graph: Graph) -> bool:
-    """Whether a tensor that is changed is an input, or shares its storage with one that is read afterwards."""
+    """Whether a tensor that is changed is an input, or may share its storage with one that is read afterwards."""
     places = {node: place for place, node in enumerate(graph.nodes)}
-    sharers: dict[Node, list[Node]] = {}
+    owners: dict[Node, set[Node]] = {}  # For each node, those whose storage it may have.
     for node in graph.nodes:
-        is_aten = isinstance(node.target, torch._ops.OpOverload)
-        first = node.all_input_nodes[:1]
+        storage = {owner for each in _aliased(node) for owner in owners[each]}
         if mutates(node):
-            for other in sharers[first[0]]:
+            for other in (other for other in owners if owners[other] & storage):
                 if other.op == "placeholder" or any(places[user] > places[node] for user in other.users):
                     return True
-        may_share = not is_aten or node.target.is_view or mutates(node)
-        sharers[node] = sharers[first[0]] if first and may_share else []
-        sharers[node].append(node)
+        owners[node] = storage | {node}
     return False
+
+
+def _aliased(node: Node) -> list[Node]:
+    """The inputs that it may return a view of. A subgraph may return any."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return list(node.all_input_nodes)
+    return list(node.all_input_nodes[:1]) if node.target.is_view or mutates(node) else []

@@ -4,14 +4,15 @@ import math
 from dataclasses import replace
 
 import torch
+from torch.fx import Node
 
 from macgrid.spec.formats import FORMATS
 
 from ..builder import Unsupported
 from ..elementwise import COMPARISONS, FLOAT, INTEGER, logical_not, select
-from ..encodings import decoded, encoded
+from ..encodings import INT32, decoded, encoded
 from ..values import Value
-from .call import Call, Number, translates
+from .call import Call, Number, name_of, translates
 
 NARROW_TYPES = {
     torch.bfloat16: FORMATS["bf16"],
@@ -26,6 +27,7 @@ _OTHER_NAMES = {
     "__lshift__": "bitwise_left_shift",
     "__rshift__": "bitwise_right_shift",
 }
+_CUTS = ("floor", "ceil", "trunc", "round", "frac", "remainder", "fmod")
 _KEEP_BOOLEANS = ("bitwise_and", "bitwise_or", "bitwise_xor", "mul", "minimum", "maximum")
 
 
@@ -46,13 +48,26 @@ def _by_name(
         return call.compute("div", call.compute("round", call.compute("mul", x, scale)), scale)
     if rounding_mode:
         name = f"{rounding_mode}_divide"
+    if name == "div" and any(map(_cuts_at_whole_numbers, call.node.users)):
+        name = "exact_divide"
     if approximate == "tanh":
         name = "gelu_by_tanh"
     if alpha != 1 and other is not None:
         other = call.compute("mul", other, alpha, is_float=call.is_float)
-    operands = (each for each in (x, other, exponent) if each is not None)
+    operands = [each for each in (x, other, exponent) if each is not None]
+    for each in operands:
+        if isinstance(each, int) and not call.is_float and not INT32.least <= each <= INT32.largest:
+            raise Unsupported(f"{each:,} does not fit the chip's integers of 32 bits")
     result = call.compute(name, *operands, is_float=call.is_float)
     return result if call.result.dtype == torch.bool and name in _KEEP_BOOLEANS else call.in_range(result)
+
+
+def _cuts_at_whole_numbers(node: Node) -> bool:
+    """Whether it would turn an error in the last place into a large one, as by rounding 0.99999994 down."""
+    example = node.meta.get("val")
+    if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(example, torch.Tensor):
+        return False
+    return name_of(node.target) in _CUTS or not example.is_floating_point()
 
 
 @translates(" ".join(COMPARISONS[True]))
@@ -92,8 +107,7 @@ def _invert(call: Call, x: Value) -> Value:
 def where(call: Call, condition: Value, x: Number | None = None, other: Number | None = None) -> Value:
     if x is None or other is None:
         raise Unsupported("its result's shape depends on the data")
-    choices = (call.cast(each, call.is_float) for each in (x, other))
-    return call.builder.map(select, condition, *choices, is_float=call.is_float)
+    return call.builder.map(select, condition, call.element(x), call.element(other), is_float=call.is_float)
 
 
 @translates("masked_fill")
@@ -146,7 +160,7 @@ def _copy(call: Call, src: Value) -> Value:
 
 @translates("fill")
 def _fill(call: Call, value: Number) -> Value:
-    return call.in_range(call.cast(value, call.is_float)).expand(call.shape)
+    return call.in_range(call.element(value)).expand(call.shape)
 
 
 @translates("alias clone contiguous detach lift_fresh lift_fresh_copy dropout feature_dropout", folds=False)

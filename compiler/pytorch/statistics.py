@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from .. import reductions
 from ..builder import Unsupported
 from ..elementwise import select
 from ..encodings import INT32
 from ..reductions import mean, reduce
 from ..values import Value
-from .call import Call, translates
+from .call import Call, along_an_axis, translates
 
 Dims = Sequence[int] | int | None
 
 _KINDS = {"sum": "sum", "prod": "product", "amax": "max", "amin": "min", "any": "max", "all": "min"}
+_ARITHMETIC = ("sum", "prod")  # These take a `dtype`, and may overflow it.
 _MOST_TOP = 64
 
 
@@ -26,8 +29,10 @@ def _axes(x: Value, dim: Dims) -> list[int]:
 
 @translates(" ".join(_KINDS))
 def _reduce(call: Call, x: Value, dim: Dims = None) -> Value:
-    x = call.compare("ne", x, 0) if call.name in ("any", "all") else call.cast(x, call.is_float)
-    return call.builder.reshape(reduce(call.builder, x, _KINDS[call.name], _axes(x, dim)), call.shape)
+    is_logical = call.name in ("any", "all") or (call.name in _ARITHMETIC and call.result.dtype == torch.bool)
+    x = call.compare("ne", x, 0) if is_logical else call.cast(x, call.is_float)
+    result = call.builder.reshape(reduce(call.builder, x, _KINDS[call.name], _axes(x, dim)), call.shape)
+    return call.in_range(result) if call.name in _ARITHMETIC else result
 
 
 @translates("mean")
@@ -60,6 +65,7 @@ def _position(call: Call, x: Value, dim: int | None) -> Value:
 
 
 @translates("topk")
+@along_an_axis
 def _top(call: Call, x: Value, k: int, dim: int, largest: bool) -> list[Value]:
     """Takes the best of those that are left, k times."""
     builder = call.builder
@@ -79,8 +85,9 @@ def _top(call: Call, x: Value, k: int, dim: int, largest: bool) -> list[Value]:
 
 
 @translates("cumsum")
+@along_an_axis
 def _running_sum(call: Call, x: Value, dim: int) -> Value:
-    return reductions.running_sum(call.builder, call.cast(x, call.is_float), dim)
+    return call.in_range(reductions.running_sum(call.builder, call.cast(x, call.is_float), dim))
 
 
 def _moments(call: Call, x: Value, axes: Sequence[int], correction: float = 0) -> tuple[Value, Value, Value]:
@@ -112,11 +119,13 @@ def _norm(call: Call, x: Value, ord: float, dim: Dims) -> Value:
 
 
 @translates("softmax _softmax")
+@along_an_axis
 def _softmax(call: Call, x: Value, dim: int) -> Value:
     return reductions.softmax(call.builder, call.cast(x, True), dim)
 
 
 @translates("log_softmax _log_softmax")
+@along_an_axis
 def _log_softmax(call: Call, x: Value, dim: int) -> Value:
     x = call.builder.computed(call.cast(x, True))
     shifted = call.compute("sub", x, reduce(call.builder, x, "max", [dim]))
