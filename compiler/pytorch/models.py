@@ -1,7 +1,7 @@
 """From PyTorch modules to an executable."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -160,3 +160,19 @@ def _example(tensor: Tensor) -> Array:
 def flat_inputs(inputs: Sequence[Any]) -> list[Any]:
     """With an array for each tensor."""
     return [as_array(each) if isinstance(each, Tensor) else each for each in tree_leaves(tuple(inputs))]
+
+
+def input_flattener(program: ExportedProgram) -> Callable[[Sequence[Any]], list[Any]]:
+    """As `flat_inputs`, but in the examples' order, whatever the order of a dictionary's keys."""
+    structure = program.call_spec.in_spec.child(0)
+
+    def flatten(inputs: Sequence[Any]) -> list[Any]:
+        try:
+            return flat_inputs(structure.flatten_up_to(tuple(inputs)))
+        except ValueError:
+            raise MacgridError(
+                f"the program takes {structure.num_children} inputs, in the tuples, lists and dictionaries that the "
+                "examples had"
+            ) from None
+
+    return flatten

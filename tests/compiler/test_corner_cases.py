@@ -12,6 +12,7 @@ from torch.nn import functional as F
 import macgrid
 from chips import PRECISE, SMALL, Function, assert_like_torch
 from macgrid import Design, MacgridError
+from macgrid.compiler.pytorch import models
 
 
 def floats(*shape):
@@ -127,6 +128,13 @@ def test_a_parameter_that_the_model_changes_lives_on_the_chip():
 def test_one_example_may_stand_for_two_inputs():
     program = macgrid.compile(Function(torch.sub), (X, X), chip=SMALL)
     np.testing.assert_array_equal(program.run(X, 2 * X, backend="golden").outputs[0], -X.numpy())
+
+
+def test_a_dictionary_of_inputs_is_matched_by_its_keys():
+    flatten = models.input_flattener(models.export(Function(lambda d: d["a"] - d["b"]), {"a": X, "b": -X}))
+    np.testing.assert_array_equal(flatten([{"b": -X, "a": X}]), [X.numpy(), -X.numpy()])
+    with pytest.raises(MacgridError, match="dictionaries"):
+        flatten([{"a": X, "c": -X}])
 
 
 @pytest.mark.parametrize("example", [np.arange(3.0)[::-1], np.arange(3).astype(ml_dtypes.bfloat16)])
