@@ -72,9 +72,10 @@ def _blocks(ops: Sequence[Op]) -> list[_Block]:
             block.buffers.append(buffer)
             block.last = last_use[buffer]
             blocks[buffer] = block
-        table = op.table if isinstance(op, Gather) else op.target if isinstance(op, Scatter) else None
-        if table and table.buffer in blocks:
-            blocks[table.buffer].needs_memory = True
+        if isinstance(op, Gather | Scatter):
+            table = op.table if isinstance(op, Gather) else op.target
+            if table.buffer in blocks:
+                blocks[table.buffer].needs_memory = True
         if isinstance(op, Product | Attention):
             last_product = place
     return list(dict.fromkeys(blocks.values()))
@@ -86,7 +87,7 @@ def _replaceable(op: Op) -> Buffer | None:
     if not isinstance(op, Map) or not target.is_whole:
         return None
     for leaf in op.value.leaves:
-        is_alike = leaf[1:] == target[1:] and leaf.buffer.octets == target.buffer.octets and leaf.is_whole
+        is_alike = leaf.is_whole and leaf.strides == target.strides and leaf.buffer.octets == target.buffer.octets
         if is_alike and sum(other.buffer is leaf.buffer for other in op.value.leaves) == 1:
             return leaf.buffer
     return None

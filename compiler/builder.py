@@ -11,7 +11,7 @@ from macgrid.spec.commands import STREAMS
 from macgrid.spec.formats import Format
 
 from .constants import Contents, Source
-from .encodings import FP32, INT32
+from .encodings import INT32, word_format
 from .expressions import Constant, Operand, Scalar, Step, steps_of
 from .ops import Gather, Graph, Map, Op, Scatter
 from .routines import live_values
@@ -59,7 +59,7 @@ class Builder:
         self.graph.ops.append(kind(**{"module": self.module, **fields}))  # type: ignore[arg-type]
 
     def input(self, shape: Shape, is_float: bool) -> Value:
-        self.graph.inputs.append(View.new(shape, FP32 if is_float else INT32, Role.INPUT))
+        self.graph.inputs.append(View.new(shape, word_format(is_float), Role.INPUT))
         return Value.of(self.graph.inputs[-1])
 
     def scalar(self, values: range, shape: Shape) -> Value:
@@ -71,11 +71,10 @@ class Builder:
         return View(buffer, source.shape, row_major(source.shape))
 
     def output(self, value: Value) -> None:
-        view, fmt = value.view, FP32 if value.is_float else INT32
-        buffer = view.buffer if view and view.is_whole else None
-        if view and buffer and buffer.role == Role.TEMPORARY and buffer not in self.fixed_formats:
-            buffer.role = Role.OUTPUT  # Whatever computes it writes it there, and at full precision.
-            buffer.format = fmt
+        view, fmt = value.view, word_format(value.is_float)
+        if view and view.is_whole and view.buffer.role == Role.TEMPORARY and view.buffer not in self.fixed_formats:
+            view.buffer.role = Role.OUTPUT  # Whatever computes it writes it there, and at full precision.
+            view.buffer.format = fmt
         else:
             view = View.new(value.shape, fmt, Role.OUTPUT)
             self.assign(view, value)
@@ -106,14 +105,14 @@ class Builder:
         if not isinstance(value.expression, Step) or not value.size:
             return value
         distinct = value.compact()
-        guide = max(distinct.leaves, key=lambda leaf: leaf.compact().size, default=None)
+        guide = distinct.largest_leaf
         order = memory_order(guide) if guide else list(range(len(value.shape)))
         stored = self.store(distinct.permute(order)).permute(inverse(order))
         return replace(Value.of(stored.expand(value.shape)), logits=value.logits)
 
     def store(self, value: Value, fmt: Format | None = None) -> View:
         """In row-major order, in a buffer that nothing else writes."""
-        fmt = fmt or (FP32 if value.is_float else INT32)
+        fmt = fmt or word_format(value.is_float)
         if (source := constant_source(value)) and fmt.stored_bits >= 8:
             return self.constant(source, fmt)
         if (value, fmt) not in self._stored:
@@ -146,7 +145,9 @@ class Builder:
     def reshape(self, value: Value, shape: Shape) -> Value:
         if not value.size:
             return Value.uniform(0.0 if value.is_float else 0, shape)
-        reshaped = value.reshape(shape) or Value.of(self.store(value, value.view and value.view.format)).reshape(shape)
+        reshaped = value.reshape(shape)
+        if reshaped is None:
+            reshaped = Value.of(self.store(value, _format_of(value))).reshape(shape)
         assert reshaped is not None
         return reshaped
 
@@ -159,8 +160,8 @@ class Builder:
         guide = max(values, key=lambda value: value.compact().size).view
         is_transposed = guide is not None and min(guide.strides) > 0 and guide.strides[-1] > 1
         order = memory_order(guide) if guide and is_transposed else list(range(len(shape)))
-        formats = {value.view and value.view.format for value in values if not _is_zero(value)}
-        fmt = (len(formats) == 1 and formats.pop()) or (FP32 if values[0].is_float else INT32)
+        formats = {_format_of(value) for value in values if not _is_zero(value)}  # Any format holds a zero.
+        fmt = formats.pop() if len(formats) == 1 else word_format(values[0].is_float)
         whole = View.new([shape[each] for each in order], fmt).permute(inverse(order))
         start = 0
         for value in values:
@@ -171,8 +172,8 @@ class Builder:
     def pad(self, value: Value, axis: int, before: int, after: int, filler: Value) -> Value:
         """A negative amount cuts instead."""
         value = value.narrow(axis, max(0, -before), value.shape[axis] + min(0, before) + min(0, after))
-        edges = (filler.expand(value.narrow(axis, 0, max(0, amount)).shape) for amount in (before, after))
-        return self.concatenate([next(edges), value, next(edges)], axis)
+        head, tail = (filler.expand(value.narrow(axis, 0, max(0, amount)).shape) for amount in (before, after))
+        return self.concatenate([head, value, tail], axis)
 
     def gather(self, table: Value, indices: Value) -> Value:
         """table[indices], along its first axis."""
@@ -192,7 +193,7 @@ class Builder:
 
     def copy(self, value: Value) -> View:
         """In a new buffer, which the caller may change."""
-        target = View.new(value.shape, FP32 if value.is_float else INT32)
+        target = View.new(value.shape, word_format(value.is_float))
         self.assign(target, value)
         return target
 
@@ -206,6 +207,11 @@ def constant_source(value: Value) -> Source | None:
     if view is None or view.buffer.role != Role.CONSTANT or not isinstance(view.buffer.contents, Source):
         return None
     return Source(view.buffer.contents, view.shape, view.strides, view.offset)
+
+
+def _format_of(value: Value) -> Format:
+    """One that holds it exactly: that in which it lies, if it needs no computing."""
+    return value.view.format if value.view else word_format(value.is_float)
 
 
 def _is_zero(value: Value) -> bool:

@@ -13,6 +13,10 @@ INT32 = Format.named("int32")
 BYTE = Format.named("uint8")
 
 
+def word_format(is_float: bool) -> Format:
+    return FP32 if is_float else INT32
+
+
 @cache
 def decoded(word: Expression, fmt: Format) -> Expression:
     """A format that lanes cannot widen is read as if it had no Inf and no NaN, unless it has FP32's range."""

@@ -118,8 +118,10 @@ class Masks:
             if node.operation == Operation.SELECT:
                 condition, yes, no = node.operands
                 return _select(bounds(condition, False), bounds(yes, as_float), bounds(no, as_float))
-            takes_floats, gives_floats, rule = _RULES.get(node.operation, (False, None, None))
-            if rule is None or gives_floats != as_float:
+            if node.operation not in _RULES:
+                return _UNKNOWN[as_float]
+            takes_floats, gives_floats, rule = _RULES[node.operation]
+            if gives_floats != as_float:
                 return _UNKNOWN[as_float]
             return rule(*(bounds(operand, takes_floats) for operand in node.operands))
 
@@ -185,7 +187,7 @@ def _xor(x: Bounds, y: Bounds) -> Bounds:
     return _unless(_is_no_boolean(x) | _is_no_boolean(y), Bounds(1 - same.high, 1 - same.low))
 
 
-_RULES: dict[Operation, tuple[bool, bool | None, Callable[..., Bounds] | None]] = {
+_RULES: dict[Operation, tuple[bool, bool, Callable[..., Bounds]]] = {
     Operation.FMA: (True, True, _multiply_add),
     Operation.INT_MULTIPLY_ADD: (False, False, _int_multiply_add),
     Operation.INT_LESS: (False, False, _less),

@@ -61,7 +61,7 @@ class Products:
         factors = a.expand((*batch, m, k)), b.expand((*batch, n, k))
         if not any(b.varies_along(axis) for axis in range(len(b.shape) - 2)):  # One product, with more rows.
             a = builder.reshape(factors[0], (math.prod(batch) * m, k))
-            b = b.tile([*[range(1)] * (len(b.shape) - 2), range(n), range(k)]).permute([-2, -1])
+            b = b.viewed((n, k), lambda leaf: leaf.at([0] * len(leaf.shape[:-2])))
             batch = ()
 
         quantizers = {side: native_quantizer(spec, side, k) for side in "ab"}
@@ -118,11 +118,12 @@ class Products:
         if view and is_in_rows and view.buffer in builder.origins:  # Computing it again costs no more than a copy.
             return view._replace(buffer=builder.store(builder.origins[view.buffer], formats[0]).buffer)
 
-        distinct = value.tile([*map(range, value.compact().shape[:-2]), *map(range, value.shape[-2:])])
-        largest = max(distinct.leaves, key=lambda leaf: leaf.compact().size, default=None)
+        distinct_batch = value.compact().shape[:-2]
+        distinct = value.tile([range(size) for size in distinct_batch + value.shape[-2:]])
+        largest = distinct.largest_leaf
         order = list(range(len(value.shape)))
         if side == "b" and largest and largest.strides[-2] == 1 and largest.strides[-1] > 1:
-            order[-2:] = order[:-3:-1]
+            order[-2], order[-1] = order[-1], order[-2]  # The matrix unit reads B transposed too.
         return builder.store(distinct.permute(order), formats[0]).permute(order).expand(value.shape)
 
     def _attention(self, weights: Value, v_transposed: Value) -> Value | None:

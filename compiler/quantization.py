@@ -157,14 +157,20 @@ def real_sums(builder: Builder, sums: Value, a: Quantized, b: Quantized, zeros: 
     """In the units of the factors before they were quantised. `zeros` has the code of 0 in A, and in B."""
     a_zero, b_zero = zeros
     if not sums.is_float:
-        for zero, other_sums in ((a_zero, b.row_sums and b.row_sums.move_axis(-1, -2)), (b_zero, a.row_sums)):
+        # Σ (a - a_zero)(b - b_zero) = Σ ab - a_zero Σ b - b_zero Σ a + k · a_zero · b_zero
+        for zero, other_sums in ((a_zero, _as_columns(b.row_sums)), (b_zero, a.row_sums)):
             if zero and other_sums:
                 weight = Value.uniform(-zero)
                 sums = builder.map(lambda *terms: apply(Operation.INT_MULTIPLY_ADD, *terms), other_sums, weight, sums)
         if overlap := k * a_zero * b_zero:
             sums = builder.map(lambda x: apply(Operation.INT_MULTIPLY_ADD, x, 1, overlap % 2**INT32.bits), sums)
         sums = builder.map(lambda x: apply(Operation.TO_FLOAT, x), sums, is_float=True)
-    for scales in (a.row_scales, b.row_scales and b.row_scales.move_axis(-1, -2)):
+    for scales in (a.row_scales, _as_columns(b.row_scales)):
         if scales:
             sums = builder.map(functions.multiply, sums, scales)
     return sums
+
+
+def _as_columns(per_row: Value | None) -> Value | None:
+    """A row of B is a column of the product."""
+    return None if per_row is None else per_row.move_axis(-1, -2)

@@ -8,7 +8,7 @@ from macgrid.spec.lanes import Operation
 
 from . import functions
 from .builder import Builder
-from .encodings import FP32, INT32
+from .encodings import FP32, INT32, word_format
 from .expressions import Expression, Operand, apply, fold
 from .ops import Map
 from .values import Value
@@ -38,7 +38,7 @@ def reduce(builder: Builder, value: Value, kind: str, axes: Sequence[int]) -> Va
         if value.shape[axis] == 1:
             continue
         rows = value.move_axis(axis, -1)
-        largest = max(rows.leaves, key=lambda leaf: leaf.compact().size, default=None)
+        largest = rows.largest_leaf
         if kind == "product" or (largest and largest.strides[-1] > 1):
             value = halve(builder, value, axis, combiner(kind, value.is_float))
         else:
@@ -85,7 +85,7 @@ def _fold_rows(builder: Builder, value: Value, kind: str) -> Value:
             total = builder.map(combiner(kind, value.is_float), total, last)
         return total
 
-    target = View.new((*outer, 1), FP32 if value.is_float else INT32)
+    target = View.new((*outer, 1), word_format(value.is_float))
     rows = builder.along_rows(value)
     each_row = View(target.buffer, value.shape, (*target.strides[:-1], 0))
     builder.add(Map, target=each_row, value=replace(rows, expression=fold(operation, rows.expression, initial)))
@@ -102,10 +102,11 @@ def position_of(builder: Builder, value: Value, extreme: Value, positions: Value
     """Where along the axis the value first equals its extreme, or is NaN."""
 
     def candidate(x: Expression, best: Expression, position: Expression) -> Expression:
-        is_best = apply(Operation.INT_EQUAL, x, best)
-        if value.is_float:  # Unlike an equality, this holds for -0 beside 0, and for a NaN.
-            is_other = apply(Operation.EQUAL, x, x)
-            is_best = apply(Operation.SELECT, is_other, apply(Operation.EQUAL, x, best), 1)
+        if value.is_float:
+            is_number = apply(Operation.EQUAL, x, x)
+            is_best = apply(Operation.SELECT, is_number, apply(Operation.EQUAL, x, best), 1)
+        else:
+            is_best = apply(Operation.INT_EQUAL, x, best)
         return apply(Operation.SELECT, is_best, position, int(INT32.largest))
 
     return reduce(builder, builder.map(candidate, value, extreme, positions, is_float=False), "min", [axis])

@@ -59,6 +59,11 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def largest_leaf(self) -> View | None:
+        """The one with the most distinct elements, whose layout costs most to change."""
+        return max(self.leaves, key=lambda leaf: leaf.compact().size, default=None)
+
     def varies_along(self, axis: int) -> bool:
         return self.shape[axis] > 1 and any(leaf.strides[axis] for leaf in self.leaves)
 

@@ -99,7 +99,7 @@ class View(NamedTuple):
 
     def expand(self, shape: Shape) -> "View":
         new_axes = len(shape) - len(self.shape)
-        kept = (stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True))
+        kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return self if shape == self.shape else View(self.buffer, shape, (*[0] * new_axes, *kept), self.offset)
 
     def compact(self) -> "View":
@@ -138,7 +138,12 @@ def row_major(shape: Sequence[int]) -> Shape:
 
 def memory_order(view: View) -> list[int]:
     """The axes from the largest stride to the smallest. Those that take no room come first."""
-    return sorted(range(len(view.shape)), key=lambda axis: -(view.strides[axis] * (view.shape[axis] > 1) or math.inf))
+
+    def step(axis: int) -> float:
+        takes_room = view.shape[axis] > 1 and view.strides[axis] > 0
+        return view.strides[axis] if takes_room else math.inf
+
+    return sorted(range(len(view.shape)), key=step, reverse=True)
 
 
 def merge_axes(shape: Sequence[int], all_strides: Sequence[Shape]) -> list[tuple[int, Shape]]:

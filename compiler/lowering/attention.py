@@ -41,9 +41,8 @@ def lower_attention(emitter: Emitter, op: Attention, budget: int) -> None:
     # A task has its sums and its scores, and at times the weights and a block of keys or values.
     room = budget * 2 // _TASKS_AT_ONCE
     value_tiles = -(-value_size // core.cols)
-    most_rows = min(
-        1 << (core.accumulator // value_tiles).bit_length() >> 1, math.isqrt(room // 4), room // 8 // value_size
-    )
+    accumulator_rows = _power_of_two_up_to(core.accumulator // value_tiles)
+    most_rows = min(accumulator_rows, math.isqrt(room // 4), room // 8 // value_size)
     members = even_spans(group, most_rows)
     most_queries = max(1, most_rows // len(members[0]))
     if most_queries > key_multiple:
@@ -68,6 +67,10 @@ def lower_attention(emitter: Emitter, op: Attention, budget: int) -> None:
     _interleave(tasks)
 
 
+def _power_of_two_up_to(limit: int) -> int:
+    return (1 << limit.bit_length()) // 2
+
+
 def _interleave(tasks: Iterable[Iterator[None]]) -> None:
     """Each round starts a task, and takes every other a stage further. So the units work on different ones."""
     waiting = iter(tasks)
@@ -77,7 +80,7 @@ def _interleave(tasks: Iterable[Iterator[None]]) -> None:
             running += itertools.islice(waiting, 1)
         if not running:
             return
-        running = [task for task in running if next(task, StopIteration) is None]
+        running = [task for task in running if next(task, "finished") != "finished"]
 
 
 class _Task:

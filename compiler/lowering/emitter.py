@@ -60,11 +60,8 @@ class Emitter:
         distinct = view.compact()
         order = memory_order(distinct)
         staged = self.scratch(pick(distinct.shape, order), view.format).permute(inverse(order))
-        return View(
-            staged.buffer,
-            view.shape,
-            tuple(new * (old > 0) for new, old in zip(staged.strides, view.strides, strict=True)),
-        )
+        strides = (new if old else 0 for new, old in zip(staged.strides, view.strides, strict=True))
+        return View(staged.buffer, view.shape, tuple(strides))
 
     def fetch(self, view: View) -> View:
         """Its `landing`, with its elements."""
