@@ -100,7 +100,7 @@ class Load(Move):
 
 @dataclass(frozen=True, kw_only=True)
 class Store(Move):
-    """Copies rows of bytes from the SRAM to memory."""
+    """Copies rows of bytes from the SRAM to memory. Of rows with the same index, the last counts."""
 
     unit = Unit.STORE
 
@@ -121,7 +121,7 @@ class Stored(enum.IntEnum):
         return WIDENED_FORMATS.get(self, native)
 
 
-WIDENED_FORMATS = {kind: Format.named(kind.name) for kind in Stored if kind != Stored.NATIVE}
+WIDENED_FORMATS: dict[Stored, Format] = {kind: Format.named(kind.name) for kind in Stored if kind != Stored.NATIVE}
 
 
 class Scales(enum.IntEnum):

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from .errors import MacgridError
 
@@ -87,8 +87,7 @@ def encode(record: Any) -> int:
 
 def decode(kind: type[R], word: int) -> R:
     """Raises ValueError for a number that its enum lacks."""
-    record: R = _decode(kind, word)
-    return record
+    return cast(R, _decode(cast(Any, kind), word))
 
 
 @lru_cache(maxsize=4096)  # Most parts of a program's commands recur.

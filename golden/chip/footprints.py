@@ -67,7 +67,11 @@ class Footprint:
 
     @property
     def overlaps_itself(self) -> bool:
-        return not self._is_nested and bool((np.diff(self._sorted_rows) < self.width).any())
+        """Indices may repeat a whole row. The bus keeps writes in order, so the last of them counts."""
+        if self._is_nested:
+            return False
+        rows = self._sorted_rows if self.offsets is None else np.unique(self._sorted_rows)
+        return bool((np.diff(rows) < self.width).any())
 
 
 class Access(NamedTuple):

@@ -115,4 +115,4 @@ def compile(
     examples, output_types = models.input_examples(exported), models.output_types(exported)
     compiled = cached(key, lambda: models.compile_graphs({_ENTRY: models.Exported(exported)}, chip, formats))
     machine = Machine(chip, compiled.executable, compiled.tensors(graph.stored_tensors(exported)))
-    return Program(machine, examples, output_types, models.flat_inputs)
+    return Program(machine, examples, output_types, models.input_flattener(exported))

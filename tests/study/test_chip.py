@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import macgrid
-from chips import SMALL, SMALL_FLAGS
+from chips import SMALL, SMALL_FLAGS, Function
 from language_models import save
 from macgrid import MacgridError
 from macgrid.study.pytorch.loading import load_model
@@ -69,6 +69,15 @@ def test_an_index_out_of_range_stops_the_rtl_and_the_next_run_is_right():
     with pytest.raises(MacgridError, match="command 1 with INDEX_RANGE"):
         program.run(np.array([2, 5]))
     assert_same_bits(program.run(np.array([4, 0])).outputs[0], table.weight.detach().numpy()[[4, 0]])
+
+
+def test_of_rows_with_one_index_the_last_counts_and_named_inputs_may_come_in_any_order():
+    model = Function(lambda given: torch.zeros(3, 5).index_put([given["places"]], given["rows"]))
+    places, rows = torch.tensor([2, 0, 2, 2, 0]), torch.arange(25.0).reshape(5, 5)
+    program = macgrid.compile(model, ({"places": places, "rows": rows},), chip=SMALL)
+    for backend in ("jit", "golden"):
+        (output,) = program.run({"rows": rows, "places": places}, backend=backend).outputs
+        assert output[:, 0].tolist() == [20, 0, 15]
 
 
 @pytest.mark.parametrize(
