@@ -35,6 +35,8 @@ class Program:
         with _without_collection():
             self.step = Step(bench, host, probes)
             text = self.step.module()
+        if not probes:
+            self.step.drop_netlist()
         # The text is the whole netlist, as this version lowers it, so no change to either can find stale code.
         entry = Entry("jit", f"{llvm.llvm_version_info} {host} {RECIPE}\n{text}")
         if (code := entry.read()) is None:

@@ -132,6 +132,10 @@ class Step:
         text = "".join([*functions, *(kernel.functions() for kernel in self.kernels), self._run(calls)])
         return text + DIVISION_ROUTINES * ("div " in text)
 
+    def drop_netlist(self) -> None:
+        """Once the module is written, only probes need it, and a chip's takes hundreds of megabytes."""
+        del self.graph, self._splitter, self._state, self._relay
+
     def _run(self, calls: list[str]) -> str:
         taps = [f"call void @{kernel.name}_taps(ptr %planes, ptr %edges)" for kernel in self.kernels]
         body = "\n".join(taps + calls)

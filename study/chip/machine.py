@@ -11,7 +11,7 @@ from macgrid.compiler.linking import Entry, Executable, Port
 from macgrid.golden.chip.interpreter import interpret
 from macgrid.golden.codes import Array
 from macgrid.sim.chip import run_chip
-from macgrid.sim.driver import Progress
+from macgrid.sim.driver import Progress, built
 from macgrid.sim.script import Surroundings
 from macgrid.spec.chip import Chip
 from macgrid.spec.chip_registers import ProgramError, Stop
@@ -58,6 +58,8 @@ class Machine:
         """The entry with this name. If it is `checked`, the interpreter must leave the same bytes in memory."""
         entry, regions = self.executable.entries[name], self.executable.regions
         launch = Launch(entry.address, len(entry.commands), _all_scalars(scalars))
+        if backend != GOLDEN:  # What building takes is free again before the weights are laid out.
+            built(self.chip.hardware, backend, waves)
         for port, values in zip(entry.inputs, inputs, strict=True):
             self._at(port)[...] = values
 
