@@ -25,6 +25,8 @@ from .job_options import epilogue_kind, epilogues_for, with_options
 from .jobs import Jobs, describe, job_hits, random_jobs, smaller, wrong_result
 from .stimulus import Random, random_product
 
+_DESCRIPTOR_ERRORS = (Error.SIZE, Error.UNSUPPORTED, Error.ALIGNMENT, Error.OVERLAP)
+
 
 @dataclass(frozen=True)
 class AcceleratorCase:
@@ -36,6 +38,8 @@ class AcceleratorCase:
     placement: int | None
     """A seed for the addresses and strides, which are aligned and positive without one."""
     write_delay: int = 0
+    ways: tuple[int, ...] = ()
+    """Which of its error's `spoilings` each job gets. If empty, they are drawn at random."""
 
     @classmethod
     def directed(cls, rng: Random, design: Design) -> tuple["AcceleratorCase", "AcceleratorCase"]:
@@ -44,6 +48,17 @@ class AcceleratorCase:
         stalling, good = Traffic(0, 0.9, int(rng.integers(2**31))), (Error.NONE,)
         late = cls((many,), good, Memory(), STEADY, None, write_delay=20 * WRITES_IN_FLIGHT)
         return cls((one,), good, Memory(), stalling, None), late
+
+    @classmethod
+    def bad_descriptors(cls, rng: Random, design: Design) -> "AcceleratorCase":
+        """A small job for each way to spoil a descriptor, and then a good one. Random cases reach only some ways."""
+        job = random_product(rng, design.modes[0], 2, 1, 1)
+        laid = lay_out(Image(design.accelerator.bus_bytes), job, design)
+        changes = spoilings(laid.registers, laid.d, job, design, faulty=0)
+        refusals = [error for error in possible_errors(design) if error in _DESCRIPTOR_ERRORS]
+        spoilt = [(error, way) for error in refusals for way in range(len(changes[error]))]
+        errors, ways = zip(*spoilt, (Error.NONE, 0), strict=True)
+        return cls((job,) * len(errors), errors, Memory(latency=0), STEADY, None, ways=ways)
 
     @classmethod
     def random(cls, rng: Random, design: Design) -> "AcceleratorCase":
@@ -80,8 +95,9 @@ class AcceleratorCase:
                 registers |= {"c_address": laid[at - 1].d.address, "c_stride": laid[at - 1].d.stride}
                 registers |= flagged(registers, addend=Addend.MATRIX, fence=1)
             if error:
-                ways = spoilings(registers, d, job, design, start)[error]
-                registers |= ways[np.random.default_rng([*job.mnk, d.address]).integers(len(ways))]
+                changes = spoilings(registers, d, job, design, start)[error]
+                drawn = np.random.default_rng([*job.mnk, d.address]).integers(len(changes))
+                registers |= changes[self.ways[at] if self.ways else drawn]
             elif rng is not None:
                 registers |= backwards(registers) if rng.random() < 0.25 else {}
                 registers |= rubbish(registers)
@@ -153,7 +169,8 @@ class AcceleratorCase:
     def simpler(self, design: Design) -> Iterator["AcceleratorCase"]:
         jobs, errors = self.jobs, self.errors
         for at in range(len(jobs) if len(jobs) > 1 else 0):
-            yield replace(self, jobs=jobs[:at] + jobs[at + 1 :], errors=errors[:at] + errors[at + 1 :])
+            ways = self.ways[:at] + self.ways[at + 1 :]
+            yield replace(self, jobs=jobs[:at] + jobs[at + 1 :], errors=errors[:at] + errors[at + 1 :], ways=ways)
         good = (Error.NONE,) * len(jobs)
         plain: dict[str, Any] = {"errors": good, "traffic": STEADY, "memory": Memory(), "placement": None}
         yield from (replace(self, **{name: x}) for name, x in plain.items() if getattr(self, name) != x)

@@ -90,6 +90,8 @@ class Regression:
         mode = design.modes[turn % len(design.modes)]
         if design.traits.has_memory and number in (1, 2):
             return "products", AcceleratorCase.directed(rng, design)[number - 1]
+        if design.traits.has_memory and number == 3:
+            return "products", AcceleratorCase.bad_descriptors(rng, design)
         if place:
             return "products", (AcceleratorCase if design.traits.has_memory else CoreCase).random(rng, design)
         if turn < len(design.modes):

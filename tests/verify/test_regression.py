@@ -13,7 +13,7 @@ from amaranth.lib import wiring
 
 import macgrid
 from macgrid import PRESETS, Design
-from macgrid.rtl.accelerator import addresses, writer
+from macgrid.rtl.accelerator import addresses, checks, writer
 from macgrid.sim import driver
 from macgrid.verify.dots import Dots
 from macgrid.verify.plan import points
@@ -156,6 +156,15 @@ def test_a_burst_across_4_kib_is_a_failure(monkeypatch, request):
     design = Design("int8", 1, 1, top="accelerator", bus_bits=256, scratchpad=40_000, epilogue=False, counters=False)
     (failure,) = Regression(replace(design, transposes=False)).run(range(200), jobs=1).failures
     assert "a burst crossed 4 KiB" in failure.fault and len(failure.shrunk.jobs) == 1
+
+
+def test_a_check_that_overlooks_one_bit_of_a_stride_is_a_failure(monkeypatch, request):
+    splits = checks._splits_an_element
+    monkeypatch.setattr(checks, "_splits_an_element", lambda address, stride, size: splits(address, stride[:1], size))
+    request.addfinalizer(driver.build_once.cache_clear)
+    design = Design("int8", 1, 1, top="accelerator", scratchpad=192, epilogue=False, transposes=False, counters=False)
+    (failure,) = Regression(design).run(range(3, 4), jobs=1).failures
+    assert [error.name for error in failure.shrunk.errors] == ["ALIGNMENT"]
 
 
 @pytest.mark.parametrize(
