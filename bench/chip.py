@@ -142,4 +142,6 @@ def perplexity():
         return
     for weights in ("bf16", "int8", "int4", "mxfp4"):
         command = f"-m macgrid model {SMOLLM2} --chip edge --weights {weights} --backend golden --json --score"
+        if weights != "bf16":
+            command = command.replace("edge", "edge --sram 16M --accumulator-depth 8192")
         print(weights, json.loads(subprocess.check_output([sys.executable, *command.split(), text]))["agreement"])
