@@ -61,23 +61,31 @@ def sample(part: Part, seed: int) -> Iterator[tuple[Mutant, Verdict]]:
 
 
 def judge(mutant: Mutant, designs: Sequence[Design]) -> Verdict:
-    """Only a fault that a case reports is a catch. Circuits are compared last, as few mutants get so far."""
+    """Only a fault that a case reports is a catch."""
     using = [design for design in designs if mutant.lines & _original(design).lines]
+
+    @cache
+    def changes(design: Design) -> bool:
+        return forked(partial(_circuit, design, mutant)) != _original(design).circuit
+
     crash = None
-    for design in using:
-        try:
-            if fault := forked(partial(_first_fault, design, _cases(design), mutant)):
-                return Verdict(Fate.CAUGHT, fault)
-        except Crash as error:
-            crash = Verdict(Fate.CRASHED, str(error))
+    try:
+        for design in using:
+            # The first design catches most mutants. After it, comparing circuits saves more time than it takes.
+            if design is not using[0] and not changes(design):
+                continue
             try:
-                forked(partial(_circuit, design, mutant))
+                if fault := forked(partial(_first_fault, design, _cases(design), mutant)):
+                    return Verdict(Fate.CAUGHT, fault)
             except Crash as error:
-                return Verdict(Fate.UNBUILDABLE, str(error))
-    if crash:
-        return crash
-    if any(forked(partial(_circuit, design, mutant)) != _original(design).circuit for design in using):
-        return Verdict(Fate.SURVIVED)
+                crash = Verdict(Fate.CRASHED, str(error))
+                changes(design)  # This crashes too if the mutant does not elaborate.
+        if crash:
+            return crash
+        if any(map(changes, using)):
+            return Verdict(Fate.SURVIVED)
+    except Crash as error:
+        return Verdict(Fate.UNBUILDABLE, str(error))
     return Verdict(Fate.IDENTICAL if using else Fate.UNREACHED)
 
 
