@@ -11,6 +11,7 @@ import macgrid
 from macgrid import Arithmetic, Design, Epilogue, MacgridError, MacgridWarning, Memory
 from macgrid.rtl.accelerator.feeder import Feeder
 from macgrid.rtl.accelerator.operands import operands_of
+from macgrid.rtl.accelerator.reader import ROWS_IN_FLIGHT
 from macgrid.spec.accelerator import Block
 from macgrid.verify.regression import Regression
 from support import assert_same_bits
@@ -91,3 +92,19 @@ def test_no_accelerator_is_accepted_whose_signals_are_too_wide_for_amaranth(arit
     for operand in operands_of(accelerator(arithmetic, *largest, scratchpad=64 << 20).accelerator):
         assert Feeder(operand).o.payload.shape().size <= 1 << 16
         assert all(fmt.word_bits < 1 << 16 for fmt in operand.formats.values())
+
+
+ROOMY = accelerator("int8", 2, 2, scratchpad=65_536, epilogue=False, transposes=False, counters=False)
+
+
+def test_rows_whose_numbers_need_more_than_16_bits():
+    """A row's address comes from 16-bit multiplications of its number."""
+    a = np.random.default_rng(1).integers(-128, 128, (70_000, 1), dtype=np.int8)
+    assert_same_bits(macgrid.matmul(a, np.int8([[3]]), design=ROOMY).d, 3 * a.astype(np.int32))
+
+
+def test_more_rows_than_may_be_in_flight():
+    a, b, c = np.random.default_rng(1).integers(-128, 128, (3, ROWS_IN_FLIGHT, ROWS_IN_FLIGHT), dtype=np.int8)
+    b, c = b[:, :2], c[:, :2].astype(np.int32)
+    run = macgrid.matmul(a, b, c, design=ROOMY, memory=Memory(latency=4 * ROWS_IN_FLIGHT))
+    assert_same_bits(run.d, a.astype(np.int32) @ b + c)
