@@ -58,10 +58,12 @@ _ACCELERATORS = (
     Design("int8", 2, 3, top="accelerator", scratchpad=256, queue=2),
     Design(("int4", "bf16"), 3, 5, "os", top="accelerator", stages=1, bus_bits=64, epilogue=False, transposes=False),
 )
+# Its spare stages follow the multipliers that its datapaths share.
+_DEEP_CORE = Design(("bf16", "int4"), 1, 1, "ws", stages=10)
 _DMA = ("axi", "addresses", "reader", "writer", "fetcher", "planner", "checks")
 
 PARTS = {
-    "cells": Part("pe/*.py logic.py padding.py", 120, _PES + _CORES),
+    "cells": Part("pe/*.py logic.py padding.py", 120, (*_PES, *_CORES, _DEEP_CORE)),
     "grids and cores": Part("?s/core.py ?s/grid.py delay.py results.py fifo.py", 80, _CORES + _ACCELERATORS[:1]),
     "sequencers": Part("?s/sequencer.py countdown.py", 50, _CORES),
     "DMA": Part(" ".join(f"accelerator/{name}.py" for name in _DMA), 80, _ACCELERATORS),
