@@ -220,8 +220,13 @@ def test_slverr_ends_a_long_job_early(rng, design, matrix, error):
 
 
 def test_the_watchdog_says_what_it_waited_for(monkeypatch):
-    script = system._script
-    monkeypatch.setattr(system, "_script", lambda *arguments: script(*arguments)[1:])  # The interrupt stays off.
+    def without_the_interrupt(*arguments):
+        script = make_script(*arguments)
+        del script.entries[0]
+        return script
+
+    make_script = system._script
+    monkeypatch.setattr(system, "_script", without_the_interrupt)
     with pytest.raises(MacgridError, match=r"waited for the interrupt, after reading 2 beats and writing 1"):
         macgrid.matmul([[1]], [[1]], design=SMALL)
 
