@@ -14,7 +14,7 @@ from unittest import mock
 import rival
 import torch
 from common import headline, median_of, one_thread
-from steady import Stopwatch
+from steady import Stopwatch, race
 
 import macgrid
 from macgrid.compiler.pytorch.language import DECODE, PREFILL, Step, export_steps
@@ -49,16 +49,22 @@ class ChipStopwatch(Stopwatch):
 
 @one_thread
 def chip():
-    """The whole chip on jit, beside its bare core, and beside Verilator with one thread: the median of five runs."""
-    print(rival.version())
+    """The chip on jit beside its bare core, and a 16x16 one beside Verilator: the median of five runs each."""
     whole, core = ChipStopwatch(EDGE), Stopwatch(EDGE.design)
-    verilator = ChipStopwatch(EDGE, "verilator", rival.FASTEST["1 thread"])
-    runs = {"chip": lambda: whole.nanoseconds(64), "core": lambda: core.nanoseconds(384)}
-    times = median_of(5, runs | {"chip on Verilator": lambda: verilator.nanoseconds(4)})
+    times = median_of(5, {"edge": lambda: whole.nanoseconds(64), "its core": lambda: core.nanoseconds(384)})
     print(", ".join(f"{name} {nanoseconds:,.0f} ns a cycle" for name, nanoseconds in times.items()))
-    print(f"built in {whole.build_seconds:.0f} s, and by Verilator in {verilator.build_seconds:.0f} s")
-    headline("chip", times["core"] / times["chip"], "of the core's speed")
-    headline("chip", times["chip on Verilator"] / times["chip"], "times Verilator's speed")
+    headline("edge", times["its core"] / times["edge"], "of its core's speed")
+
+    print(rival.version())
+    smaller = replace(EDGE, design=macgrid.Design("bf16", 16, 16), vector_lanes=16)  # Verilator builds it far sooner.
+    watches = {
+        "jit": ChipStopwatch(smaller),
+        "Verilator": ChipStopwatch(smaller, "verilator", rival.FASTEST["1 thread"]),
+    }
+    times = race(watches, 4, 5)
+    for name, watch in watches.items():
+        print(f"16x16, {name}: {times[name]:,.0f} ns a cycle, built in {watch.build_seconds:.0f} s")
+    headline("16x16 chip", times["Verilator"] / times["jit"], "times Verilator's speed")
 
 
 def compiling():
