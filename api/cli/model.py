@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from macgrid.export.outputs import replacing
 from macgrid.files.energy import read_energy_table
@@ -32,13 +32,13 @@ from .output import chip_fields, design_fields, print_json, print_table, progres
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
-_CLOCK_MHZ = 1000
 _FREE = "softmax, norms and activations"
 
 
 @takes_hardware
 @takes_request
 def model(
+    context: Context,
     hardware: Hardware,
     source: WorkloadName,
     request: Request,
@@ -49,9 +49,7 @@ def model(
         str, Option(metavar="|".join([*BACKENDS, GOLDEN]), help="A simulator, or golden bits with predicted cycles.")
     ] = "jit",
     check: Annotated[bool, Option("--check/--no-check", help="Hold each simulated product against golden.")] = True,
-    clock: Annotated[
-        float | None, Option(metavar="MHZ", help=f"For times and rates.  [default: {_CLOCK_MHZ}, or the chip's]")
-    ] = None,
+    clock: Annotated[float, Option(metavar="MHZ", help="For times and rates. A chip has its own default.")] = 1000,
     energy: Energy = None,
     report: Report = None,
     trace_file: Annotated[
@@ -66,8 +64,8 @@ def model(
     else:
         target = Target.of_chip(chip, backend, checked=check and request.prompt_tokens is None)
     _check_chip_flags(target, source, mode, quantize, trace_file)
-    if clock is None:
-        clock = float(chip.clock_mhz if chip else _CLOCK_MHZ)
+    if chip and getattr(context.get_parameter_source("clock"), "name", "") == "DEFAULT":
+        clock = float(chip.clock_mhz)
     batch = whole_number("--batch", batch, 1, MAX_DIMENSION)
     check_clock(clock)
     check_suffix("--report", report, ".html", ".htm")

@@ -8,6 +8,7 @@ from macgrid import Design
 from macgrid.rtl.accelerator.addresses import Bursts, burst_beats
 from macgrid.rtl.accelerator.axi import SLVERR
 from macgrid.rtl.accelerator.reader import Reader
+from macgrid.rtl.accelerator.register_port import serve_reads, serve_writes
 from macgrid.rtl.accelerator.registers import Registers
 from macgrid.rtl.accelerator.scratchpad import BlockFormat
 from macgrid.rtl.accelerator.writer import Writer
@@ -143,7 +144,7 @@ def test_registers(prover, queue):
         ),
         pytest.param(
             registers,
-            Registers._serve_reads,
+            serve_reads,
             "m.If(bus.arready)",
             "m.If(bus.arvalid)",
             "r_stays",
@@ -152,8 +153,8 @@ def test_registers(prover, queue):
         ),
         pytest.param(
             registers,
-            Registers._serve_writes,
-            ".start & full",
+            serve_writes,
+            ".start & refuses_start",
             ".start & 0",
             "no_job_lost",
             id="starts when full",

@@ -14,7 +14,7 @@ from language_models import save
 from macgrid import MacgridError
 from macgrid.study.pytorch.loading import load_model
 from random_models import random_program
-from support import assert_same_bits
+from support import ROOT, assert_same_bits
 
 PROMPT = "w3 w4 w5 w6 w7 w8 w9 w10"
 
@@ -157,6 +157,12 @@ def test_shapes_alone_give_the_same_cycles(run, tmp_path):
     )
     assert simulated["cycles"] == real["cycles"] == pytest.approx(estimated["cycles"], rel=0.03)
     assert estimated["sources"]["cycles"] == "performance model"
+
+
+def test_the_clock_is_the_chips_unless_a_flag_gives_one(run, tmp_path):
+    command = f"{save(tmp_path / 'model', 'gpt2')} --prompt-tokens 2 --tokens 1 --backend golden --chip"
+    chip = ROOT / "examples/chip.toml"
+    assert [run(command, chip, *flags)["clock_mhz"] for flags in ([], ["--clock", 1000])] == [400, 1000]
 
 
 def test_a_decode_step_skips_the_cache_that_is_not_yet_filled(run, tmp_path):
