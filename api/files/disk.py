@@ -28,8 +28,9 @@ _SIGNATURES = {
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _ENCODINGS = (*_UNICODE, "cp1252")  # A table of numbers has too few letters to tell one code page from another.
 _SHORT_BYTES = 1 << 16
-# Text may hold Ctrl-Z, a terminal's escapes and ASCII's separators, which chardet takes for signs of binary data.
-_BLANK_CONTROL_CODES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f", b"      ")
+# chardet takes Ctrl-Z, a terminal's escapes and ASCII's separators for signs of binary data. And digits, unlike spaces,
+# do not tell it UTF-16's byte order.
+_AS_SPACES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f0123456789", b" " * 16)
 
 
 @contextmanager
@@ -90,7 +91,7 @@ def read_text(path: Path) -> str:
 def _decode(data: bytes) -> str | None:
     import chardet  # Slow to import, and most commands read no text.
 
-    sample = data.translate(_BLANK_CONTROL_CODES)
+    sample = data.translate(_AS_SPACES)
     if len(sample) < _SHORT_BYTES:
         sample *= 8  # A few characters are too little for chardet to go by.
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)["encoding"]

@@ -209,7 +209,7 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "
 
 
 @pytest.mark.parametrize(
-    "text", ["", "7\n", "1,2", "\x1b[32ma\x1b[0m", "\u22121", "1;\u22122\n", "1,2 ✓\n", "# coding: cp1252\n# é\n"]
+    "text", ["", "5", "7\n", "1,2", "\x1b[32ma\x1b[0m", "\u22121", "1;\u22122\n", "1,2 ✓\n", "# coding: cp1252\n# é\n"]
 )
 @pytest.mark.parametrize("encoding", UNICODE)
 def test_short_text_in_unicode(tmp_path, text, encoding):
