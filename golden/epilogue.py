@@ -74,7 +74,7 @@ def apply(words: Array, arithmetic: Arithmetic, epilogue: Epilogue) -> Array:
     """The words of D, from those of the sums."""
     values, result = decode(words, arithmetic.output), epilogue.result(arithmetic)
     if epilogue.multiplier:
-        values = (_requantized(values, *fixed_point(epilogue.multiplier)) + epilogue.zero_point).clip(-128, 127)
+        values = (requantized(values, *fixed_point(epilogue.multiplier)) + epilogue.zero_point).clip(-128, 127)
     if epilogue.bounds:
         low, high = bound_values(epilogue, arithmetic)
         # Here -0 counts as less than +0, and NaN as neither less nor more than anything.
@@ -88,8 +88,14 @@ def apply(words: Array, arithmetic: Arithmetic, epilogue: Epilogue) -> Array:
     return np.where(np.isnan(values), words, encode(values, result))
 
 
-def _requantized(sums: Array, multiplier: Array, shift: Array) -> Array:
-    """Two roundings: ties go toward +Inf in the multiplication, and away from zero in the shift."""
-    raised = (sums << shift.clip(0)).clip(-(2**31), 2**31 - 1)
-    scaled, divisor = (raised * multiplier + 2**30) // 2**31, 1 << (-shift).clip(0)
+def requantized(sums: Array, multiplier: Array, shift: Array) -> Array:
+    """sums · multiplier · 2^(shift - 31). With a positive shift it rounds only once, and ties go toward +Inf."""
+    left = shift.clip(0)
+    rounded_once = (sums * multiplier + (2**30 >> left)) >> (31 - left)
+    return np.where(shift < 0, scaled_down(sums, multiplier, (-shift).clip(0)), rounded_once)
+
+
+def scaled_down(values: Array, multiplier: Array, distance: Array) -> Array:
+    """Two roundings: ties go toward +Inf in the multiplication by 2^-31, and away from zero in the shift."""
+    scaled, divisor = (values * multiplier + 2**30) // 2**31, 1 << distance
     return np.asarray(np.sign(scaled) * ((np.abs(scaled) + divisor // 2) // divisor))

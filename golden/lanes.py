@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from macgrid.spec.curves import FRACTION_BITS, OFFSET_BITS, SEGMENT_BITS, VALUE_BITS, Curve, parabolas
 from macgrid.spec.formats import FORMATS, Format
-from macgrid.spec.lanes import NARROW_FORMATS, WORD_BITS, Operation, Rounding
+from macgrid.spec.lanes import NARROW_FORMATS, SHIFT_BITS, WORD_BITS, Operation, Rounding
 
 from . import ieee
 from .codes import Array, decode, encode, round_to_grid
+from .epilogue import scaled_down
 
 _FP32 = FORMATS["fp32"]
 _INT32 = Format.named("int32")
@@ -157,6 +158,8 @@ _ON_INTEGERS: dict[Operation, Callable[[Array, Array, Array], Array]] = {
     Operation.SHIFT_LEFT: lambda x, y, _: x << y % WORD_BITS,
     Operation.SHIFT_RIGHT: lambda x, y, _: x >> y % WORD_BITS,
     Operation.SELECT: lambda x, y, z: np.where(x != 0, y, z),
+    Operation.CLAMP: lambda x, y, z: np.where(x < y, y, np.minimum(x, z)),
+    Operation.RESCALE: lambda x, y, z: scaled_down(x, y, z % WORD_BITS) + (z >> SHIFT_BITS),
 }
 _CONVERSIONS: dict[Operation, Callable[[Array, Array], Array]] = {
     Operation.TO_FLOAT: lambda x, _: encode(decode(x, _INT32).astype(np.float64), _FP32),

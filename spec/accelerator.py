@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .arrays import MAX_ACCUMULATOR, ArraySpec, WeightStationarySpec
+from .axi import Axi
 from .epilogue import CONVERSIONS
 from .errors import MacgridError, warn
 from .pe import PeSpec
@@ -13,6 +14,7 @@ MIN_BUS_BITS, MAX_BUS_BITS = 32, 1024
 # Amaranth takes no signal of more than 65,536 bits, and these two travel with a few hundred bits of control.
 MAX_WORD_BITS = 65_280
 MAX_REQUANTIZED_COLS = 1020  # Each has a multiplier of 64 bits.
+_DEFAULT_AXI = Axi(address_bits=32)
 _TOLERATED_STALL = 1.1  # A pass along K may take this much longer than its work before a warning names the cause.
 
 
@@ -59,6 +61,7 @@ class AcceleratorSpec:
     transposes: bool
     epilogue: bool
     counters: bool
+    axi: Axi = _DEFAULT_AXI
 
     def __post_init__(self) -> None:
         if self.requantizes and self.core.cols > MAX_REQUANTIZED_COLS:

@@ -104,11 +104,15 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightStationarySpec(ArraySpec):
-    """Rows span K and columns N. Partial sums wait in an accumulator that holds `accumulator_depth` vectors."""
+    """Rows span K and columns N. Partial sums wait in an accumulator that holds `accumulator_depth` vectors.
+
+    Finished ones wait in a FIFO of at least `results_depth`.
+    """
 
     kind = "ws"
 
     accumulator_depth: int | None = None
+    results_depth: int = 0
 
     @property
     def accumulator(self) -> int:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
 
 from .accelerator import MAX_BUS_BITS, MIN_BUS_BITS
 from .arrays import WeightStationarySpec
+from .axi import LONGEST_BURST, MOST_ADDRESS_BITS, NORMAL_MEMORY, Axi
 from .chip_spec import MAX_WORD_BYTES, ChipSpec
 from .commands import SRAM_ADDRESS_BITS
-from .design import Design, require_design
-from .errors import MacgridError, one_of, power_of_two, whole_number
+from .design import MAX_SIDE, Design, require_design
+from .errors import MacgridError, one_of, power_of_two, truth, whole_number
 from .memory import Memory, MemoryOnBus, on_bus
 
 MAX_LANES = 512
@@ -25,7 +26,7 @@ class Chip:
     """A matrix unit that is the `design`'s core, a vector unit, `sram` bytes on chip, and a `memory` outside.
 
     That memory holds `capacity` bytes. The bus is the narrowest that carries the memory's bandwidth. Without a
-    bandwidth, it is the widest that the SRAM's word allows.
+    bandwidth, it is the widest that the SRAM's word allows. docs/chip.md has every field.
     """
 
     design: Design
@@ -36,14 +37,27 @@ class Chip:
     clock_mhz: float = 1000
     memory: Memory = _DEFAULT_MEMORY
     capacity: int = 64 << 30
+    float_lanes: bool = True
+    epilogue_lanes: int | None = None
+    compact: bool = False
+    address_bits: int = MOST_ADDRESS_BITS
+    longest_burst: int = LONGEST_BURST
+    axcache: int = NORMAL_MEMORY
+    axprot: int = 0
 
     def __post_init__(self) -> None:
         _check_design(require_design(self.design))
         if whole_number("cores", self.cores, 1, 1024) != 1:
             raise MacgridError(f"a chip has one core, and not {self.cores}")
-        object.__setattr__(self, "vector_lanes", power_of_two("vector_lanes", self.vector_lanes, 2, MAX_LANES))
-        object.__setattr__(self, "sram", whole_number("sram", self.sram, LEAST_SRAM, 1 << SRAM_ADDRESS_BITS))
-        object.__setattr__(self, "capacity", whole_number("capacity", self.capacity, 1, 1 << 62))
+        fields = vars(self)
+        fields["vector_lanes"] = power_of_two("vector_lanes", self.vector_lanes, 2, MAX_LANES)
+        fields["sram"] = whole_number("sram", self.sram, LEAST_SRAM, 1 << SRAM_ADDRESS_BITS)
+        fields["capacity"] = whole_number("capacity", self.capacity, 1, 1 << 62)
+        fields["float_lanes"] = truth("float_lanes", self.float_lanes)
+        fields["compact"] = truth("compact", self.compact)
+        if self.epilogue_lanes is not None:
+            fields["epilogue_lanes"] = power_of_two("epilogue_lanes", self.epilogue_lanes, 1, MAX_SIDE)
+        fields.update(vars(Axi.of(self)))
         clock: object = self.clock_mhz
         if isinstance(clock, bool) or not isinstance(clock, Real) or not 0.001 <= float(clock) <= 1e6:
             raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")
@@ -59,10 +73,20 @@ class Chip:
     def hardware(self) -> ChipSpec:
         core = self.design.array
         assert isinstance(core, WeightStationarySpec)
+        sum_lanes = min(self.epilogue_lanes or core.cols, core.cols)
+        if sum_lanes < core.cols:  # One command's sums leave slowly, while the grid works on the next.
+            core = replace(core, results_depth=core.accumulator)
         least_bus = MIN_BUS_BITS // 8
-        wanted = self.memory.bandwidth or ChipSpec(core, self.vector_lanes, self.sram, least_bus).word_bytes
-        bus_bytes = 1 << (math.ceil(wanted) - 1).bit_length()
-        return ChipSpec(core, self.vector_lanes, self.sram, min(max(bus_bytes, least_bus), MAX_BUS_BITS // 8))
+        spec = ChipSpec(
+            core, self.vector_lanes, self.sram, least_bus, Axi.of(self), sum_lanes, self.float_lanes, self.compact
+        )
+        bus_bytes = 1 << (math.ceil(self.memory.bandwidth or spec.word_bytes) - 1).bit_length()
+        return replace(spec, bus_bytes=min(max(bus_bytes, least_bus), MAX_BUS_BITS // 8))
+
+    @property
+    def reach(self) -> int:
+        """The bytes of memory that a program can use."""
+        return min(self.capacity, 1 << self.address_bits)
 
     @property
     def connected_memory(self) -> MemoryOnBus:
@@ -87,7 +111,22 @@ def _check_design(design: Design) -> None:
         )
 
 
-CHIPS: Mapping[str, Chip] = MappingProxyType({"edge": Chip(Design("bf16", 32, 32))})
+CHIPS: Mapping[str, Chip] = MappingProxyType(
+    {
+        "edge": Chip(Design("bf16", 32, 32)),
+        "tiny": Chip(
+            Design("int8", 8, 8),
+            vector_lanes=2,
+            sram=128 << 10,
+            clock_mhz=75,
+            memory=Memory(bandwidth=8, latency=20),
+            float_lanes=False,
+            epilogue_lanes=2,
+            compact=True,
+            address_bits=32,
+        ),
+    }
+)
 
 
 def find_chip(chip: Chip | str) -> Chip:

@@ -5,32 +5,88 @@ from functools import cached_property
 
 from .arithmetic import Arithmetic
 from .arrays import WeightStationarySpec
+from .axi import Axi
 from .commands import (
+    COMMAND_BYTES,
+    COUNT_BITS,
+    KINDS,
     LEAST_GROUP_LOG2,
     NARROW_SUMS,
     SCALE_BYTES,
+    SRAM_ADDRESS_BITS,
     WIDENED_FORMATS,
     WIDENING_SCALES,
     Factor,
+    Mode,
     Scales,
     Stored,
 )
-from .formats import FORMATS, Format
-from .lanes import WORD_BITS
+from .formats import Format
+from .lanes import INTEGER_OPERATIONS, WORD_BITS, Operation
+from .records import flat_fields
 from .registers import Convert
 
 MAX_WORD_BYTES = 2048  # Two words must fit one of Amaranth's signals.
-BANKS = 16
+_LEAST_FIELD_BITS = 16
 STRIP_ROWS = 16
 """The rows that each vector instruction works on before the next one starts. They hide the lanes' latency."""
 
 
 @dataclass(frozen=True)
 class ChipSpec:
+    """`sum_lanes` are the sums of C or D that the matrix unit moves in a cycle. docs/chip.md explains the rest."""
+
     core: WeightStationarySpec
     lanes: int
     sram_bytes: int
     bus_bytes: int
+    axi: Axi
+    sum_lanes: int
+    float_lanes: bool
+    compact: bool
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        return tuple(Operation) if self.float_lanes else INTEGER_OPERATIONS
+
+    @property
+    def banks(self) -> int:
+        return 2 if self.compact else 16
+
+    @property
+    def transposes(self) -> bool:
+        return not self.compact
+
+    @property
+    def move_modes(self) -> tuple[Mode, ...]:
+        return (Mode.PLAIN, Mode.FILL) if self.compact else tuple(Mode)
+
+    @property
+    def sram_address_bits(self) -> int:
+        return max(_LEAST_FIELD_BITS, self.sram_bytes.bit_length()) if self.compact else SRAM_ADDRESS_BITS
+
+    @property
+    def count_bits(self) -> int:
+        return min(self.sram_address_bits, COUNT_BITS)
+
+    @property
+    def memory_address_bits(self) -> int:
+        return self.axi.address_bits
+
+    @cached_property
+    def absent_bits(self) -> dict[type, int]:
+        """For each kind of command, a mask of the bits that its fields have and this chip lacks. They must be 0."""
+        masks: dict[type, int] = dict.fromkeys(KINDS, 0)
+        for kind in KINDS:
+            for field in flat_fields(kind):
+                if field.limit:
+                    present = min(field.width, getattr(self, field.limit))
+                    masks[kind] |= ((1 << field.width) - (1 << present)) << field.start
+        return masks
+
+    @property
+    def command_beats(self) -> int:
+        return COMMAND_BYTES // self.bus_bytes
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -63,11 +119,15 @@ class ChipSpec:
     @cached_property
     def result_formats(self) -> dict[Convert, Format]:
         sums = self.arithmetic.output
-        return {Convert.NONE: sums} | (NARROW_SUMS if sums == FORMATS["fp32"] else {})
+        return {Convert.NONE: sums} | NARROW_SUMS.get(sums.name, {})
+
+    @property
+    def requantizes(self) -> bool:
+        return Convert.INT8 in self.result_formats
 
     def factor_elements(self, side: str) -> int:
         """The most that one read of the SRAM brings. A transposed B comes by rows of the tile."""
-        return self.core.tile_k if side == "a" else max(self.core.tile_k, self.core.cols)
+        return max(self.core.tile_k, self.core.cols) if side == "b" and self.transposes else self.core.tile_k
 
     def element_bits(self, side: str) -> int:
         """The room of the widest way to store one."""
@@ -85,8 +145,13 @@ class ChipSpec:
 
     @property
     def sum_bytes(self) -> int:
-        """Of a vector of C or D."""
-        return self.core.cols * self.arithmetic.output.stored_bits // 8
+        """Of C or D, in one cycle."""
+        return self.arithmetic.output.stored_bytes(self.sum_lanes)
+
+    @property
+    def sum_pieces(self) -> int:
+        """The cycles that a vector of C or D takes."""
+        return self.core.cols // self.sum_lanes
 
     @property
     def vector_bytes(self) -> int:
@@ -103,4 +168,6 @@ class ChipSpec:
         return self.core.accumulator >> (m - 1).bit_length()
 
     def __str__(self) -> str:
-        return f"{self.core.describe('chip')}, {self.lanes} vector lanes, {self.sram_bytes:,} bytes of SRAM"
+        core = self.core.describe("compact chip" if self.compact else "chip")
+        lanes = "vector lanes" if self.float_lanes else "integer lanes"
+        return f"{core}, {self.lanes} {lanes}, {self.sram_bytes:,} bytes of SRAM"

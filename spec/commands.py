@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from .formats import FORMATS, Format
@@ -24,7 +25,12 @@ ROUTINE_SLOTS = 256
 INSTRUCTIONS_PER_DEFINE = 6
 LEAST_GROUP_LOG2 = 4
 INDEX_BYTES = 4
+MULTIPLIER_BYTES = 8
 ANY_SCALAR = (1 << 32) - 1
+
+_count = partial(bits, COUNT_BITS, limit="count_bits")
+_sram = partial(bits, SRAM_ADDRESS_BITS, limit="sram_address_bits")
+_memory = partial(bits, limit="memory_address_bits")
 
 
 class Unit(enum.IntEnum):
@@ -62,8 +68,8 @@ class Command:
 
     unit: ClassVar[Unit]
 
-    after: tuple[int, ...] = bits(
-        COUNT_BITS, "Wait until each unit has finished this many commands: load, store, matrix, vector", count=len(Unit)
+    after: tuple[int, ...] = _count(
+        "Wait until each unit has finished this many commands: load, store, matrix, vector", count=len(Unit)
     )
     guard: Guard = part(Guard, "A command that does not run still waits, and then counts as finished")
     spare: int = bits(64, "0")
@@ -78,14 +84,14 @@ class Mode(enum.IntEnum):
 @dataclass(frozen=True, kw_only=True)
 class Move(Command):
     mode: Mode = choice(Mode, "Indexed rows are gathered or scattered. A fill, for loads only, reads no memory")
-    size: int = bits(COUNT_BITS, "The bytes in a row")
-    counts: tuple[int, ...] = bits(COUNT_BITS, "Three loops of rows, the outermost first", default=1, count=LOOPS)
-    memory: int = bits(MEMORY_ADDRESS_BITS, "The first row's address in memory")
-    memory_strides: tuple[int, ...] = bits(40, "The bytes that each loop steps there", count=LOOPS)
-    sram: int = bits(SRAM_ADDRESS_BITS, "The first row's address in the SRAM")
-    sram_strides: tuple[int, ...] = bits(SRAM_ADDRESS_BITS, "The bytes that each loop steps there", count=LOOPS)
-    index: int = bits(SRAM_ADDRESS_BITS, "Indexed: the SRAM address of the first row's index, which has 32 bits")
-    index_strides: tuple[int, ...] = bits(SRAM_ADDRESS_BITS, "The bytes that each loop steps there", count=LOOPS)
+    size: int = _count("The bytes in a row")
+    counts: tuple[int, ...] = _count("Three loops of rows, the outermost first", default=1, count=LOOPS)
+    memory: int = _memory(MEMORY_ADDRESS_BITS, "The first row's address in memory")
+    memory_strides: tuple[int, ...] = _memory(40, "The bytes that each loop steps there", count=LOOPS)
+    sram: int = _sram("The first row's address in the SRAM")
+    sram_strides: tuple[int, ...] = _sram("The bytes that each loop steps there", count=LOOPS)
+    index: int = _sram("Indexed: the SRAM address of the first row's index, which has 32 bits")
+    index_strides: tuple[int, ...] = _sram("The bytes that each loop steps there", count=LOOPS)
     index_step: int = bits(32, "A row's address in memory grows by its index times this")
     index_limit: int = bits(32, "An index must be less than this")
     pattern: int = bits(32, "Fill: the word that is repeated from the start of each row")
@@ -135,13 +141,17 @@ class Scales(enum.IntEnum):
 
 SCALE_BYTES = {Scales.NATIVE: 1, Scales.BF16: 2, Scales.E8M0: 1}
 WIDENING_SCALES = {Scales.BF16: FORMATS["bf16"], Scales.E8M0: FORMATS["e8m0"]}
-NARROW_SUMS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
+NARROW_SUMS = {
+    "fp32": {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]},
+    "int32": {Convert.INT8: Format.named("int8")},
+}
+"""By the name of the sums' format."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    address: int = bits(SRAM_ADDRESS_BITS, "Of the first row")
-    pitch: int = bits(SRAM_ADDRESS_BITS, "The bytes from one row to the next")
+    address: int = _sram("Of the first row")
+    pitch: int = _sram("The bytes from one row to the next")
 
 
 @dataclass(frozen=True)
@@ -154,21 +164,58 @@ class Factor:
     transposed: bool = flag("Only for a B without scales: a row holds all of N instead")
 
 
+@dataclass(frozen=True)
+class Window:
+    """Makes each row of A a window on an image, as a convolution needs. With all fields 0, A is a plain matrix.
+
+    The rows come in lines of `width` windows. K comes in runs of neighbouring bytes, each of which takes whole tiles,
+    and `runs` of those make one line of a window. So a byte lies y + x bytes from A's address, where
+
+    - y = the row's line · `line_pitch` + the run's line · `run_line_pitch` − `before[0]`
+    - x = the row's place in its line · A's pitch + the run's place · `run_pitch` + the byte's place − `before[1]`
+
+    A byte reads as `fill` if it lies beyond its run, or y or x is negative or not below its `extent`. For waits, A
+    counts as all from its first byte to its last.
+    """
+
+    width: int = _count("The windows in a line, or 0 for one line")
+    line_pitch: int = _sram("The bytes from one line of windows to the next")
+    run: int = _count("The bytes in a run, or 0 for one run")
+    runs: int = _count("The runs in a line of a window, or 0 for one line")
+    run_pitch: int = _sram("The bytes from one run to the next")
+    run_line_pitch: int = _sram("The bytes from one line of a window to the next")
+    before: tuple[int, ...] = _sram("The padding before the image along y and x, in bytes", count=2)
+    extent: tuple[int, ...] = _sram("The image's bytes along y and x, or 0 for no bound", count=2)
+    fill: int = bits(8, "A byte of padding")
+
+
+@dataclass(frozen=True)
+class Requantize:
+    """How INT32 sums become INT8, by TensorFlow Lite Micro's rule. The last three are in two's complement."""
+
+    multipliers: int = _sram("The address of two int32 for each column: its multiplier, and its shift")
+    zero_point: int = bits(8, "Is added to the scaled sum")
+    low: int = bits(8, "The least result")
+    high: int = bits(8, "The largest")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Command):
     """D = A·B + C, all in the SRAM. D must fit the core's accumulator."""
 
     unit = Unit.MATRIX
 
-    m: int = bits(COUNT_BITS, "The rows of A and D")
-    n: int = bits(COUNT_BITS, "The columns of D")
-    k: int = bits(COUNT_BITS, "The length of each dot product")
+    m: int = _count("The rows of A and D")
+    n: int = _count("The columns of D")
+    k: int = _count("The length of each dot product")
     a: Factor = part(Factor, "M rows")
     b: Factor = part(Factor, "N rows")
     has_c: bool = flag("Otherwise the sums start from zero")
     c: Rows = part(Rows, "In the sums' format. A pitch of 0 makes it a bias")
     d: Rows = part(Rows, "It may be C itself")
-    convert: Convert = choice(Convert, "D holds the sums, or FP32 sums rounded to FP16 or BF16")
+    convert: Convert = choice(Convert, "D holds the sums, FP32 ones rounded to FP16 or BF16, or INT32 ones as INT8")
+    window: Window = part(Window, "Only for an A without scales")
+    requantize: Requantize = part(Requantize, "For a conversion to INT8")
 
 
 class Origin(enum.IntEnum):
@@ -227,9 +274,10 @@ class Width(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Stream:
-    width: Width = choice(Width, "Of an element. A load fills the lane's other bits with zeros, and a store drops them")
-    address: int = bits(SRAM_ADDRESS_BITS, "Of the first row")
-    strides: tuple[int, ...] = bits(SRAM_ADDRESS_BITS, "The bytes from plane to plane, and from row to row", count=2)
+    width: Width = choice(Width, "Of an element. A load fills the lane's other bits, and a store drops them")
+    address: int = _sram("Of the first row")
+    strides: tuple[int, ...] = _sram("The bytes from plane to plane, and from row to row", count=2)
+    signed: bool = flag("A load fills a lane with copies of the element's top bit, and not with zeros")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,9 +290,9 @@ class Vector(Command):
 
     unit = Unit.VECTOR
 
-    planes: int = bits(COUNT_BITS, "The outer loop", default=1)
-    rows: int = bits(COUNT_BITS, "In each plane", default=1)
-    columns: int = bits(COUNT_BITS, "In each row", default=1)
+    planes: int = _count("The outer loop", default=1)
+    rows: int = _count("In each plane", default=1)
+    columns: int = _count("In each row", default=1)
     prologue: int = bits(9, "The slot of the routine's first instruction")
     body: int = bits(9, "That of its body's first")
     epilogue: int = bits(9, "That of its epilogue's first")

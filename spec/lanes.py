@@ -35,14 +35,19 @@ class Operation(enum.IntEnum):
     SHIFT_LEFT = 18
     SHIFT_RIGHT = 19
     SELECT = 20
+    CLAMP = 21
+    RESCALE = 22
 
-    TO_FLOAT = 21
-    TO_INT = 22
-    WIDEN = 23
-    NARROW = 24
+    TO_FLOAT = 23
+    TO_INT = 24
+    WIDEN = 25
+    NARROW = 26
 
 
 OPERATION_BITS = max(Operation).bit_length()
+INTEGER_OPERATIONS = tuple(each for each in Operation if Operation.INT_MULTIPLY_ADD <= each <= Operation.RESCALE)
+SHIFT_BITS = 5
+"""A shift takes this many low bits of a word as its distance."""
 
 
 class Rounding(enum.IntEnum):

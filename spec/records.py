@@ -12,7 +12,10 @@ R = TypeVar("R")
 
 
 class Field(NamedTuple):
-    """`count` items of `width` bits each, or one if that is None. `kind` is int, bool, an enum or another record."""
+    """`count` items of `width` bits each, or one if that is None. `kind` is int, bool, an enum or another record.
+
+    A `limit` names the property of a chip that says how many of those bits it has.
+    """
 
     name: str
     start: int
@@ -22,11 +25,12 @@ class Field(NamedTuple):
     meaning: str
     default: Any
     is_record: bool
+    limit: str | None
 
 
-def bits(width: int, meaning: str, *, default: Any = 0, count: int | None = None) -> Any:
+def bits(width: int, meaning: str, *, default: Any = 0, count: int | None = None, limit: str | None = None) -> Any:
     """Declares a field of unsigned numbers. A tuple that is shorter than `count` is padded with zeros."""
-    return _declare(int, width, meaning, default if count is None else (default,) * count, count)
+    return _declare(int, width, meaning, default if count is None else (default,) * count, count, limit)
 
 
 def flag(meaning: str) -> Any:
@@ -42,10 +46,9 @@ def part(kind: type, meaning: str, *, count: int | None = None) -> Any:
     return _declare(kind, size_of(kind), meaning, kind() if count is None else (), count)
 
 
-def _declare(kind: Any, width: int, meaning: str, default: Any, count: int | None) -> Any:
-    return dataclasses.field(
-        default=default, metadata={"field": (width, count, kind, meaning, default, dataclasses.is_dataclass(kind))}
-    )
+def _declare(kind: Any, width: int, meaning: str, default: Any, count: int | None, limit: str | None = None) -> Any:
+    declared = (width, count, kind, meaning, default, dataclasses.is_dataclass(kind), limit)
+    return dataclasses.field(default=default, metadata={"field": declared})
 
 
 def fields_of(kind: type) -> tuple[Field, ...]:

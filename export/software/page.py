@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from macgrid.rtl.accelerator.axi import NORMAL_MEMORY
 from macgrid.spec.accelerator import AcceleratorSpec
+from macgrid.spec.axi import NORMAL_MEMORY
 from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field, Register
 
 from .header import mode_constants

@@ -5,8 +5,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from macgrid.spec.axi import Axi
+
 from ..delay import delayed
-from .axi import ADDRESS_BITS, INCR, LONGEST_BURST, NORMAL_MEMORY, PAGE_BYTES, axi_signature, channel
+from ..logic import at_most
+from .axi import axi_signature, channel, set_attributes
 
 BURST_LATENCY = 2
 
@@ -24,11 +27,6 @@ def row_offset(m: Module, row: Value, stride: Value) -> Value:
     high_by_low = delayed(m, "high_by_low", (row_high * stride_low)[:16], 1)
     upper_half = low_by_low[16:] + low_by_high + high_by_low
     return Cat(low_by_low[:16], upper_half[:16])
-
-
-def burst_beats(bus_bytes: int) -> int:
-    """A burst ends at every multiple of this many beats, so that none crosses a page or is too long."""
-    return min(LONGEST_BURST, PAGE_BYTES // bus_bytes)
 
 
 class Bursts(wiring.Component):
@@ -49,16 +47,17 @@ class Bursts(wiring.Component):
     idle : Out. Every burst of every range has been accepted.
     """
 
-    def __init__(self, channel: str, bus_bytes: int, longest: int, address_bits: int = ADDRESS_BITS) -> None:
+    def __init__(self, channel: str, bus_bytes: int, longest: int, axi: Axi) -> None:
         self.channel = channel
         self.bus_bytes = bus_bytes
-        byte_range = data.StructLayout({"address": address_bits, "size": range(longest + 1)})
+        self.axi = axi
+        byte_range = data.StructLayout({"address": axi.address_bits, "size": range(longest + 1)})
         super().__init__(
             {
                 "i": In(stream.Signature(byte_range)),
                 "hold": In(1),
                 "idle": Out(1),
-                "bus": Out(axi_signature(bus_bytes, (channel,), address_bits)),
+                "bus": Out(axi_signature(bus_bytes, (channel,), axi.address_bits)),
             }
         )
 
@@ -67,11 +66,8 @@ class Bursts(wiring.Component):
         burst = channel(self.bus, self.channel)
         request = self.i.payload
         offset_bits = exact_log2(self.bus_bytes)  # The bits of an address that pick a byte within a beat.
-        boundary = burst_beats(self.bus_bytes)
-
-        m.d.comb += burst.size.eq(offset_bits)
-        m.d.comb += burst.burst.eq(INCR)
-        m.d.comb += burst.cache.eq(NORMAL_MEMORY)
+        boundary = self.axi.burst_beats(self.bus_bytes)
+        set_attributes(m, burst, self.bus_bytes, self.axi)
 
         busy = Signal()  # A range has bursts that are still to be issued.
         next_beat = Signal(len(request.address) - offset_bits)  # The next burst's address, in beats.
@@ -82,7 +78,7 @@ class Bursts(wiring.Component):
         is_last_burst = Signal()
         do_issue = Signal()
         channel_free = burst.ready | ~burst.valid
-        m.d.comb += is_last_burst.eq(len_to_end <= len_to_boundary)
+        m.d.comb += is_last_burst.eq(at_most(len_to_end, len_to_boundary))
         m.d.comb += do_issue.eq(busy & ~self.hold & channel_free)
         m.d.comb += self.i.ready.eq(~busy | (do_issue & is_last_burst))
         m.d.comb += self.idle.eq(~busy & ~burst.valid)

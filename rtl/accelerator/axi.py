@@ -5,15 +5,14 @@ from types import SimpleNamespace
 from amaranth.hdl import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from macgrid.spec import registers
+from macgrid.spec.axi import Axi
 
 ADDRESS_BITS = 32
-PAGE_BYTES = 4096  # No burst may cross a multiple of this.
-LONGEST_BURST = 256
 
 INCR = 0b01  # AxBURST.
-NORMAL_MEMORY = 0b0011  # AxCACHE: bufferable and modifiable, so that an interconnect may change its width.
 OKAY, SLVERR, DECERR = 0b00, 0b10, 0b11  # RRESP and BRESP. The high bit means an error.
 
 READ_CHANNELS = ("ar", "r")
@@ -58,6 +57,14 @@ def channel(bus: wiring.PureInterface, name: str) -> SimpleNamespace:
     """One channel's signals without their prefix: `channel(bus, "ar").valid` is `bus.arvalid`."""
     ports = [port for port in bus.signature.members if port.startswith(name)]
     return SimpleNamespace(**{port.removeprefix(name): getattr(bus, port) for port in ports})
+
+
+def set_attributes(m: Module, burst: SimpleNamespace, bus_bytes: int, axi: Axi) -> None:
+    """What is the same for every burst on an address channel."""
+    m.d.comb += burst.size.eq(exact_log2(bus_bytes))
+    m.d.comb += burst.burst.eq(INCR)
+    m.d.comb += burst.cache.eq(axi.axcache)
+    m.d.comb += burst.prot.eq(axi.axprot)
 
 
 def connect_channels(m: Module, outer: wiring.PureInterface, inner: wiring.PureInterface) -> None:

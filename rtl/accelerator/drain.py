@@ -9,13 +9,14 @@ from macgrid.spec.arrays import DIMENSION_BITS, FIFO_LATENCY, OutputStationarySp
 
 from ..delay import delayed, skewed
 from ..fifo import SKID_LATENCY, Fifo, buffered
+from ..fixed_point import MULTIPLIER_BITS
 from ..logic import resized, select, transfers
 from ..mesh import Mesh
 from ..results import CREDIT_LATENCY, Results
 from . import epilogue
 from .addresses import row_offset
 from .axi import ADDRESS_BITS
-from .epilogue import LANE_BITS, MULTIPLIER_BITS, EpilogueLane
+from .epilogue import LANE_BITS, EpilogueLane
 from .operands import row_of_sums
 from .writer import write_request_layout
 

@@ -1,12 +1,13 @@
 """The epilogue: what happens to a finished sum before it is written. Each column has a lane of its own."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import data, wiring
 
 from macgrid.spec.formats import FORMATS, Format
 from macgrid.spec.pe import PeSpec
 from macgrid.spec.registers import Convert
 
+from ..fixed_point import MULTIPLIER_BITS, REQUANTIZE_STEPS, requantized
 from ..logic import resized, select
 from ..mesh import Route, cell_members
 from ..narrowing import NARROW_STEPS, narrowed
@@ -14,18 +15,14 @@ from ..ordering import is_nan, rank
 from ..pe.pipeline import Pipeline
 
 LANE_BITS = 32
-MULTIPLIER_BITS = 64
 ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
 
-_REQUANTIZE = ("enter", "shift_left", "multiply", "pair", "add", "add_half", "shift_right", "offset")
 _CLAMP = ("compare", "clamp")
-_STEPS = (*((name, 1) for name in (*_REQUANTIZE, *_CLAMP)), *NARROW_STEPS)
+_STEPS = (*((name, 1) for name in (*REQUANTIZE_STEPS, *_CLAMP)), *NARROW_STEPS)
 LATENCY = len(_STEPS)
 
 _FP32 = FORMATS["fp32"]
-_INT8 = Format.named("int8")
 _NARROW_FLOATS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
-_QUOTIENT_BITS = 10  # A quotient beyond this saturates the result, whatever the zero point.
 
 
 def settings_layout(pe: PeSpec) -> data.StructLayout:
@@ -61,15 +58,11 @@ class EpilogueLane(wiring.Component):
         return m
 
     def _requantize(self, pipe: Pipeline) -> tuple[Value, data.View]:
-        scaled = _scaled(pipe, self.sum_in.as_signed(), self.multiplier)
-        zero_point = pipe.carry("zero_point", self._settings(self.settings).zero_point)
+        result = requantized(pipe, self.sum_in, self.multiplier, self._settings(self.settings).zero_point)
         word = pipe.carry("sum", self.sum_in)
         settings = self._settings(pipe.carry("settings", self.settings))
 
         if any(fmt.name == "int32" for fmt in self._sum_formats.values()):
-            result = pipe.wire("offset", scaled + zero_point.as_signed())
-            result = Mux(result < _INT8.least, _INT8.least, result)
-            result = Mux(result > _INT8.largest, _INT8.largest, result)
             word = Mux(settings.convert == Convert.INT8, result, word.as_signed())[:LANE_BITS]
         word, settings_bits = pipe.end("offset", (word, settings.as_value()), "word settings")
         return word, self._settings(settings_bits)
@@ -96,58 +89,6 @@ class EpilogueLane(wiring.Component):
         results = {Convert.NONE.value: word}  # Also the default of `select`, so an INT8 result passes unchanged.
         results |= dict(zip(targets, rounded, strict=True))
         return pipe.end("round", select(convert, results))
-
-
-def _scaled(pipe: Pipeline, total: Value, multiplier_and_shift: Value) -> Value:
-    """total · multiplier · 2^(shift - 31), with gemmlowp's two roundings, and saturated to `_QUOTIENT_BITS`.
-
-    This runs the steps from "enter" to "shift_right".
-    """
-    multiplier = multiplier_and_shift[:31]
-    shift = multiplier_and_shift[32:38].as_signed()
-    left = Mux(shift < 0, 0, shift[:5])
-    right = Mux(shift < 0, -shift, 0)[:5]
-    bundle = (total, multiplier, left, right)
-    total, multiplier, left, right = pipe.end("enter", bundle, "total multiplier left right")
-
-    # A positive shift comes first. It overflows if it moves a bit that differs from the sign into the sign, or past it.
-    sign = total[31]
-    differs_from_sign = total[:31] ^ sign.replicate(31)
-    shifted_out = pipe.wire("shifted_out", ~(Const(2**31 - 1) >> left))
-    overflows = (differs_from_sign & shifted_out).any()
-    total = Mux(overflows, _extreme(sign, 32), (total << left)[:32]).as_signed()
-    total, multiplier, right = pipe.end("shift_left", (total, multiplier, right), "total multiplier right")
-
-    # The product is made from four of 16 bits, each of which fits a DSP block.
-    total_low, total_high = total[:16], total[16:].as_signed()
-    low_by_low = total_low * multiplier[:16]
-    low_by_high = total_low * multiplier[16:]
-    high_by_low = total_high * multiplier[:16]
-    high_by_high = total_high * multiplier[16:]
-    parts = (low_by_low, low_by_high, high_by_low, high_by_high)
-    (low_by_low, low_by_high, high_by_low, high_by_high), right = pipe.end("multiply", (parts, right), "part right")
-
-    # The first rounding drops 31 bits. With half of their weight added, ties go toward +Inf.
-    outer = Cat(low_by_low, high_by_high).as_signed() + (1 << 30)
-    middle = low_by_high + high_by_low
-    outer, middle, right = pipe.end("pair", (outer, middle, right), "outer middle right")
-    product = (outer + middle.shift_left(16))[31:63].as_signed()
-    half = pipe.wire("half", (Const(1) << right) >> 1, 31)
-    product, half, right = pipe.end("add", (product, half, right), "product half right")
-
-    # The second comes with a negative shift. A negative number gets one less than half, so ties go away from zero.
-    rounds_down_at_tie = (product < 0) & right.any()
-    dividend, right = pipe.end("add_half", (product + half - rounds_down_at_tie, right), "dividend right")
-    quotient = pipe.wire("quotient", dividend >> right)
-    sign_bits = quotient[_QUOTIENT_BITS - 1 :]
-    fits = (sign_bits == 0) | sign_bits.all()
-    quotient = Mux(fits, quotient[:_QUOTIENT_BITS], _extreme(quotient[-1], _QUOTIENT_BITS))
-    return pipe.end("shift_right", quotient.as_signed())
-
-
-def _extreme(sign: Value, bits: int) -> Value:
-    """The most negative number of this width if the sign is set, or else the most positive."""
-    return Cat(~sign.replicate(bits - 1), sign)
 
 
 def _outside(word: Value, settings: data.View, fmt: Format) -> Value:

@@ -16,9 +16,10 @@ from macgrid.spec.arithmetic import STORED_SCALE_BITS, Arithmetic
 from macgrid.spec.arrays import DIMENSION_BITS, ArraySpec, OutputStationarySpec
 from macgrid.spec.registers import Addend, Convert
 
+from ..fixed_point import MULTIPLIER_BITS
 from ..logic import divided, select
 from .axi import ADDRESS_BITS
-from .epilogue import MULTIPLIER_BITS, settings_layout
+from .epilogue import settings_layout
 from .layouts import SIZE_LOG2_BITS, d_size_log2, sum_stored_bits, task_layout
 from .loops import Loop, LoopNest
 from .scratchpad import BlockFormat, Formats, format_index_bits

@@ -105,7 +105,7 @@ class Reader(wiring.Component):
         row_fields = _row_fields(self.spec, self.targets)
         row_layout = data.StructLayout({"first_byte": exact_log2(bus_bytes), **row_fields})
         most_bytes = _longest_row(self.targets)  # An upper bound, as a unit is at most a byte.
-        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, most_bytes)
+        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, most_bytes, self.spec.axi)
         m.submodules.in_flight = in_flight = Queue(row_layout, ROWS_IN_FLIGHT)
         connect_channels(m, self.bus, bursts.bus)
 

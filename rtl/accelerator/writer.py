@@ -9,7 +9,7 @@ from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.registers import Error
 
 from ..logic import transfers
-from .addresses import Bursts, burst_beats
+from .addresses import Bursts
 from .axi import ADDRESS_BITS, WRITE_CHANNELS, axi_signature, connect_channels
 from .layouts import ERROR_BITS
 
@@ -50,6 +50,7 @@ class Writer(wiring.Component):
 
     def __init__(self, spec: AcceleratorSpec) -> None:
         self.bus_bytes = spec.bus_bytes
+        self.axi = spec.axi
         super().__init__(
             {
                 "i": In(stream.Signature(write_request_layout(spec))),
@@ -66,13 +67,13 @@ class Writer(wiring.Component):
         bus, bus_bytes = self.bus, self.bus_bytes
         request = self.i.payload
         most_bytes = len(request.data) // 8
-        m.submodules.bursts = bursts = Bursts("aw", bus_bytes, most_bytes)
+        m.submodules.bursts = bursts = Bursts("aw", bus_bytes, most_bytes, self.axi)
         connect_channels(m, bus, bursts.bus)
 
         sending = Signal()  # A request has beats that are not on the bus yet.
         is_first_beat = Signal()
         first_byte = Signal(exact_log2(bus_bytes))  # Where in its first beat the request starts.
-        beat_address = Signal(exact_log2(burst_beats(bus_bytes)))  # A burst ends where this wraps.
+        beat_address = Signal(exact_log2(self.axi.burst_beats(bus_bytes)))  # A burst ends where this wraps.
         bytes_left = Signal(range(most_bytes + bus_bytes))  # From this beat's start to the request's end.
         unsent_data = Signal(len(request.data), reset_less=True)
         previous_data = Signal(8 * bus_bytes, reset_less=True)  # The previous beat's data, before alignment.

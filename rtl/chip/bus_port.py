@@ -5,9 +5,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from macgrid.spec.axi import NORMAL_MEMORY
 from macgrid.spec.commands import MEMORY_ADDRESS_BITS
 
-from ..accelerator.axi import INCR, NORMAL_MEMORY, READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel
+from ..accelerator.axi import INCR, READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel
 from ..accelerator.writer import WRITES_IN_FLIGHT
 from ..fifo import Queue
 from ..logic import transfers

@@ -5,11 +5,12 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
+from macgrid.spec.axi import LONGEST_BURST, Axi
 from macgrid.spec.chip_registers import Stop
 from macgrid.spec.commands import COUNT_BITS, INDEX_BYTES, MEMORY_ADDRESS_BITS
 
 from ..accelerator.addresses import Bursts
-from ..accelerator.axi import LONGEST_BURST, READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, connect_channels
+from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, connect_channels
 from ..fifo import Queue, Skid
 from ..logic import transfers
 from .layouts import FAULT, UNIT, pass_faults, raise_fault
@@ -39,7 +40,7 @@ def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> str
 
 
 def _bursts(name: str, bus_bytes: int) -> Bursts:
-    return Bursts(name, bus_bytes, (1 << COUNT_BITS) - 1, MEMORY_ADDRESS_BITS)
+    return Bursts(name, bus_bytes, (1 << COUNT_BITS) - 1, Axi(MEMORY_ADDRESS_BITS))
 
 
 def _is_error(response: Value) -> Value:

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
 from macgrid.spec.chip_registers import Stop
-from macgrid.spec.chip_spec import BANKS, ChipSpec
+from macgrid.spec.chip_spec import ChipSpec
 
 from ..delay import delayed
 from ..logic import resized, transfers
@@ -19,6 +19,7 @@ from ..ram import Ram
 from .layouts import FAULT, raise_fault
 from .ports import read_port, write_port
 
+BANKS = 16
 HALVES = ("even", "odd")
 BANKS_PER_HALF = BANKS // len(HALVES)
 _BANK_BITS = exact_log2(BANKS_PER_HALF)

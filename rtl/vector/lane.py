@@ -4,7 +4,7 @@ from amaranth.hdl import Module, Value
 from amaranth.lib import wiring
 
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.lanes import OPERATION_BITS, WORD_BITS, Operation
+from macgrid.spec.lanes import INTEGER_OPERATIONS, OPERATION_BITS, WORD_BITS, Operation
 from macgrid.spec.pe import PeSpec
 
 from ..delay import delayed
@@ -13,7 +13,7 @@ from ..mesh import Route, cell_members
 from ..narrowing import NARROW_STEPS
 from ..pe.element import PE
 from ..pe.pipeline import Pipeline, Steps, plan
-from . import basic, conversions, special
+from . import comparisons, conversions, integers, special
 
 LATENCY = len(special.STEPS)
 ROUTES = {"operation": Route.ROW, "x": Route.SOUTH, "y": Route.COLUMN, "z": Route.COLUMN}
@@ -25,7 +25,7 @@ _SPECIAL = (Operation.EXP2, Operation.LOG2, Operation.RECIPROCAL, Operation.RSQR
 class Lane(wiring.Component):
     """Computes any `Operation` of three words. Every operation takes `LATENCY` cycles, and one may start in each cycle.
 
-    There is no reset and no stall.
+    There is no reset and no stall. Without `floats`, it has only the `INTEGER_OPERATIONS`.
 
     Members
     -------
@@ -34,7 +34,8 @@ class Lane(wiring.Component):
     y, z : In. The other operands.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, floats: bool = True) -> None:
+        self.floats = floats
         widths = {"operation": OPERATION_BITS, "x": WORD_BITS, "y": WORD_BITS, "z": WORD_BITS}
         super().__init__(cell_members(ROUTES, widths))
 
@@ -46,6 +47,10 @@ class Lane(wiring.Component):
         def pipeline(steps: Steps, stages: int) -> Pipeline:
             return Pipeline(m, steps, plan(steps, stages))
 
+        m.d.comb += self.x_out.eq(integers.build(pipeline(integers.STEPS, LATENCY), operation, x, y, z))
+        if not self.floats:
+            return m
+
         m.submodules.fma = fma = PE(PeSpec((Arithmetic("fp32"),), LATENCY))
         m.d.comb += fma.a.eq(x)
         m.d.comb += fma.b.eq(y)
@@ -55,9 +60,7 @@ class Lane(wiring.Component):
         # The short datapaths end together, so that one delay line brings any of their results to the end.
         early = len(NARROW_STEPS)
         short_results: dict[int, Value] = {
-            Operation.SELECT: basic.build(
-                pipeline(basic.STEPS, early), operation, x, y, z
-            ),  # And all that is not listed.
+            Operation.MIN: comparisons.build(pipeline(comparisons.STEPS, early), operation, x, y),  # And the others.
             Operation.TO_INT: conversions.to_int(pipeline(conversions.TO_INT_STEPS, early), x, variant),
             Operation.NARROW: conversions.to_narrow_float(pipeline(NARROW_STEPS, early), x, variant),
         }
@@ -65,9 +68,10 @@ class Lane(wiring.Component):
         short_result = delayed(m, "short_result", select(early_operation, short_results), LATENCY - early)
 
         late_operation = delayed(m, "late_operation", early_operation, LATENCY - early)
-        m.d.comb += self.x_out.eq(short_result)
         with m.If(late_operation == Operation.FMA):
             m.d.comb += self.x_out.eq(fma.d)
         with m.Elif(late_operation.matches(*_SPECIAL)):
             m.d.comb += self.x_out.eq(special_result)
+        with m.Elif(~late_operation.matches(*INTEGER_OPERATIONS)):
+            m.d.comb += self.x_out.eq(short_result)
         return m

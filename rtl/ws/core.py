@@ -45,7 +45,7 @@ class WeightStationaryCore(wiring.Component):
         m.submodules.grid = grid = Grid(spec)
         # Partial sums return in the order in which they are needed, and a block of them always fits.
         m.submodules.accumulator = accumulator = Fifo(len(grid.d), spec.accumulator)
-        m.submodules.results = results = Results(len(grid.d), spec.grid_latency)
+        m.submodules.results = results = Results(len(grid.d), spec.grid_latency, spec.results_depth)
         wiring.connect(m, wiring.flipped(self.job), sequencer.job)
         wiring.connect(m, results.o, wiring.flipped(self.d))
 

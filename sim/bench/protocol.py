@@ -4,9 +4,10 @@ from amaranth.hdl import Cat, Const, Module, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
-from macgrid.rtl.accelerator.axi import INCR, PAGE_BYTES, channel
+from macgrid.rtl.accelerator.axi import INCR, channel
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
 from macgrid.rtl.logic import transfers
+from macgrid.spec.axi import PAGE_BYTES
 
 _MOST_OPEN_WRITES = WRITES_IN_FLIGHT + 1  # One more burst may be on the bus already when the writer reaches its limit.
 

@@ -5,7 +5,7 @@ import numpy as np
 from macgrid.golden.codes import Array
 from macgrid.rtl.chip.ports import BUFFERED_READ_LATENCY
 from macgrid.rtl.chip.sram import BANKS_PER_HALF, HALVES
-from macgrid.spec.chip_spec import BANKS, ChipSpec
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import SCALE_BYTES, SRAM_ADDRESS_BITS, Factor, Matmul
 
 from .work import Work, matmul_reads
@@ -16,7 +16,7 @@ _SAMPLE = 512  # Vectors of B, spread over the whole command.
 def lost_cycles(matmul: Matmul, work: Work, spec: ChipSpec) -> float:
     """A port that loses its turn holds the core up only as far as it has no cycles to spare."""
     core, reads = spec.core, matmul_reads(matmul, spec)
-    chance = 1 / BANKS / work.cycles
+    chance = 1 / spec.banks / work.cycles
     k_tiles = -(-matmul.k // core.tile_k)
     b_cycles = work.steps // matmul.m * max(core.cols, core.tile_k * matmul.b.transposed)
 

@@ -12,7 +12,7 @@ import numpy as np
 from simpy import Container, Environment, Event, Store
 
 from macgrid.golden.codes import Array
-from macgrid.rtl.accelerator.addresses import BURST_LATENCY, burst_beats
+from macgrid.rtl.accelerator.addresses import BURST_LATENCY
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
 from macgrid.rtl.chip import bus_port, converters, factors, matrix, mover, rows, transposer, walker
 from macgrid.rtl.chip.dispatcher import DECODE_LATENCY, QUEUE_DEPTH
@@ -24,7 +24,6 @@ from macgrid.rtl.vector.unit import RESULT_LATENCY
 from macgrid.sim.bench.memory import LEAST_LATENCY, SAVED_BEATS, WRITE_DATA_WAIT
 from macgrid.spec.arrays import FIFO_LATENCY
 from macgrid.spec.chip import Chip
-from macgrid.spec.chip_spec import BANKS
 from macgrid.spec.commands import COMMAND_BYTES, Command, Define, Matmul, Mode, Move, Unit
 
 from .banks import lost_cycles
@@ -153,7 +152,9 @@ class _Model:
             cycles = beats * self.beat_cycles
             self.reading.set(1)
             self.load_writes.set(words / cycles)
-            conflicts = words / beats / BANKS * (self.beat_cycles == 1)  # A slower memory leaves time to catch up.
+            conflicts = (
+                words / beats / self.spec.banks * (self.beat_cycles == 1)
+            )  # A slower memory leaves time to catch up.
             yield from self._busy(cycles - saved, (self.writing, self.lost_to_other_way), (self.sum_writes, conflicts))
             self.reading.set(0)
             self.load_writes.set(0)
@@ -165,7 +166,7 @@ class _Model:
 
     def _ask(self) -> Process:
         """Asks for each load's bursts, as far ahead as the load unit may."""
-        burst = burst_beats(self.spec.bus_bytes)
+        burst = self.spec.axi.burst_beats(self.spec.bus_bytes)
         while True:
             ready, load, work = yield self.load_orders.get()
             yield self._until(ready)
@@ -197,7 +198,7 @@ class _Model:
         yield self.clock.timeout(to_bus)
         cycles = work.steps * self.beat_cycles - min(work.steps, SAVED_BEATS) * (self.beat_cycles - 1)
         cycles = max(cycles, math.prod(store.counts) // WRITES_IN_FLIGHT * (self.latency + WRITE_DATA_WAIT))
-        conflicts = work.reads / work.steps / BANKS * (self.beat_cycles == 1)
+        conflicts = work.reads / work.steps / self.spec.banks * (self.beat_cycles == 1)
         self.writing.set(1)
         rivals = (self.matrix_reads, conflicts), (self.vector_reads, conflicts)
         yield from self._busy(cycles, (self.reading, self.lost_to_other_way), *rivals)
@@ -244,8 +245,8 @@ class _Model:
             yield self.clock.timeout(sequencer.LATENCY + BUFFERED_READ_LATENCY)
             self.vector_reads.set(work.reads / work.cycles)
             has_no_slack = work.steps > 0.9 * work.cycles
-            on_reads = work.reads / work.cycles / BANKS * has_no_slack
-            on_writes = work.writes / work.cycles / BANKS * (work.writes >= work.cycles)
+            on_reads = work.reads / work.cycles / self.spec.banks * has_no_slack
+            on_writes = work.writes / work.cycles / self.spec.banks * (work.writes >= work.cycles)
             rivals = (self.matrix_reads, on_reads), (self.sum_writes, on_writes), (self.load_writes, on_writes)
             yield from self._busy(work.cycles, *rivals)
             self.vector_reads.set(0)

@@ -5,13 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 from macgrid import Design
-from macgrid.rtl.accelerator.addresses import Bursts, burst_beats
+from macgrid.rtl.accelerator.addresses import Bursts
 from macgrid.rtl.accelerator.axi import SLVERR
 from macgrid.rtl.accelerator.reader import Reader
 from macgrid.rtl.accelerator.register_port import serve_reads, serve_writes
 from macgrid.rtl.accelerator.registers import Registers
 from macgrid.rtl.accelerator.scratchpad import BlockFormat
 from macgrid.rtl.accelerator.writer import Writer
+from macgrid.spec.axi import Axi
 
 from .axi import Ranges, channel, check_addresses, check_bursts
 from .proof import Proof
@@ -25,7 +26,7 @@ def accelerator(**options):
 
 
 def bursts(bus_bits=256, longest=65535):
-    proof = Proof(component := Bursts("ar", bus_bits // 8, longest))
+    proof = Proof(component := Bursts("ar", bus_bits // 8, longest, Axi(32)))
     proof.assume("no_empty_range", component.i.payload.size != 0, when=component.i.valid)
     check_bursts(proof, "ar", proof.inside, moves(component.i), component.i.payload)
     return proof
@@ -89,7 +90,7 @@ def test_bursts(prover, bus_bits):
 @full
 @pytest.mark.parametrize("bus_bits", [32, 1024])
 def test_bursts_keep_the_protocol_without_assumptions(prover, bus_bits):
-    proof = Proof(component := Bursts("aw", bus_bits // 8, 65535))
+    proof = Proof(component := Bursts("aw", bus_bits // 8, 65535, Axi(32)))
     check_addresses(proof, "aw", component.bus)
     prover.prove(proof)
 
@@ -114,7 +115,7 @@ def test_registers(prover, queue):
 @pytest.mark.parametrize(
     ("harness", "function", "right", "wrong", "promise"),
     [
-        pytest.param(bursts, burst_beats, "PAGE_BYTES", "8192", "ar_within_4_kib", id="pages of 8 KiB"),
+        pytest.param(bursts, Axi.burst_beats, "PAGE_BYTES", "8192", "ar_within_4_kib", id="pages of 8 KiB"),
         pytest.param(
             bursts,
             Bursts.elaborate,

@@ -12,6 +12,7 @@ from macgrid.export.verilog.ports import flat_ports
 from macgrid.rtl.accelerator.addresses import Bursts
 from macgrid.rtl.tops import build
 from macgrid.sim.bench.base import blank
+from macgrid.spec.axi import Axi
 from support import ROOT, trace
 
 MANUAL = (ROOT / "docs/accelerator.md").read_text(encoding="utf-8")
@@ -37,7 +38,7 @@ def test_bursts_are_too_long_for_axi3(bus_bytes, beats):
     cycles = 4
     values = {"i_valid": 1, "i_address": 0, "i_size": 8192, "hold": 0, "bus_arready": 1}
     inputs = {name: np.full((cycles, 1), value, np.uint64) for name, value in values.items()}
-    assert trace(Bursts("ar", bus_bytes, 8192), inputs, cycles)["bus_arlen"].max() == beats - 1
+    assert trace(Bursts("ar", bus_bytes, 8192, Axi(32)), inputs, cycles)["bus_arlen"].max() == beats - 1
 
 
 @pytest.mark.parametrize("text", [MANUAL, page()], ids=["manual", "exported"])

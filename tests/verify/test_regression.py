@@ -13,8 +13,9 @@ from amaranth.lib import wiring
 
 import macgrid
 from macgrid import PRESETS, Design
-from macgrid.rtl.accelerator import addresses, checks, writer
+from macgrid.rtl.accelerator import checks
 from macgrid.sim import driver
+from macgrid.spec.axi import Axi
 from macgrid.verify.dots import Dots
 from macgrid.verify.plan import points
 from macgrid.verify.regression import Regression
@@ -150,8 +151,7 @@ def test_a_fault_that_needs_history_keeps_it():
 
 
 def test_a_burst_across_4_kib_is_a_failure(monkeypatch, request):
-    for module in (addresses, writer):
-        monkeypatch.setattr(module, "burst_beats", lambda _: 256)
+    monkeypatch.setattr(Axi, "burst_beats", lambda *_: 256)
     request.addfinalizer(driver.build_once.cache_clear)
     design = Design("int8", 1, 1, top="accelerator", bus_bits=256, scratchpad=40_000, epilogue=False, counters=False)
     (failure,) = Regression(replace(design, transposes=False)).run(range(200), jobs=1).failures
