@@ -1,5 +1,6 @@
 """The FPGAs, and how each family's tools are called."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,14 +17,23 @@ class Family:
     """
 
     synthesis: str
-    cells: Mapping[str, Mapping[str, float]]
+    cells: Mapping[str, Mapping[str, int]]
     nextpnr: str | None = None
     placed: Mapping[str, str] | None = None
     out_of_context: bool = True
     dsp_flags: tuple[str, str] = ("-nodsp", "")
+    bram_bytes: int = 2304  # With its parity bits.
 
     def script(self, top: str, *, dsps: bool = True) -> str:
         return self.synthesis.format(top=f"-top {top}", dsps=self.dsp_flags[dsps])
+
+    def area(self, cells: Mapping[str, int]) -> dict[str, int]:
+        """The resources that so many of each of Yosys's cells take."""
+        area = dict.fromkeys(self.cells, 0)
+        for resource, weights in self.cells.items():
+            for pattern, weight in weights.items():
+                area[resource] += weight * sum(count for cell, count in cells.items() if re.fullmatch(pattern, cell))
+        return area
 
 
 ECP5 = Family(
@@ -47,6 +57,7 @@ ICE40 = Family(
     {"luts": "ICESTORM_LC", "dsps": "ICESTORM_DSP", "brams": "ICESTORM_RAM"},
     out_of_context=False,
     dsp_flags=("", "-dsp"),
+    bram_bytes=512,
 )
 XC7 = Family(
     "synth_xilinx -family xc7 -flatten -noiopad {top} {dsps}",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 
@@ -30,27 +31,38 @@ class Routed:
     critical_path: list[dict[str, Any]]
 
 
-def check_fit(used: Mapping[str, int], device: Device, design: Design, *, at_least: bool = False) -> None:
+def design_of(whole: Design | Chip) -> Design:
+    return whole.design if isinstance(whole, Chip) else whole
+
+
+def check_fit(used: Mapping[str, int], device: Device, design: Design | Chip, *, at_least: bool = False) -> None:
     """Fail with each resource that the device has too little of, and what to shrink."""
     faults = []
     for resource, count in used.items():
         if count > (capacity := device.capacity.get(resource, count)):
-            mend = _MENDS[resource] + ", or --no-epilogue" * (
-                design.traits.has_memory and design.epilogue and resource != "brams"
-            )
             faults.append(
                 f"it needs {'at least ' * at_least}{count:,} {RESOURCES[resource]} and there are {capacity:,}, "
-                f"{count - capacity:,} too few; {mend}"
+                f"{count - capacity:,} too few; {_mend(resource, design)}"
             )
     if faults:
-        raise MacgridError(f"the design does not fit {device.name}: {'. And '.join(faults)}")
+        noun = "chip" if isinstance(design, Chip) else "design"
+        raise MacgridError(f"the {noun} does not fit {device.name}: {'. And '.join(faults)}")
 
 
-def check_before_synthesis(design: Design, device: Device, *, dsps: bool = True) -> None:
+def _mend(resource: str, design: Design | Chip) -> str:
+    if isinstance(design, Chip):
+        return "use a smaller --sram" if resource == "brams" else f"{_MENDS[resource]}, or fewer --vector-lanes"
+    if design.traits.has_memory and design.epilogue and resource != "brams":
+        return f"{_MENDS[resource]}, or --no-epilogue"
+    return _MENDS[resource]
+
+
+def check_before_synthesis(whole: Design | Chip, device: Device, *, dsps: bool = True) -> None:
     """Refuse at once what surely cannot fit.
 
     A PE has a register and an adder for its sum, ten times the logic for a float, and a DSP for a wide multiplier.
     """
+    design = design_of(whole)
     multipliers = design.hardware.multipliers
     pes, least = multipliers // design.pe_spec.lanes, {}
     if design.pe is None:
@@ -59,25 +71,16 @@ def check_before_synthesis(design: Design, device: Device, *, dsps: bool = True)
             least["luts"] = pes * max(mode.output.bits * (1 if mode.is_integer else 10) for mode in design.modes)
     if dsps and design.pe is None and any(min(x.a.fraction_bits, x.b.fraction_bits) >= 7 for x in design.modes):
         least["dsps"] = multipliers
-    check_fit(least, device, design, at_least=True)
+    if isinstance(whole, Chip):
+        least["brams"] = whole.sram // device.family.bram_bytes
+    check_fit(least, device, whole, at_least=True)
 
 
 def run_yosys(script: str, device: Device, folder: Path, report: Report) -> dict[str, int]:
     """Run a script that synthesises a design, and count the resources that it takes."""
     (folder / "flow.ys").write_text(f"{script}\ntee -q -o cells.json stat -json\n")
     run_tool("yosys", ["-q", "flow.ys"], folder, "synthesising", report)
-    cells = json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"]
-    return {
-        resource: round(
-            sum(
-                count * weight
-                for cell, count in cells.items()
-                for kind, weight in kinds.items()
-                if re.fullmatch(kind, cell)
-            )
-        )
-        for resource, kinds in device.family.cells.items()
-    }
+    return device.family.area(json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"])
 
 
 def run_nextpnr(arguments: Sequence[str], device: Device, folder: Path, report: Report) -> Routed:

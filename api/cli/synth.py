@@ -1,46 +1,101 @@
-"""`macgrid synth`: the area and the clock of a design on an FPGA."""
+"""`macgrid synth`: the area and the clock of a design or a chip on an FPGA."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from macgrid.fpga.blocks import Area
 from macgrid.fpga.devices import DEVICES, RESOURCES, find_device
 from macgrid.fpga.synth import synthesize
-from macgrid.spec.design import Design, describe
-from macgrid.spec.errors import whole_number
+from macgrid.spec.errors import MacgridError, whole_number
+from macgrid.study.trace import format_table
 
-from .options import Json, PlacerSeed, takes_design
-from .output import design_fields, print_json, print_table, progress_bar
+from .chip_flags import Hardware, takes_hardware
+from .options import Json, PlacerSeed
+from .output import chip_fields, design_fields, print_json, print_table, progress_bar
+
+_LARGEST_SEED = 2**31 - 1
+_MOST_SEEDS = 100
 
 
-@takes_design
+@takes_hardware
 def synth(
-    design: Design,
+    hardware: Hardware,
     device: Annotated[str, Option(metavar="|".join(DEVICES), help="The FPGA.")] = "ecp5-85f",
     dsps: Annotated[bool, Option("--dsps/--no-dsps", help="Whether multipliers may use DSP blocks.")] = True,
     seed: PlacerSeed = 1,
+    seeds: Annotated[int, Option(metavar="N", help="Route with N seeds from --seed on, and give the median.")] = 1,
+    route: Annotated[bool, Option("--route/--no-route", help="Whether to go on after Yosys.")] = True,
+    levels: Annotated[int, Option(metavar="N", help="How deep the list of blocks goes.")] = 2,
     keep: Annotated[Path | None, Option(metavar="DIR", help="Run afresh, and keep the tools' files here.")] = None,
     json: Json = False,
 ) -> None:
-    """Synthesise, place and route the design, with a register on every port."""
-    target, seed = find_device(device), whole_number("--seed", seed, 1, 2**31 - 1)
+    """Synthesise, place and route the design or the chip, with a register on every port."""
+    hardware.refuse_lone_memory()
+    design, _, chip = hardware
+    target = find_device(device)
+    count = whole_number("--seeds", seeds, 1, _MOST_SEEDS)
+    first = whole_number("--seed", seed, 1, _LARGEST_SEED - count + 1)
+    levels = whole_number("--levels", levels, 0, 100)
+    if count > 1 and not (route and target.family.nextpnr):
+        raise MacgridError(
+            f"--seeds are for the placer, which does not run with {target.name if route else '--no-route'}"
+        )
     with progress_bar() as show:
         figures = synthesize(
-            design, target, dsps=dsps, seed=seed, keep=keep, report=lambda activity: show(activity, None)
+            chip or design,
+            target,
+            dsps=dsps,
+            seeds=range(first, first + count) if route else (),
+            keep=keep,
+            report=lambda activity: show(activity, None),
         )
+    figures["blocks"] = {path: area for path, area in figures["blocks"].items() if path.count(".") < levels}
     if json:
-        print_json(design_fields(design) | figures)
+        print_json(design_fields(design) | chip_fields(chip) | figures)
         return
-    lines = [["design", describe(design)], ["device", target.name + " (from the cache)" * figures["cached"]]]
+
+    lines = [["design", str((chip or design).hardware)]]
+    lines.append(["device", target.name + " (from the cache)" * figures["cached"]])
     for resource, label in RESOURCES.items():
         share = f" ({figures[resource] / target.capacity[resource]:.0%})" if target.capacity else ""
         lines.append([label, f"{figures[resource]:,}{share}"])
-    lines.append(["latency", f"{figures['latency']} cycles" + " through the core" * (design.traits.has_memory)])
-    if figures["routed"]:
-        lines += [["clock", f"{figures['fmax_mhz']} MHz, routed"], ["peak", f"{figures['peak_gops']} GOP/s"]]
-        steps = enumerate(figures["critical_path"])
-        lines += [["" if index else "critical path", f"{step['ns']:5.2f} ns  {step['name']}"] for index, step in steps]
-    else:
-        lines.append(["clock", "not routed: these are Yosys's counts alone"])
-    print_table(lines)
+    has_more_than_a_core = chip is not None or design.traits.has_memory
+    lines.append(["latency", f"{figures['latency']} cycles" + " through the core" * has_more_than_a_core])
+    print_table([*lines, *_clock_lines(figures)])
+    if figures["blocks"]:
+        print(f"\n{format_table(_block_lines(figures), right_from=1)}")
+
+
+def _clock_lines(figures: dict[str, Any]) -> list[list[str]]:
+    if not figures["routed"]:
+        return [["clock", "not routed: these are Yosys's counts alone"]]
+    clocks = [f"{run['fmax_mhz']:g}" for run in figures["seeds"]]
+    method = "routed" if len(clocks) == 1 else f"routed, the median of {', '.join(clocks)}"
+    lines = [["clock", f"{figures['fmax_mhz']} MHz, {method}"], ["peak", f"{figures['peak_gops']} GOP/s"]]
+    for index, step in enumerate(figures["critical_path"]):
+        lines.append(["" if index else "critical path", f"{step['ns']:5.2f} ns  {step['name']}"])
+    return lines
+
+
+def _block_lines(figures: dict[str, Any]) -> list[list[str]]:
+    """A tree, with the largest block first. The outermost blocks and the last line add up to the totals."""
+    blocks: dict[str, Area] = figures["blocks"]
+
+    def line(name: str, area: Area) -> list[str]:
+        return [name, *(f"{area[resource]:,}" for resource in RESOURCES)]
+
+    def inside(parent: str) -> list[str]:
+        paths = [path for path in blocks if path.rpartition(".")[0] == parent]
+        return sorted(paths, key=lambda path: -blocks[path]["luts"])
+
+    def tree(parent: str, indent: str) -> list[list[str]]:
+        lines = []
+        for path in inside(parent):
+            lines.append(line(indent + path.rpartition(".")[2], blocks[path]))
+            lines += tree(path, f"{indent}  ")
+        return lines
+
+    rest = {resource: figures[resource] - sum(blocks[path][resource] for path in inside("")) for resource in RESOURCES}
+    return [["block", *RESOURCES.values()], *tree("", ""), line("the rest", rest)]

@@ -61,11 +61,44 @@ def test_xilinx_is_counted_but_not_routed(cli):
     assert "UNTRIED" in export(Design(top="pe"))["macgrid_pe_vivado.tcl"]
 
 
+def test_the_clock_is_the_median_of_the_seeds_and_yosys_runs_once(cli, monkeypatch):
+    ran, run_tool = [], flow.run_tool
+    monkeypatch.setattr(flow, "run_tool", lambda name, *others: (ran.append(name), run_tool(name, *others)))
+    flags = "--top pe --arithmetic int4 --no-dsps"
+    found = figures(cli, f"{flags} --seed 5 --seeds 3")
+    assert ran == ["yosys", *["nextpnr-ecp5"] * 3]
+    clocks = {run["seed"]: run["fmax_mhz"] for run in found["seeds"]}
+    assert list(clocks) == [5, 6, 7] and len(set(clocks.values())) > 1
+    assert found["fmax_mhz"] == sorted(clocks.values())[1]
+    assert found["critical_path"][-1]["ns"] == pytest.approx(1000 / found["fmax_mhz"], abs=0.05)
+    assert figures(cli, f"{flags} --seed 7")["fmax_mhz"] == clocks[7]
+    assert not figures(cli, f"{flags} --no-route")["routed"] and len(ran) == 4
+    assert "does not run with xc7" in cli(f"synth {flags} --seeds 2 --device xc7")[2]
+
+
+def test_the_blocks_share_out_the_area(cli):
+    flags = "--array 2x2 --device ice40-up5k --levels 1"
+    found = figures(cli, flags)
+    blocks = found["blocks"]
+    assert {"grid", "sequencer", "accumulator"} <= set(blocks) and not any("." in path for path in blocks)
+    assert blocks["grid"]["dsps"] == 4 and blocks["grid"]["brams"] == 0 and blocks["accumulator"]["brams"] >= 2
+    assert 0.5 * found["luts"] < sum(area["luts"] for area in blocks.values()) < found["luts"]
+    assert re.search(rf"sequencer +{blocks['sequencer']['luts']} ", cli(f"synth {flags}")[1])
+
+
+@pytest.mark.full
+def test_a_chip_has_its_units_as_blocks(cli):
+    found = figures(cli, "--chip tiny --no-route")
+    assert found["chip"]["sram"] == 128 << 10 and found["blocks"]["engine.sram"]["brams"] >= 57
+    assert found["blocks"]["engine.matrix"]["dsps"] >= 64
+
+
 def test_too_large_a_design_is_refused_before_any_tool_runs(cli, monkeypatch):
     monkeypatch.setattr(synth, "identity", None)
     status, _, err = cli("synth --array 16x16 --device ecp5-85f")
     assert status == 2 and "at least 256 DSPs and there are 156, 100 too few; use a smaller array" in err
     assert "at least 327,680 LUTs" in cli("synth --array 32x32 --arithmetic e4m3")[2]
+    assert "block RAMs and there are 208, 247 too few; use a smaller --sram" in cli("synth --chip tiny --sram 1M")[2]
 
 
 def test_the_users_own_tools_come_first(tmp_path, monkeypatch):
