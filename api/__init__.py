@@ -4,6 +4,7 @@ The names here, and those that `golden` and `study` export, are the whole public
 """
 
 from macgrid import golden, study
+from macgrid.files.models import compile
 from macgrid.golden.sparse import Sparse
 from macgrid.rtl.pe.element import pe_signature
 from macgrid.sim.product import Run, matmul
@@ -15,7 +16,7 @@ from macgrid.spec.errors import MacgridError, MacgridWarning
 from macgrid.spec.formats import Format
 from macgrid.spec.memory import Memory
 from macgrid.spec.presets import PRESETS
-from macgrid.study.chip.program import Program, compile
+from macgrid.study.chip.program import Program
 
 __all__ = [
     "CHIPS",

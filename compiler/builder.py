@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from macgrid.golden.codes import Array
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import STREAMS
 from macgrid.spec.formats import Format
 
-from .constants import Contents, Source
+from .constants import Contents, Source, digest
 from .encodings import INT32, word_format
 from .expressions import Constant, Operand, Scalar, Step, steps_of
 from .ops import Gather, Graph, Map, Op, Scatter
@@ -33,6 +34,13 @@ class Shared:
 
     def __init__(self) -> None:
         self.buffers: dict[object, Buffer] = {}
+        self.literals: dict[str, Array] = {}
+        """Flat arrays that are known while compiling, by a digest of their values."""
+
+    def literal(self, values: Array) -> Source:
+        name = digest(values, values.dtype)
+        self.literals.setdefault(name, values.ravel())
+        return Source(name, values.shape, row_major(values.shape))
 
     def constant(self, contents: Contents, size: int, fmt: Format) -> Buffer:
         return self.buffers.setdefault((contents, fmt), Buffer(size, fmt, Role.CONSTANT, contents))
@@ -58,8 +66,8 @@ class Builder:
     def add(self, kind: type[Op], **fields: object) -> None:
         self.graph.ops.append(kind(**{"module": self.module, **fields}))  # type: ignore[arg-type]
 
-    def input(self, shape: Shape, is_float: bool) -> Value:
-        self.graph.inputs.append(View.new(shape, word_format(is_float), Role.INPUT))
+    def input(self, shape: Shape, fmt: Format) -> Value:
+        self.graph.inputs.append(View.new(shape, fmt, Role.INPUT))
         return Value.of(self.graph.inputs[-1])
 
     def scalar(self, values: range, shape: Shape) -> Value:
@@ -70,9 +78,16 @@ class Builder:
         buffer = self.shared.constant(source, math.prod(source.shape), fmt)
         return View(buffer, source.shape, row_major(source.shape))
 
-    def output(self, value: Value) -> None:
-        view, fmt = value.view, word_format(value.is_float)
-        if view and view.is_whole and view.buffer.role == Role.TEMPORARY and view.buffer not in self.fixed_formats:
+    def literal(self, values: Array, fmt: Format) -> Value:
+        """An array that is known while compiling, which lies in memory in this format."""
+        return Value.of(self.constant(self.shared.literal(values), fmt))
+
+    def output(self, value: Value, fmt: Format | None = None) -> None:
+        """By default in words of FP32 or INT32. A narrower format must hold every value."""
+        view, word = value.view, word_format(value.is_float)
+        fmt = fmt or word
+        is_temporary = view is not None and view.is_whole and view.buffer.role == Role.TEMPORARY
+        if view and is_temporary and view.buffer not in self.fixed_formats and fmt in (word, view.format):
             view.buffer.role = Role.OUTPUT  # Whatever computes it writes it there, and at full precision.
             view.buffer.format = fmt
         else:

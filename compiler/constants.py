@@ -1,5 +1,6 @@
 """What lies in memory before a program starts. These are recipes, so compiling never touches a weight."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,14 @@ Tensors = Mapping[str, Array]
 """Flat arrays, by name."""
 
 _PIECE = 1 << 18  # The weights that are quantised at a time.
+
+
+def digest(*parts: object) -> str:
+    """Of arrays' bytes, and of anything else's `repr`."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else repr(part).encode())
+    return hasher.hexdigest()
 
 
 class Contents(Protocol):

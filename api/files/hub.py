@@ -3,6 +3,7 @@
 import glob
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from macgrid.export.outputs import declare_input
 from macgrid.files import checkpoints
 from macgrid.spec.errors import MacgridError, require_extra
+from macgrid.study.chip.front_ends import SUFFIXES
 
 if TYPE_CHECKING:
     from huggingface_hub import HfUri
@@ -21,7 +23,7 @@ _SCHEME = re.compile(r"hf://|https://huggingface\.co/", re.IGNORECASE)
 _OWNERLESS = re.compile(r"(?:models/)?([\w.-]+/?(?:@.+)?)")
 _STAND_IN_OWNER = "no-owner/"
 _WEIGHTS = (".safetensors", ".safetensors.index.json")
-_OTHER_FILES = (".json", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".gguf", ".h5", ".npy", ".npz", ".csv", ".txt")
+_OTHER_FILES = (*SUFFIXES, ".json", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".npy", ".npz", ".csv", ".txt")
 _REVISION_AT_END = re.compile(r"([^@]+/|[^@]+/[^@]+/[^@]+\.safetensors(?:\.index\.json)?)@(.+)", re.IGNORECASE)
 _WHOLE_REVISION = re.compile(r"main|refs/.+/.+|[0-9a-f]{40}")
 _CONFIG = "config.json"
@@ -66,6 +68,12 @@ def read_tensor(source: str) -> NDArray[Any]:
         shard, name = checkpoints.find_shard(path, name or None, where)
         path = model.download(shard)
     return checkpoints.read_safetensors(path, name or None, where)
+
+
+def file_fetcher(address: str) -> tuple[str, Callable[[str], Path]]:
+    """The name of the file at an address, or "" if it names none, and what downloads a file of the same folder."""
+    model, file = _locate(address)
+    return file, model.download
 
 
 def model_folder(source: str, *, weights: bool) -> Path:

@@ -13,19 +13,18 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
-from macgrid.golden.codes import Array
 from macgrid.spec.formats import Format
 
 from ..builder import Builder, Unsupported, constant_source
-from ..constants import Source
-from ..encodings import BYTE, FP32, INT32
+from ..constants import Source, digest
+from ..encodings import BYTE, FP32, INT32, word_format
 from ..products import Products
 from ..values import Value
 from ..views import View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
 from .decomposition import Decompositions, is_decomposable
-from .tensors import Argument, Recipe, as_array, digest, is_literal
+from .tensors import Argument, Recipe, as_array, is_literal
 
 _RENAMED = {"self": "x", "input": "x"}
 _CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
@@ -38,11 +37,10 @@ class _Unknown:
 
 
 class Translator:
-    """Gathers what the programs of one model share: `literals`, `recipes`, and the operators that are `missing`."""
+    """Gathers what the programs of one model share: `recipes`, and the operators that are `missing`."""
 
     def __init__(self, cache_format: Format) -> None:
         self.cache_format = cache_format
-        self.literals: dict[str, Array] = {}
         self.recipes: dict[str, Recipe] = {}
         self.missing: dict[tuple[str, str], list[str]] = {}
         """For each operator and any reason, the modules that use it."""
@@ -94,9 +92,9 @@ class Translator:
         if not isinstance(example, Tensor):
             return example
         shape = tuple(example.shape)
-        return (
-            self._builder.scalar(scalar, shape) if scalar else self._builder.input(shape, example.is_floating_point())
-        )
+        if scalar:
+            return self._builder.scalar(scalar, shape)
+        return self._builder.input(shape, word_format(example.is_floating_point()))
 
     def _state(self, name: str, example: Tensor) -> View:
         shape = tuple(example.shape)
@@ -132,9 +130,7 @@ class Translator:
         values = np.array(as_array(distinct), np.uint8 if tensor.dtype == torch.bool else None)
         if (values == values.flat[0]).all():
             return Value.uniform(values.flat[0].item(), shape)
-        name = digest(values, values.dtype)
-        self.literals[name] = values.ravel()
-        return self._named(name, distinct).expand(shape)
+        return self._named(self._builder.shared.literal(values).name, distinct).expand(shape)
 
     def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
         results: dict[Node, Any] = {}
@@ -232,10 +228,7 @@ class Translator:
             if isinstance(given, list | tuple):
                 return list(map(described, given, example))
             if isinstance(given, Tensor):
-                values = np.array(as_array(given))
-                name = digest(values, values.dtype)
-                self.literals[name] = values.ravel()
-                return Argument(Source(name, values.shape, row_major(values.shape)), given.dtype)
+                return Argument(self._builder.shared.literal(np.array(as_array(given))), given.dtype)
             source = constant_source(given) if isinstance(given, Value) else None
             return Argument(source, example.dtype) if source else given
 

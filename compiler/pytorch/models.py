@@ -18,12 +18,14 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.errors import MacgridError
 
 from ..builder import Builder, Shared
+from ..constants import digest
 from ..linking import Executable, link
 from ..products import Products
 from ..quantization import Formats
+from ..signatures import Signature, TensorType
 from .graph import Translator, stored_tensors
 from .mutation import without_mutation
-from .tensors import ModelTensors, Recipe, as_array, as_tensor, digest, is_literal, numpy_type
+from .tensors import ModelTensors, Recipe, as_array, as_tensor, is_literal, numpy_type
 
 _MOST_MODULES = 3
 _CAUSE_LINES = 3
@@ -94,9 +96,9 @@ def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats)
             translator.translate(pure, Products(builders[name], formats.weights), scalars)
     if translator.missing:
         raise MacgridError(_missing_text(translator.missing))
-    executable = link(builders, translator.literals, chip)
+    executable = link(builders, shared.literals, chip)
     names = {name for recipe in translator.recipes.values() for name in recipe.ingredients}
-    literals = {name: values for name, values in translator.literals.items() if name in names}
+    literals = {name: values for name, values in shared.literals.items() if name in names}
     return Compiled(executable, translator.recipes, literals)
 
 
@@ -139,40 +141,46 @@ def _types(node: torch.fx.Node) -> list[Any]:
     return [(each.shape, each.dtype) if isinstance(each, Tensor) else each for each in examples]
 
 
-def input_examples(program: ExportedProgram) -> list[Any]:
-    """For each input: an array of its shape and type without memory of its own, or the value that was built in."""
+def user_inputs(program: ExportedProgram) -> dict[str, Any]:
+    """By name: a tensor without values, or the value that was built in."""
     specs, nodes = program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder")
-    examples = [node.meta["val"] for spec, node in zip(specs, nodes, strict=True) if spec.kind == InputKind.USER_INPUT]
-    return [_example(each) if isinstance(each, Tensor) else each for each in examples]
+    pairs = zip(specs, nodes, strict=True)
+    return {node.name: node.meta["val"] for spec, node in pairs if spec.kind == InputKind.USER_INPUT}
 
 
-def output_types(program: ExportedProgram) -> list[np.dtype[Any]]:
+def signature(program: ExportedProgram) -> Signature:
+    """Of the tensors alone. Outputs have no names of their own, so they are numbered."""
     specs, results = program.graph_signature.output_specs, program.graph.output_node().args[0]
     nodes = [node for spec, node in zip(specs, results, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
     examples = [node.meta["val"] for node in nodes if isinstance(node, torch.fx.Node)]
-    return [numpy_type(each.dtype) for each in examples if isinstance(each, Tensor)]
+    tensors = (each for each in examples if isinstance(each, Tensor))
+    outputs = {f"output_{number}": each for number, each in enumerate(tensors)}
+    return Signature(_tensor_types(user_inputs(program)), _tensor_types(outputs))
 
 
-def _example(tensor: Tensor) -> Array:
-    return np.broadcast_to(np.zeros((), numpy_type(tensor.dtype)), tuple(tensor.shape))
-
-
-def flat_inputs(inputs: Sequence[Any]) -> list[Any]:
-    """With an array for each tensor."""
-    return [as_array(each) if isinstance(each, Tensor) else each for each in tree_leaves(tuple(inputs))]
+def _tensor_types(examples: Mapping[str, Any]) -> list[TensorType]:
+    tensors = {name: each for name, each in examples.items() if isinstance(each, Tensor)}
+    return [TensorType(name, tuple(each.shape), numpy_type(each.dtype)) for name, each in tensors.items()]
 
 
 def input_flattener(program: ExportedProgram) -> Callable[[Sequence[Any]], list[Any]]:
-    """As `flat_inputs`, but in the examples' order, whatever the order of a dictionary's keys."""
-    structure = program.call_spec.in_spec.child(0)
+    """From a call's arguments to an array for each tensor, in the examples' order, whatever that of a dictionary."""
+    structure, examples = program.call_spec.in_spec.child(0), user_inputs(program)
 
     def flatten(inputs: Sequence[Any]) -> list[Any]:
         try:
-            return flat_inputs(structure.flatten_up_to(tuple(inputs)))
+            leaves = structure.flatten_up_to(tuple(inputs))
         except ValueError:
             raise MacgridError(
                 f"the program takes {structure.num_children} inputs, in the tuples, lists and dictionaries that the "
                 "examples had"
             ) from None
+        arrays = []
+        for (name, example), given in zip(examples.items(), leaves, strict=True):
+            if isinstance(example, Tensor):
+                arrays.append(as_array(given) if isinstance(given, Tensor) else given)
+            elif type(given) is not type(example) or given != example:
+                raise MacgridError(f"the input {name!r} was compiled as {example!r}; compile again for another value")
+        return arrays
 
     return flatten

@@ -1,6 +1,5 @@
 """A model's constant tensors: its parameters, literals that are known while compiling, and recipes that mix them."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,14 +39,6 @@ def as_tensor(values: Array, dtype: torch.dtype | None = None) -> Tensor:
 def is_literal(tensor: Tensor) -> bool:
     """Whether compiling reads the values of this tensor of the model, and may build them into the program."""
     return not isinstance(tensor, torch.nn.Parameter) and not tensor.is_meta
-
-
-def digest(*parts: Any) -> str:
-    """Of arrays' bytes, and of anything else's `repr`."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        hasher.update(part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else repr(part).encode())
-    return hasher.hexdigest()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,55 @@
+"""From a model to a `Program`, through the front end for its kind.
+
+A file's front end is a module with `describe(file, examples, products) -> Signature`. It makes the builder's inputs
+and outputs in the signature's order, and its constants with `Builder.literal`. `examples` is what the user gave, for
+`signatures.fixed_shapes`. It is imported only when it is used, as its library is an extra.
+"""
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from macgrid.compiler.builder import Builder, Shared
+from macgrid.compiler.linking import link
+from macgrid.compiler.model_file import ModelFile
+from macgrid.compiler.products import Products
+from macgrid.compiler.quantization import Formats
+from macgrid.spec.chip import Chip
+from macgrid.spec.errors import require_extra
+
+from .caching import cached
+from .machine import Machine
+from .program import ENTRY, Program
+
+
+def compile_module(module: Any, inputs: Any, chip: Chip, formats: Formats) -> Program:
+    require_extra("compiling a PyTorch model", "models", "torch")
+    from macgrid.compiler.pytorch import models
+
+    exported = models.export(module, inputs)
+    return Program(_loaded(exported, chip, formats), models.signature(exported), models.input_flattener(exported))
+
+
+def _loaded(exported: Any, chip: Chip, formats: Formats) -> Machine:
+    from macgrid.compiler.pytorch import graph, models
+
+    key = (models.graph_digest(exported), chip.hardware, chip.capacity, formats)
+    compiled = cached(key, lambda: models.compile_graphs({ENTRY: models.Exported(exported)}, chip, formats))
+    return Machine(chip, compiled.executable, compiled.tensors(graph.stored_tensors(exported)))
+
+
+def _described(name: str, file: ModelFile, examples: Sequence[Any], chip: Chip, formats: Formats) -> Program:
+    """`name` is that of the format, of its library, of the extra that brings it, and of its front end."""
+    require_extra(f"reading a .{name} file", name, name)
+    front_end = importlib.import_module(f"macgrid.compiler.{name}")
+    builder = Builder(chip.hardware, Shared())
+    signature = front_end.describe(file, examples, Products(builder, formats.weights))
+    return Program(Machine(chip, link({ENTRY: builder}, builder.shared.literals, chip), {}), signature)
+
+
+FRONT_ENDS: dict[str, Callable[[ModelFile, Sequence[Any], Chip, Formats], Program]] = {
+    ".onnx": partial(_described, "onnx"),
+    ".tflite": partial(_described, "tflite"),
+}
+SUFFIXES = tuple(FRONT_ENDS)
