@@ -9,6 +9,14 @@ static inline void macgrid_set(uint8_t *command, unsigned start, unsigned width,
     }
 }
 
+/* Reads one field. */
+static inline uint64_t macgrid_get(const uint8_t *command, unsigned start, unsigned width) {
+    uint64_t value = 0;
+    unsigned bit;
+    for (bit = start + width; bit-- > start;) value = value << 1 | (uint64_t)(command[bit / 8] >> bit % 8 & 1);
+    return value;
+}
+
 /* Makes a command of this kind that always runs, waits for nothing, and has 0 in every other field. */
 static inline void macgrid_begin(uint8_t *command, enum macgrid_kind kind) {
     unsigned byte;
@@ -35,19 +43,10 @@ static inline bool macgrid_start(uintptr_t base, const struct macgrid_program *p
     for (scalar = 0; scalar < MACGRID_SCALARS; scalar++) {
         MACGRID_WRITE(base, MACGRID_REG_SCALAR0 + 4 * scalar, program->scalars[scalar]);
     }
+    MACGRID_CLEAN_CACHE();
     MACGRID_BARRIER(); /* The commands and the inputs must be in memory before the chip reads them. */
     MACGRID_WRITE(base, MACGRID_REG_CONTROL, MACGRID_CONTROL_START);
     return true;
-}
-
-/* If the program has ended, acknowledges it and returns its macgrid_stop, which is 0 for success.
- * Otherwise returns MACGRID_RUNNING or MACGRID_NO_JOB. */
-static inline int macgrid_poll(uintptr_t base) {
-    uint32_t status = MACGRID_READ(base, MACGRID_REG_STATUS);
-    if (!(status & MACGRID_STATUS_DONE)) return status & MACGRID_STATUS_BUSY ? MACGRID_RUNNING : MACGRID_NO_JOB;
-    MACGRID_WRITE(base, MACGRID_REG_CONTROL, MACGRID_CONTROL_ACKNOWLEDGE);
-    MACGRID_BARRIER(); /* The outputs must not be read before the status was. */
-    return (int)MACGRID_GET(MACGRID_STATUS_STOP, status);
 }
 
 /* The number of the command at fault. */

@@ -9,7 +9,8 @@ from macgrid.spec.chip_registers import MAP_VERSION, REGISTERS, STOPS, Stop
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.records import Field, fields_of, size_of
 
-from .page import as_text, register_map, table, with_prefix
+from ..text import with_prefix
+from .page import HOOKS, as_text, register_map, table
 
 _INTRODUCTION = f"""\
 # The chip's commands and registers
@@ -18,6 +19,8 @@ This is version {c.VERSION} of the commands, and version {MAP_VERSION[0]}.{MAP_V
 macgrid generates this page from `spec/commands.py` and `spec/chip_registers.py`."""
 
 _DRIVER = """\
+## The C driver
+
 `macgrid export --chip edge` writes `macgrid.h`. This program copies 64 bytes through the SRAM:
 
 ```c
@@ -38,7 +41,10 @@ int copy(uintptr_t base, uint8_t code[2][MACGRID_COMMAND_BYTES], uint64_t addres
     if (!macgrid_compatible(base) || !macgrid_start(base, &program)) return -1;
     return macgrid_wait(base);
 }
-```"""
+```
+
+`macgrid_wait` returns `MACGRID_TIMEOUT` once the program makes no progress, and `macgrid_wait_for(base, limit)` after a
+time limit. `macgrid_poll` does not wait."""
 
 _RULES = f"""\
 ## How a program runs
@@ -67,7 +73,8 @@ def chip_page(spec: ChipSpec | None = None, prefix: str = "macgrid") -> str:
     """With a `spec`, the page also says how that was built."""
     build = [f"This build, `{prefix}_chip`: {as_text(str(spec))}, {8 * spec.bus_bytes} bits of bus."] if spec else []
     registers = register_map(REGISTERS.values(), {Stop: STOPS})
-    return "\n\n".join([_INTRODUCTION, *build, with_prefix(_DRIVER, prefix), _RULES, *_commands(), *registers]) + "\n"
+    driver = with_prefix(f"{_DRIVER}\n\n{HOOKS}", prefix)
+    return "\n\n".join([_INTRODUCTION, *build, driver, _RULES, *_commands(), *registers]) + "\n"
 
 
 def _commands() -> Iterator[str]:

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Define any of these three before including this file, to reach the registers in another way. */
+/* The hooks: define any of them before including this file. These two reach the registers. */
 #ifndef MACGRID_READ
 #define MACGRID_READ(base, offset) (*(volatile uint32_t *)((base) + (offset)))
 #endif
@@ -17,7 +17,7 @@
 #define MACGRID_WRITE(base, offset, value) (*(volatile uint32_t *)((base) + (offset)) = (value))
 #endif
 
-/* Orders accesses to memory against those to the registers. It cleans and invalidates no cache: that is up to you. */
+/* Orders accesses to memory against those to the registers. */
 #ifndef MACGRID_BARRIER
 #if !defined(__GNUC__)
 #error "Define MACGRID_BARRIER() as this compiler's full memory barrier"
@@ -28,6 +28,27 @@
 #else
 #define MACGRID_BARRIER() __sync_synchronize()
 #endif
+#endif
+
+/* For a data cache that does not see the $top's accesses. The first comes before each start, and writes dirty
+ * lines back. The second comes after each end, and drops the cached lines without losing dirty ones. */
+#ifndef MACGRID_CLEAN_CACHE
+#define MACGRID_CLEAN_CACHE() ((void)0)
+#endif
+#ifndef MACGRID_INVALIDATE_CACHE
+#define MACGRID_INVALIDATE_CACHE() ((void)0)
+#endif
+
+/* A time limit counts polls of STATUS. To count time, define MACGRID_CLOCK() as a rising count that wraps at 2^32. */
+#ifdef MACGRID_CLOCK
+#define MACGRID_NOW(before) ((uint32_t)(MACGRID_CLOCK()))
+#else
+#define MACGRID_NOW(before) ((before) + 1u)
+#endif
+
+/* The polls without progress after which macgrid_wait gives up. */
+#ifndef MACGRID_PATIENCE
+#define MACGRID_PATIENCE $patience
 #endif
 
 /* This build. */
@@ -41,8 +62,8 @@ $registers
 
 $enums
 
-/* What macgrid_poll returns where nothing has ended. */
-enum { MACGRID_RUNNING = -1, MACGRID_NO_JOB = -2 };
+/* What a poll or a wait returns where nothing has ended. */
+enum { MACGRID_RUNNING = -1, MACGRID_NO_JOB = -2, MACGRID_TIMEOUT = -3 };
 
 /* Whether the hardware has a register map that this driver can use. */
 static inline bool macgrid_compatible(uintptr_t base) {
@@ -53,12 +74,42 @@ static inline bool macgrid_compatible(uintptr_t base) {
 
 $own
 
-/* Polls for as long as the answer is MACGRID_RUNNING. */
-static inline int macgrid_wait(uintptr_t base) {
+/* If the oldest $work has ended, acknowledges it and returns its macgrid_$outcome, which is 0 for success.
+ * Otherwise returns MACGRID_RUNNING or MACGRID_NO_JOB. An interrupt handler calls this until it is negative. */
+static inline int macgrid_poll(uintptr_t base) {
+    uint32_t status = MACGRID_READ(base, MACGRID_REG_STATUS);
+    if (!(status & MACGRID_STATUS_DONE)) return status & MACGRID_STATUS_BUSY ? MACGRID_RUNNING : MACGRID_NO_JOB;
+    MACGRID_WRITE(base, MACGRID_REG_CONTROL, MACGRID_CONTROL_ACKNOWLEDGE);
+    MACGRID_BARRIER(); /* The results must not be read before the status was. */
+    MACGRID_INVALIDATE_CACHE();
+    return (int)MACGRID_GET(MACGRID_STATUS_$OUTCOME, status);
+}
+
+/* Polls while the answer is MACGRID_RUNNING, and returns MACGRID_TIMEOUT if it still is after the time limit.
+ * The $work then goes on, and may be waited for again. */
+static inline int macgrid_wait_for(uintptr_t base, uint32_t limit) {
+    uint32_t before = MACGRID_NOW(0u);
     int result;
-    do {
-        result = macgrid_poll(base);
-    } while (result == MACGRID_RUNNING);
+    while ((result = macgrid_poll(base)) == MACGRID_RUNNING) {
+        uint32_t now = MACGRID_NOW(before), passed = now - before;
+        if (limit == 0) return MACGRID_TIMEOUT;
+        limit -= passed < limit ? passed : limit;
+        before = now;
+    }
+    return result;
+}
+
+/* The same for a $work of any length. It gives up once the counters show no progress in MACGRID_PATIENCE polls. */
+static inline int macgrid_wait(uintptr_t base) {
+    uint32_t polls = 0, progress = 0;
+    int result;
+    while ((result = macgrid_poll(base)) == MACGRID_RUNNING) {
+        uint32_t before = progress;
+        if (++polls < MACGRID_PATIENCE) continue;
+        polls = progress = 0;
+$progress
+        if (progress == before) return MACGRID_TIMEOUT;
+    }
     return result;
 }
 

@@ -3,7 +3,6 @@
 import enum
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files
 from string import Template
 from typing import Any
 
@@ -13,13 +12,20 @@ from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.records import flat_fields, size_of
 from macgrid.spec.registers import COUNTERS, DESCRIPTOR, MAP_VERSION, MEANINGS, REGISTERS, Register
 
+from ..text import c_string, source, with_prefix
+
+_PATIENCE = "(UINT32_C(1) << 20)"
+_SIGNS_OF_PROGRESS = ("computing", "vector_operations", "bytes_read", "bytes_written")
+
 
 def header(spec: AcceleratorSpec, prefix: str) -> str:
     """Functions and types start with `prefix`, and constants with the same in capitals."""
     capitals = prefix.upper()
     return _filled(
-        "accelerator",
         prefix,
+        {"top": "accelerator", "work": "job", "outcome": "error", "OUTCOME": "ERROR"},
+        patience=[_PATIENCE if spec.counters else "UINT32_MAX /* This build has no counters. */"],
+        progress=_progress(capitals, COUNTERS),
         build=_build(spec, capitals),
         registers=_registers(capitals, REGISTERS),
         enums=_enums(prefix, MEANINGS, REGISTERS, COUNTERS),
@@ -35,21 +41,24 @@ def chip_header(spec: ChipSpec, prefix: str) -> str:
     numbers = {"map_major": major, "map_minor": minor, "rows": spec.core.rows, "cols": spec.core.cols}
     numbers |= {"bus_bytes": spec.bus_bytes, "vector_lanes": spec.lanes, "sram_bytes": spec.sram_bytes}
     numbers |= {"commands_version": commands.VERSION, "command_bytes": commands.COMMAND_BYTES}
-    numbers |= {"scalars": commands.SCALARS}
+    numbers |= {"scalars": commands.SCALARS, "address_bits": spec.axi.address_bits}
     return _filled(
-        "chip",
         prefix,
-        build=[*_defines(capitals, numbers), f"#define {capitals}_ARITHMETIC {_string(spec.arithmetic.name)}"],
+        {"top": "chip", "work": "program", "outcome": "stop", "OUTCOME": "STOP"},
+        patience=[_PATIENCE],
+        progress=_progress(capitals, chip_registers.COUNTERS),
+        build=[*_defines(capitals, numbers), f"#define {capitals}_ARITHMETIC {c_string(spec.arithmetic.name)}"],
         registers=_registers(capitals, registers),
         enums=_enums(prefix, {chip_registers.Stop: chip_registers.STOPS}, registers, chip_registers.COUNTERS),
         commands=_commands(prefix),
     )
 
 
-def _filled(top: str, prefix: str, **parts: Iterable[str]) -> str:
-    frame, own = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("driver.h", f"{top}.h"))
-    driver = Template(frame).safe_substitute(top=top, own=own.rstrip())
-    driver = re.sub(r"\b(macgrid|MACGRID)(?=_)", lambda x: prefix if x[0].islower() else prefix.upper(), driver)
+def _filled(prefix: str, terms: Mapping[str, str], **parts: Iterable[str]) -> str:
+    """The `terms` are words of the driver's own text. The `parts` come in after the prefix, and stay as they are."""
+    frame = source(__package__, "driver.h")
+    own = source(__package__, f"{terms['top']}.h")
+    driver = with_prefix(Template(frame).safe_substitute(terms, own=own.rstrip()), prefix)
     return Template(driver).substitute({name: "\n".join(lines).strip("\n") for name, lines in parts.items()})
 
 
@@ -59,10 +68,10 @@ def mode_constants(spec: AcceleratorSpec, prefix: str) -> list[str]:
     return names if len(set(names)) == len(names) else [f"{name}_{number}" for number, name in enumerate(names)]
 
 
-def _string(text: str) -> str:
-    """A literal of the same bytes. Octal escapes leave no quote, line break or trigraph."""
-    octets = text.encode(errors="backslashreplace")
-    return '"' + re.sub(rb"[^\w .,+-]", lambda match: b"\\%03o" % match[0][0], octets).decode() + '"'
+def _progress(capitals: str, counters: Iterable[str]) -> Iterator[str]:
+    for name in counters:
+        if name in _SIGNS_OF_PROGRESS:
+            yield f"        progress += {capitals}_READ(base, {capitals}_REG_{name.upper()}_LOW);"
 
 
 def _defines(capitals: str, numbers: Mapping[str, int]) -> Iterator[str]:
@@ -76,7 +85,7 @@ def _build(spec: AcceleratorSpec, capitals: str) -> Iterator[str]:
     yield from _defines(capitals, numbers)
     yield "\n/* The values of FLAGS.mode, and their names in that order. */"
     yield from (f"#define {name} {number}" for number, name in enumerate(mode_constants(spec, capitals)))
-    yield f"#define {capitals}_ARITHMETICS {{{', '.join(_string(mode.name) for mode in spec.pe.modes)}}}"
+    yield f"#define {capitals}_ARITHMETICS {{{', '.join(c_string(mode.name) for mode in spec.pe.modes)}}}"
 
 
 def _registers(capitals: str, registers: Mapping[str, Register]) -> Iterator[str]:

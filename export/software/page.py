@@ -1,6 +1,5 @@
 """The register map as a Markdown page."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.axi import NORMAL_MEMORY
 from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field, Register
 
+from ..text import with_prefix
 from .header import mode_constants
 
 _INTRODUCTION = f"""\
@@ -64,18 +64,33 @@ int multiply(uintptr_t base, uint32_t a, uint32_t b, uint32_t d, uint32_t m, uin
 | `macgrid_compatible` | Checks `VERSION` |
 | `macgrid_start` | Queues a job, or returns false if the queue is full |
 | `macgrid_poll` | Acknowledges the oldest job and returns its error, or returns `MACGRID_RUNNING` or `MACGRID_NO_JOB` |
-| `macgrid_wait` | Polls for as long as the oldest job is running |
+| `macgrid_wait_for` | Polls while the oldest job is running, and returns `MACGRID_TIMEOUT` after a time limit |
+| `macgrid_wait` | The same with no limit to choose: it times out once the job makes no progress |
 | `macgrid_enable_interrupt` | Sets `INTERRUPT.enable` |
-| `macgrid_read_counter`, `macgrid_clear_counters` | Reads a whole counter; sets all to 0 |
+| `macgrid_read_counter`, `macgrid_clear_counters` | Reads a whole counter; sets all to 0 |"""
 
-To reach the registers in another way, as a simulator does, define `MACGRID_READ(base, offset)`,
-`MACGRID_WRITE(base, offset, value)` and `MACGRID_BARRIER()` before including the header. The driver maintains no
-cache: clean the operands before a start, and invalidate D after the job."""
+HOOKS = """\
+### Hooks
+
+Define any of these macros before including `macgrid.h`.
+
+| Macro | Its purpose | Default |
+|---|---|---|
+| `MACGRID_READ(base, offset)`, `MACGRID_WRITE(base, offset, value)` | Reach a register | Volatile accesses |
+| `MACGRID_BARRIER()` | Orders accesses to memory against those to registers | A fence, with GCC or Clang |
+| `MACGRID_CLEAN_CACHE()` | Before each start, writes the data cache's dirty lines back | Nothing |
+| `MACGRID_INVALIDATE_CACHE()` | After each end, drops the cached lines without losing dirty ones | Nothing |
+| `MACGRID_CLOCK()` | A rising count that wraps at 2³². Time limits are in its unit | Limits count polls |
+| `MACGRID_PATIENCE` | The polls without progress after which `macgrid_wait` gives up | 2²⁰ |
+
+Progress is any work of the multipliers or lanes, or any byte on the bus. A build without counters cannot show it, so
+its patience is 2³² − 1 polls in all. After a timeout the work is still running, and may be waited for again. If the bus
+never answers, only a reset of both ends it. No limit helps if a read of `STATUS` itself hangs."""
 
 
 def page(spec: AcceleratorSpec | None = None, prefix: str = "macgrid") -> str:
     """With a `spec`, the page also says how that was built."""
-    driver = with_prefix(_DRIVER, prefix)
+    driver = with_prefix(f"{_DRIVER}\n\n{HOOKS}", prefix)
     return (
         "\n\n".join(
             [
@@ -87,10 +102,6 @@ def page(spec: AcceleratorSpec | None = None, prefix: str = "macgrid") -> str:
         )
         + "\n"
     )
-
-
-def with_prefix(text: str, prefix: str) -> str:
-    return re.sub(r"\b(macgrid|MACGRID)(?=[_.])", lambda x: prefix if x[0].islower() else prefix.upper(), text)
 
 
 def table(heads: str, rows: Iterable[Iterable[object]]) -> str:

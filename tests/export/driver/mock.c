@@ -1,10 +1,23 @@
-/* What the real registers cannot show in a short run: a carry in mid-read, other versions, and the barriers' places. */
+/* What the real registers cannot show in a short run: a carry in mid-read, other versions, a stuck bus, and
+ * the places of barriers and cache maintenance. */
+#include <stdint.h>
 #include <string.h>
 
+static void note(const char *event);
+static uint32_t status_reads;
+
+#define NPU_CLEAN_CACHE() note("c")
+#define NPU_INVALIDATE_CACHE() note("i")
+#ifdef WITH_CLOCK
+#define TICKS_PER_POLL 0x1000000u
+#define NPU_CLOCK() ((status_reads - 3) * TICKS_PER_POLL)
+#else
+#define TICKS_PER_POLL 1u
+#endif
 #include "hooks.h"
 
 static uint64_t count;
-static uint32_t version, status;
+static uint32_t version, status, last_moving_poll;
 static char trace[64];
 
 static void note(const char *event) {
@@ -16,7 +29,11 @@ uint32_t bus_read(uintptr_t address) {
     count++;
     if (address == BASE + NPU_REG_IDLE_LOW) return (uint32_t)count;
     if (address == BASE + NPU_REG_IDLE_HIGH) return (uint32_t)(count >> 32);
-    return address == BASE + NPU_REG_VERSION ? version : status;
+    if (address == BASE + NPU_REG_BYTES_READ_LOW) return status_reads < last_moving_poll ? status_reads : last_moving_poll;
+    if (address == BASE + NPU_REG_VERSION) return version;
+    if (address != BASE + NPU_REG_STATUS) return 0;
+    CHECK(++status_reads < 10 * NPU_PATIENCE);
+    return status;
 }
 
 void bus_write(uintptr_t address, uint32_t value) {
@@ -30,11 +47,37 @@ static bool accepts(int major, int minor) {
     return npu_compatible(BASE);
 }
 
+static uint32_t polls_until_timeout(uint32_t limit) {
+    status_reads = 0;
+    CHECK(npu_wait_for(BASE, limit) == NPU_TIMEOUT);
+    return status_reads;
+}
+
+static void wait_behind_a_stuck_bus(void) {
+    status = NPU_STATUS_BUSY;
+    CHECK(polls_until_timeout(0) == 1);
+    CHECK(polls_until_timeout(100 * TICKS_PER_POLL) == 101);
+#ifdef WITH_CLOCK
+    CHECK(polls_until_timeout(UINT32_MAX) == 257);
+#endif
+
+    status_reads = 0;
+    CHECK(npu_wait(BASE) == NPU_TIMEOUT && status_reads == NPU_PATIENCE);
+    status_reads = 0;
+    last_moving_poll = 2 * NPU_PATIENCE + 1;
+    CHECK(npu_wait(BASE) == NPU_TIMEOUT && status_reads == 4 * NPU_PATIENCE);
+
+    status = NPU_STATUS_DONE;
+    CHECK(npu_wait_for(BASE, 0) == NPU_ERROR_NONE);
+}
+
 int main(void) {
     static struct npu_job job;
     status = NPU_STATUS_DONE | NPU_PUT(NPU_STATUS_ERROR, NPU_ERROR_WRITE_DECERR);
     CHECK(npu_start(BASE, &job) && npu_wait(BASE) == NPU_ERROR_WRITE_DECERR);
-    CHECK(strcmp(trace, "r|SrA|") == 0);
+    CHECK(strcmp(trace, "rc|SrA|i") == 0);
+
+    wait_behind_a_stuck_bus();
 
     CHECK(accepts(0, 0) && accepts(0, 1) && !accepts(1, 0) && !accepts(-1, 0));
 
