@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --only-binary :all: --constraint constrain
 SOURCES := compiler export fpga golden rtl sim spec study verify
 export PATH := $(CURDIR)/build/simulators/bin:$(PATH)
 
-.PHONY: demo test lint verify-full bench simulators arm-tools view clean python-for-demo python-for-test
+.PHONY: demo test lint verify-full bench simulators arm-tools soc-tools view clean python-for-demo python-for-test
 
 demo: .venv/installed
 	for arithmetic in int8 fp16 bf16; do \
@@ -20,7 +20,7 @@ lint: .venv/installed-dev view
 	$(BIN)/mypy
 	cd build/view && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
-verify-full: .venv/installed-dev simulators arm-tools
+verify-full: .venv/installed-dev simulators arm-tools soc-tools
 	$(BIN)/pytest -n auto -m full
 
 bench: .venv/installed-dev simulators
@@ -32,6 +32,9 @@ simulators:
 
 arm-tools:
 	@.ci/install-arm-tools
+
+soc-tools:
+	@.ci/install-soc-tools
 
 view:
 	@rm -rf build/view && mkdir -p build/view/macgrid

@@ -17,11 +17,13 @@ OpenShape = tuple[int | str, ...]
 
 
 class TensorType(NamedTuple):
-    """An input or an output, as the model declares it."""
+    """An input or an output, as the model declares it. A quantised one stands for `scale` · (x − `zero_point`)."""
 
     name: str
     shape: Shape
     dtype: np.dtype[Any]
+    scale: float | None = None
+    zero_point: int | None = None
 
     def __str__(self) -> str:
         return f"{self.name!r}, {self.dtype} {self.shape}"

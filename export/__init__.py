@@ -7,47 +7,66 @@ from macgrid.spec import chip_registers, registers
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.chip import Chip
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.design import Design, Hardware, describe
+from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError
 
+from .model.bench import bench_files
+from .model.linked import Linked
+from .model.runtime import runtime_files
 from .projects import fusesoc_core, lint_waivers, vivado_script
+from .soc import Peripheral, soc_files
 from .software.chip_page import chip_page
 from .software.header import chip_header, header
 from .software.page import page
 from .verilog.convert import convert
+from .verilog.ports import Pin, module_pins
 
 
-def export(design: Design | Chip, prefix: str = "macgrid", *, initial_values: bool = True) -> dict[str, str]:
+def export(
+    design: Design | Chip, prefix: str = "macgrid", *, initial_values: bool = True, model: Linked | None = None
+) -> dict[str, str | bytes]:
     """The design's files by name. The top module is `PREFIX_TOP`, and all others start with PREFIX.
 
     With them come a script for Vivado and waivers for Verilator's lint. An accelerator or a chip also has a C driver,
-    a page of its registers and a FuseSoC core. Without `initial_values`, registers are undefined until a reset or a
-    write.
+    a page of its registers, a FuseSoC core and the files for SoCs. A chip's `model` adds a runtime and a bench.
+    Without `initial_values`, registers are undefined until a reset or a write.
     """
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", prefix):
-        raise MacgridError(f"the prefix {prefix!r} is no Verilog name; use up to 64 letters, digits and underscores")
     hardware, top = design.hardware, top_module(design, prefix)
     has_reset = isinstance(design, Chip) or design.traits.has_reset
-    verilog = convert(build(hardware), top, prefix, reset=has_reset, initial_values=initial_values)
+    component = build(hardware)
+    verilog = convert(component, top, prefix, reset=has_reset, initial_values=initial_values)
     description = str(design) if isinstance(design, Chip) else describe(design)
     verilog[f"{top}.v"] = f"// Written by macgrid: {description!a}.\n" + verilog[f"{top}.v"]
-    files = dict(verilog)
-    if software := _software(hardware, prefix):
+    files: dict[str, str | bytes] = dict(verilog)
+    if isinstance(hardware, ChipSpec | AcceleratorSpec):
+        peripheral = _peripheral(hardware, ascii(description)[1:-1], module_pins(component), list(verilog))
+        software = _software(hardware, prefix)
         files |= software
-        version = chip_registers.MAP_VERSION if isinstance(design, Chip) else registers.MAP_VERSION
-        files[f"{prefix}.core"] = fusesoc_core(top, version, verilog, software)
+        files[f"{prefix}.core"] = fusesoc_core(top, peripheral.map_version, verilog, software)
+        files |= soc_files(peripheral, prefix)
+    if model is not None:
+        assert isinstance(design, Chip)
+        files |= runtime_files(model, prefix)
+        files |= bench_files(model, design, module_pins(component), prefix)
     files[f"{top}_vivado.tcl"] = vivado_script(top, list(verilog))
     files[f"{top}.vlt"] = lint_waivers(top)
     return files
 
 
 def top_module(design: Design | Chip, prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", prefix):
+        raise MacgridError(f"the prefix {prefix!r} is no Verilog name; use up to 64 letters, digits and underscores")
     return f"{prefix}_{'chip' if isinstance(design, Chip) else design.top}"
 
 
-def _software(hardware: Hardware | ChipSpec, prefix: str) -> dict[str, str]:
+def _software(hardware: ChipSpec | AcceleratorSpec, prefix: str) -> dict[str, str]:
     if isinstance(hardware, ChipSpec):
         return {f"{prefix}.h": chip_header(hardware, prefix), f"{prefix}_commands.md": chip_page(hardware, prefix)}
-    if isinstance(hardware, AcceleratorSpec):
-        return {f"{prefix}.h": header(hardware, prefix), f"{prefix}_registers.md": page(hardware, prefix)}
-    return {}
+    return {f"{prefix}.h": header(hardware, prefix), f"{prefix}_registers.md": page(hardware, prefix)}
+
+
+def _peripheral(
+    hardware: ChipSpec | AcceleratorSpec, description: str, pins: dict[str, Pin], sources: list[str]
+) -> Peripheral:
+    kind, table = ("chip", chip_registers) if isinstance(hardware, ChipSpec) else ("accelerator", registers)
+    return Peripheral(kind, description, pins, hardware.axi, table.REGISTERS, table.MAP_VERSION, sources)

@@ -120,13 +120,15 @@ def replacing(path: _Name) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_folder(folder: Path, texts: Mapping[str, str]) -> list[str]:
+def write_folder(folder: Path, files: Mapping[str, str | bytes]) -> list[str]:
     """Write all the files before any is replaced, and return their paths."""
     if folder.exists() and not folder.is_dir():
         raise MacgridError(f"--out takes a folder, and {folder} is a file")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    for each in dict.fromkeys([folder, *((folder / name).parent for name in files)]):
+        with writing(each):
+            each.mkdir(parents=True, exist_ok=True)
     with ExitStack() as drafts:
-        for name, text in texts.items():
-            drafts.enter_context(replacing(folder / name)).write_bytes(text.encode())
-    return [str(folder / name) for name in texts]
+        for name, contents in files.items():
+            octets = contents.encode() if isinstance(contents, str) else contents
+            drafts.enter_context(replacing(folder / name)).write_bytes(octets)
+    return [str(folder / name) for name in files]

@@ -1,13 +1,19 @@
-"""`macgrid export`: write a design as Verilog."""
+"""`macgrid export`: write a design as Verilog, and a model as C that runs it on a chip."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from macgrid.compiler.quantization import DEFAULT_GROUP
 from macgrid.export import export as design_files
 from macgrid.export import top_module
+from macgrid.export.model.linked import Linked, Tensor
 from macgrid.export.outputs import write_folder
+from macgrid.files.models import compile
+from macgrid.files.npy import read_npy
+from macgrid.spec.errors import MacgridError
+from macgrid.study.chip.packaging import packaged
 
 from .chip_flags import Hardware, takes_hardware
 from .options import Json
@@ -22,15 +28,54 @@ def export(
     no_initial_values: Annotated[
         bool, Option("--no-initial-values", help="Leave out the registers' initial values, as for an ASIC.")
     ] = False,
+    model: Annotated[
+        str | None, Option(metavar="FILE", help="Compile this model for the chip, and add a C runtime and a bench.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="FILE.npy", help="An example of each input.  [default: random]")
+    ] = None,
+    weights: Annotated[str | None, Option(metavar="NAME", help="How a float model's matrices are stored.")] = None,
+    group: Annotated[int, Option(metavar="N", help="The weights along K that share a scale.")] = DEFAULT_GROUP,
     json: Json = False,
 ) -> None:
-    """Write the design as Verilog-2005 with a Vivado script, and an accelerator or a chip with its C driver."""
+    """Write the design as Verilog-2005, and an accelerator or a chip with its C driver and its files for SoCs."""
     hardware.refuse_lone_memory()
     design, _, chip = hardware
-    texts = design_files(chip or design, prefix, initial_values=not no_initial_values)
-    files = write_folder(out.expanduser(), texts)
     module = top_module(chip or design, prefix)
+    linked = None
+    if model is not None:
+        if chip is None:
+            raise MacgridError("--model is for a chip; add --chip tiny, or another")
+        examples = tuple(read_npy(Path(each).expanduser()) for each in inputs or ())
+        program = compile(model, examples, chip=chip, weights=weights, group=group)
+        linked = packaged(program, Path(model).name, examples)
+    elif inputs or weights or group != DEFAULT_GROUP:
+        raise MacgridError("--input, --weights and --group are for a model; add --model FILE")
+
+    contents = design_files(chip or design, prefix, initial_values=not no_initial_values, model=linked)
+    files = write_folder(out.expanduser(), contents)
     if json:
-        print_json(design_fields(design) | chip_fields(chip) | {"module": module, "files": files})
-    else:
-        print(f"wrote the module {module}: {' '.join(files)}")
+        print_json(
+            design_fields(design) | chip_fields(chip) | _model_fields(linked) | {"module": module, "files": files}
+        )
+        return
+    print(f"wrote the module {module}: {' '.join(files)}")
+    if linked:
+        print(
+            f"the model has an image of {linked.image_bytes:,} bytes, needs an arena of {linked.arena_bytes:,}, "
+            f"and takes about {linked.cycles:,} cycles"
+        )
+
+
+def _model_fields(linked: Linked | None) -> dict[str, Any]:
+    if linked is None:
+        return {}
+    sizes = {"image_bytes": linked.image_bytes, "arena_bytes": linked.arena_bytes, "estimated_cycles": linked.cycles}
+    inputs = [_tensor_fields(each) for each in linked.inputs]
+    outputs = [_tensor_fields(each) for each in linked.outputs]
+    return {"model": sizes | {"inputs": inputs, "outputs": outputs}}
+
+
+def _tensor_fields(tensor: Tensor) -> dict[str, Any]:
+    stored = {"shape": tensor.example.shape, "dtype": tensor.example.dtype.name}
+    return {"name": tensor.name, **stored, "scale": tensor.scale, "zero_point": tensor.zero_point}

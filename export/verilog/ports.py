@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from amaranth.hdl import ClockSignal, Const, Instance, Value
 from amaranth.lib import data, wiring
@@ -11,6 +11,13 @@ from amaranth.lib.wiring import In
 from .names import Names
 
 Port = tuple[str, wiring.Flow, Value]
+
+
+class Pin(NamedTuple):
+    """A port as other tools see it. Its direction is "in" or "out"."""
+
+    direction: str
+    width: int
 
 
 def flat_ports(component: wiring.Component) -> Iterator[Port]:
@@ -33,6 +40,14 @@ def module_ports(component: wiring.Component) -> list[Port]:
         if len(value) and not is_constant_input:
             ports.append((scope.new(name), flow, value))
     return ports
+
+
+def module_pins(component: wiring.Component) -> dict[str, Pin]:
+    """The `module_ports`, after a clock and a reset."""
+    pins = {"clk": Pin("in", 1), "rst": Pin("in", 1)}
+    for name, flow, value in module_ports(component):
+        pins[name] = Pin("in" if flow == In else "out", len(value))
+    return pins
 
 
 def port_scope() -> Names:

@@ -53,7 +53,7 @@ def test_the_driver_runs_a_job_on_the_verilated_accelerator_after_a_reset_from_a
         np.testing.assert_array_equal(np.fromfile(tmp_path / "memory.bin", np.uint8), expected)
 
 
-@pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -x c++ -std=c++11"])
+@pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -x c++ -std=c++11 -DWITH_CLOCK"])
 def test_the_driver_on_mock_registers(folder, tmp_path, compiler):
     run(tmp_path, f"{compiler} {STRICT} -o mock -I", folder, SOURCES / "mock.c")
     run(tmp_path, "./mock")
@@ -74,7 +74,7 @@ def test_fusesoc_accepts_the_core(folder, tmp_path, monkeypatch, options):
     run(tmp_path, "", fusesoc, "--cores-root", folder, "run", *options.split(), "::npu_accelerator")
     fetched = {path.name for path in tmp_path.glob("build/*/*/src/*/*")}
     wanted = folder.glob("*.v*" if "lint" in options else "*")
-    unlisted = {"npu.core", "npu_accelerator_vivado.tcl"}
+    unlisted = {"npu.core", "npu_accelerator_vivado.tcl", "npu_litex.py", "component.xml", "npu_accelerator.dtsi"}
     if "lint" not in options:
         unlisted.add("npu_accelerator.vlt")
     assert fetched == {path.name for path in wanted} - unlisted
