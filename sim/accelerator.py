@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from macgrid.golden.codes import Array
+from macgrid.spec.accelerator import JOB_ADDRESS_BITS
 from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.design import Design
 from macgrid.spec.errors import Misbehaviour
@@ -44,16 +45,19 @@ def run_accelerator(
     traffic: Traffic = STEADY,
     faulty: range = range(0),
     write_delay: int = 0,
+    address_high: int = 0,
     waves: str | os.PathLike[str] | None = None,
     progress: Progress = lambda _: None,
 ) -> AcceleratorOutcome:
     """Queue the jobs as fast as the accelerator takes them.
 
-    The beats that hold the bytes `faulty` answer SLVERR, and writes are answered `write_delay` cycles late.
+    The beats that hold the bytes `faulty` answer SLVERR, and writes are answered `write_delay` cycles late. The
+    memory starts at `address_high` · 4 GiB.
     """
     _, simulator = built(design, backend, waves)
-    surroundings = Surroundings(on_bus(memory, design.accelerator.bus_bytes), traffic, faulty, write_delay)
-    script = _script(jobs, design.queue)
+    base = address_high << JOB_ADDRESS_BITS
+    surroundings = Surroundings(on_bus(memory, design.accelerator.bus_bytes), traffic, faulty, write_delay, base)
+    script = _script(jobs, design.queue, address_high)
 
     budgets = [_beat_budget(job, design) for job in jobs]
     expected_reads = sum(budget.expected_reads for budget in budgets)
@@ -79,7 +83,7 @@ def run_accelerator(
     )
 
 
-def _script(jobs: Sequence[Job], queue_depth: int) -> Script:
+def _script(jobs: Sequence[Job], queue_depth: int, address_high: int) -> Script:
     """What a driver would do: start each job, collect each one's result, and at the end read the counters."""
     script = Script(REGISTERS)
 
@@ -89,6 +93,8 @@ def _script(jobs: Sequence[Job], queue_depth: int) -> Script:
         script.command(acknowledge=1)
 
     script.write("interrupt", 1)
+    if address_high:
+        script.write("address_high", address_high)
     for number, job in enumerate(jobs):
         for register in DESCRIPTOR:
             script.write(register.name, job.registers.get(register.name, 0))
@@ -109,7 +115,7 @@ def _patience(design: Design) -> int:
     block = spec.blocks.largest
     least_products_a_cycle = min(spec.multipliers, spec.core.tile_k)
     one_task = math.prod(block) // least_products_a_cycle + block.k * spec.core.latency
-    return 8 * one_task
+    return 8 * (one_task + spec.block_vectors * (spec.epilogue_pieces - 1))
 
 
 class _BeatBudget(NamedTuple):

@@ -8,9 +8,8 @@ from macgrid.golden.codes import Array, encode
 from macgrid.golden.epilogue import bound_values, fixed_point
 from macgrid.golden.operands import Operands
 from macgrid.golden.pieces import compact, pieces, piecewise
-from macgrid.rtl.accelerator.axi import ADDRESS_BITS
 from macgrid.rtl.accelerator.layouts import sum_stored_bits
-from macgrid.spec.accelerator import MAX_BUS_BITS
+from macgrid.spec.accelerator import JOB_ADDRESS_BITS, MAX_BUS_BITS
 from macgrid.spec.arithmetic import STORED_SCALE_BITS
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
@@ -102,7 +101,7 @@ class Image:
         address = int(_round_up(self.size, alignment) + gap_before)
         stride = int(_round_up(_bytes_for(cols, bits), alignment) + row_padding)
         self.size = address + rows * stride
-        if self.size > 1 << ADDRESS_BITS:
+        if self.size > 1 << JOB_ADDRESS_BITS:
             raise MacgridError("the operands need more than the accelerator's 4 GiB of addresses; split the product")
         return Matrix(address, stride, shape, bits)
 
@@ -172,6 +171,11 @@ def lay_out(image: Image, operands: Operands, design: Design, *, a: Matrix | Non
             registers["multipliers_address"] = image.place(row, 32).address
             registers["zero_point"] = epilogue.zero_point % 2**32
 
+    if image.size > (reach := 1 << design.address_bits):
+        raise MacgridError(
+            f"the matrices take {image.size:,} bytes, and {design.address_bits} address bits reach {reach:,}; "
+            "split the product, or give more --address-bits"
+        )
     registers["flags"] = REGISTERS["flags"].encode(**flags)
     return Job(registers, matrices["d"])
 

@@ -14,7 +14,7 @@ MIN_BUS_BITS, MAX_BUS_BITS = 32, 1024
 # Amaranth takes no signal of more than 65,536 bits, and these two travel with a few hundred bits of control.
 MAX_WORD_BITS = 65_280
 MAX_REQUANTIZED_COLS = 1020  # Each has a multiplier of 64 bits.
-_DEFAULT_AXI = Axi(address_bits=32)
+JOB_ADDRESS_BITS = 32  # Of the addresses and strides in a descriptor.
 _TOLERATED_STALL = 1.1  # A pass along K may take this much longer than its work before a warning names the cause.
 
 
@@ -61,10 +61,15 @@ class AcceleratorSpec:
     transposes: bool
     epilogue: bool
     counters: bool
-    axi: Axi = _DEFAULT_AXI
+    epilogue_lanes: int
+    axi: Axi
 
     def __post_init__(self) -> None:
-        if self.requantizes and self.core.cols > MAX_REQUANTIZED_COLS:
+        if self.core.cols % self.epilogue_lanes:
+            raise MacgridError(
+                f"epilogue_lanes must divide the array's {self.core.cols} columns, and {self.epilogue_lanes} does not"
+            )
+        if self.requantizes and self.epilogue_lanes > MAX_REQUANTIZED_COLS:
             raise MacgridError(
                 f"an epilogue for INT32 sums has at most {MAX_REQUANTIZED_COLS:,} columns; use fewer, or --no-epilogue"
             )
@@ -86,6 +91,8 @@ class AcceleratorSpec:
         transposes: bool,
         epilogue: bool,
         counters: bool,
+        epilogue_lanes: int | None,
+        axi: Axi,
     ) -> "AcceleratorSpec":
         """Work out the bus, the blocks and the core's accumulator, where they are left to their defaults."""
         blocks = _default_blocks(core) if scratchpad is None else _blocks_within(core, scratchpad)
@@ -98,7 +105,10 @@ class AcceleratorSpec:
                 )
             core = replace(core, accumulator_depth=core.accumulator_depth or least)
         bus_bytes = (bus_bits or _default_bus_bits(core)) // 8
-        return cls(core, blocks, bus_bytes, queue, transposes, epilogue, counters)
+        if epilogue_lanes is not None and not epilogue:
+            raise MacgridError("epilogue_lanes is for an accelerator with an epilogue; leave it out")
+        lanes = min(epilogue_lanes or core.cols, core.cols)
+        return cls(core, blocks, bus_bytes, queue, transposes, epilogue, counters, lanes, axi)
 
     @property
     def pe(self) -> PeSpec:
@@ -117,6 +127,21 @@ class AcceleratorSpec:
     def requantizes(self) -> bool:
         """Whether the epilogue can turn sums into INT8."""
         return self.epilogue and any(mode.output.name == CONVERSIONS["int8"] for mode in self.pe.modes)
+
+    @property
+    def epilogue_pieces(self) -> int:
+        """The cycles that a vector of finished sums takes to enter the epilogue."""
+        return self.core.cols // self.epilogue_lanes
+
+    @property
+    def address_bits(self) -> int:
+        """Those that a job decides. A wider bus takes the rest from the register `address_high`."""
+        return min(self.axi.address_bits, JOB_ADDRESS_BITS)
+
+    @property
+    def job_axi(self) -> Axi:
+        """The bus, as the DMA sees it."""
+        return replace(self.axi, address_bits=self.address_bits)
 
     @property
     def block_vectors(self) -> int:

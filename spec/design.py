@@ -7,9 +7,11 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from .accelerator import MAX_BUS_BITS, MIN_BUS_BITS, AcceleratorSpec
+from .accelerator import JOB_ADDRESS_BITS, MAX_BUS_BITS, MIN_BUS_BITS, AcceleratorSpec
 from .arithmetic import Arithmetic
 from .arrays import MAX_ACCUMULATOR, ArraySpec, MmaSpec, OutputStationarySpec, WeightStationarySpec
+from .axi import LONGEST_BURST, NORMAL_MEMORY, Axi
+from .axi import OPTIONS as AXI_OPTIONS
 from .errors import MacgridError, one_of, power_of_two, truth, whole_number
 from .pe import MAX_STAGES, PeSpec
 from .presets import find_arithmetic
@@ -45,6 +47,11 @@ class Design:
     transposes: bool = True
     epilogue: bool = True
     counters: bool = True
+    epilogue_lanes: int | None = None
+    address_bits: int = JOB_ADDRESS_BITS
+    longest_burst: int = LONGEST_BURST
+    axcache: int = NORMAL_MEMORY
+    axprot: int = 0
     pe: Any = None
 
     def __post_init__(self) -> None:
@@ -79,6 +86,8 @@ class Design:
             "transposes": truth("transposes", self.transposes),
             "epilogue": truth("epilogue", self.epilogue),
             "counters": truth("counters", self.counters),
+            "epilogue_lanes": optional(whole_number, "epilogue_lanes", 1, MAX_SIDE),
+            **vars(Axi.of(self)),
         }
 
     def _refuse_other_tops_options(self) -> None:
@@ -177,8 +186,8 @@ def _mma(design: Design) -> MmaSpec:
 
 
 def _accelerator(design: Design) -> AcceleratorSpec:
-    options = {name: getattr(design, name) for name in design.traits.options}
-    return AcceleratorSpec.around(_core(design), **options)
+    options = {name: getattr(design, name) for name in design.traits.options if name not in AXI_OPTIONS}
+    return AcceleratorSpec.around(_core(design), axi=Axi.of(design), **options)
 
 
 TOPS = {
@@ -188,7 +197,7 @@ TOPS = {
     "accelerator": Top(
         "the accelerator",
         _accelerator,
-        ("bus_bits", "scratchpad", "queue", "transposes", "epilogue", "counters"),
+        ("bus_bits", "scratchpad", "queue", "transposes", "epilogue", "counters", "epilogue_lanes", *AXI_OPTIONS),
         has_memory=True,
         fits_boards=True,
     ),

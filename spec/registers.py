@@ -146,6 +146,12 @@ _GENERAL = (
     Register(
         "interrupt", 0x14, "rw", "The output `irq`", _fields(("enable", 0, 1, "`irq` is high while STATUS.done is"))
     ),
+    Register(
+        "address_high",
+        0x18,
+        "rw",
+        "Only on a bus with more than 32 address bits: bits 63:32 of every address. Do not change it while STATUS.busy",
+    ),
 )
 
 _FLAGS = _fields(

@@ -84,5 +84,8 @@ def random_design(seed, top):
             options["scratchpad"] = rng.choice([None, rng.randint(16, 8000)])
             options["queue"] = rng.choice([4, 1, 2, 16])
             options |= {name: rng.random() < 0.8 for name in ("transposes", "epilogue", "counters")}
+            options["epilogue_lanes"] = rng.choice([None, 1, 2]) if options["epilogue"] else None
+            options |= {"address_bits": rng.choice([32, 24, 49]), "longest_burst": rng.choice([256, 16, 2])}
+            options |= {"axcache": rng.randrange(16), "axprot": rng.randrange(8)}
         with suppress(MacgridError), warnings.catch_warnings(action="ignore", category=MacgridWarning):
             return Design(modes, rng.randint(1, 5), rng.randint(1, 5), top=top, **options)

@@ -15,17 +15,18 @@ from macgrid.sim.accelerator import run_accelerator
 from macgrid.sim.bench.noise import STEADY, Traffic
 from macgrid.sim.image import Image, Job, lay_out
 from macgrid.spec.design import Design
-from macgrid.spec.errors import Misbehaviour
+from macgrid.spec.errors import MacgridError, Misbehaviour
 from macgrid.spec.memory import Memory
 from macgrid.spec.registers import CYCLE_COUNTERS, REGISTERS, Addend, Error
 
 from .case import Hits, Rig
-from .descriptors import backwards, flagged, possible_errors, rubbish, spoilings
+from .descriptors import backwards, flagged, nowhere, possible_errors, rubbish, spoilings
 from .job_options import epilogue_kind, epilogues_for, with_options
 from .jobs import Jobs, describe, job_hits, random_jobs, smaller, wrong_result
 from .stimulus import Random, random_product
 
 _DESCRIPTOR_ERRORS = (Error.SIZE, Error.UNSUPPORTED, Error.ALIGNMENT, Error.OVERLAP)
+_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class AcceleratorCase:
     @classmethod
     def directed(cls, rng: Random, design: Design) -> tuple["AcceleratorCase", "AcceleratorCase"]:
         """One element on a memory that mostly stalls, and more writes than may be open on one that answers late."""
-        one, many = (random_product(rng, design.modes[0], m, 1, 1) for m in (1, WRITES_IN_FLIGHT + 100))
+        rows_that_fit = nowhere(design) // (4 * design.accelerator.bus_bytes + 8)
+        rows = min(WRITES_IN_FLIGHT + 100, rows_that_fit)
+        one, many = (random_product(rng, design.modes[0], m, 1, 1) for m in (1, rows))
         stalling, good = Traffic(0, 0.9, int(rng.integers(2**31))), (Error.NONE,)
         late = cls((many,), good, Memory(), STEADY, None, write_delay=20 * WRITES_IN_FLIGHT)
         return cls((one,), good, Memory(), stalling, None), late
@@ -62,6 +65,14 @@ class AcceleratorCase:
 
     @classmethod
     def random(cls, rng: Random, design: Design) -> "AcceleratorCase":
+        """One that does not fit the design's addresses is drawn again, and in the end gives way to a small one."""
+        for _ in range(_DRAWS):
+            if (case := cls._drawn(rng, design))._fits(design):
+                return case
+        return cls.directed(rng, design)[0]
+
+    @classmethod
+    def _drawn(cls, rng: Random, design: Design) -> "AcceleratorCase":
         count = int(rng.choice([1, 2, 3, design.queue + 2]))
         jobs = tuple(with_options(rng, job, design) for job in random_jobs(rng, design, count))
         possible = possible_errors(design)
@@ -100,13 +111,27 @@ class AcceleratorCase:
                 registers |= changes[self.ways[at] if self.ways else drawn]
             elif rng is not None:
                 registers |= backwards(registers) if rng.random() < 0.25 else {}
-                registers |= rubbish(registers)
+                registers |= rubbish(registers, design)
         return laid, image.memory(), range(start, image.size)
+
+    def _fits(self, design: Design) -> bool:
+        try:
+            return len(self._laid_out(design)[1]) <= nowhere(design)
+        except MacgridError:
+            return False
+
+    def _address_high(self, design: Design) -> int:
+        """Which 4 GiB of a wider bus's addresses the memory lies in."""
+        if self.placement is None:
+            return 0
+        windows = 1 << (design.address_bits - design.accelerator.address_bits)
+        return int(np.random.default_rng(self.placement).integers(windows))
 
     def fault(self, rig: Rig) -> str | None:
         laid, before, faulty = self._laid_out(rig.design)
         options: dict[str, Any] = {"traffic": self.traffic, "faulty": faulty, "write_delay": self.write_delay}
         options |= {"waves": rig.waves, "progress": lambda _: rig.poll()}
+        options["address_high"] = self._address_high(rig.design)
         try:
             outcome = run_accelerator(before, laid, rig.design, self.memory, rig.backend, **options)
         except Misbehaviour as misbehaviour:
@@ -145,6 +170,7 @@ class AcceleratorCase:
                     f"{name} is {'unaligned' if (address | stride) % design.accelerator.bus_bytes else 'aligned'}"
                 ] += 1
             starts = laid[at].d.address + laid[at].d.stride * np.arange(job.mnk[0])
+            seen["above 4 GiB"] += self._address_high(design) > 0
             seen["a row crosses 4 KiB"] += bool((starts % 4096 + laid[at].d.row_bytes > 4096).any())
 
         def bins(*names: str) -> dict[str, int]:
@@ -154,6 +180,8 @@ class AcceleratorCase:
         epilogues = {epilogue_kind(each) for mode in design.modes for each in epilogues_for(mode.output.name, design)}
         addends = [f"C is {x.name.lower()}" for x in Addend]
         alignments = [f"{x} is {y}aligned" for x in "abd" for y in ("", "un")]
+        if design.address_bits > design.accelerator.address_bits:
+            alignments.append("above 4 GiB")
         followed = [self.errors[at - 1] for at in good if at]
         latency, stalls = self.memory.latency, self.traffic.stalls
         memory = {"no latency": latency == 0, "long latency": latency > 100, "stalls": stalls > 0, "steady": not stalls}

@@ -7,10 +7,14 @@ from macgrid.spec.design import Design
 from macgrid.spec.epilogue import CONVERSIONS
 from macgrid.spec.registers import REGISTERS, Addend, Convert, Error
 
-_NOWHERE = 0xF000_0000
 _FLAGS = REGISTERS["flags"]
 
 Registers = dict[str, int]
+
+
+def nowhere(design: Design) -> int:
+    """The upper half of the addresses, which the memory must not reach."""
+    return 1 << (design.accelerator.address_bits - 1)
 
 
 def possible_errors(design: Design) -> list[Error]:
@@ -31,12 +35,13 @@ def backwards(registers: Registers) -> Registers:
     return {} if flags["transpose_a"] else changes
 
 
-def rubbish(registers: Registers) -> Registers:
+def rubbish(registers: Registers, design: Design) -> Registers:
     """Values that would be errors, in the registers that the job does not use."""
     flags = _FLAGS.decode(registers["flags"])
     unused = {"c_address": flags["addend"] == Addend.NONE, "c_stride": flags["addend"] != Addend.MATRIX}
     unused["multipliers_address"] = flags["convert"] != Convert.INT8
-    return {name: _NOWHERE + 3 for name in unused if unused[name]} | ({"d_stride": 0} if registers["m"] == 1 else {})
+    changes = {name: nowhere(design) + 3 for name in unused if unused[name]}
+    return changes | ({"d_stride": 0} if registers["m"] == 1 else {})
 
 
 def spoilings(
@@ -68,7 +73,7 @@ def spoilings(
         Error.ALIGNMENT: [*misaligned, flagged(registers, addend=Addend.BIAS) | {"c_address": 1}],
         Error.OVERLAP: [{"m": registers["m"] + 1, "d_stride": d.row_bytes - d.bits // 8}],
         Error.READ_SLVERR: [{"b_address": faulty, "b_stride": 0}],
-        Error.READ_DECERR: [{"a_address": _NOWHERE}],
+        Error.READ_DECERR: [{"a_address": nowhere(design)}],
         Error.WRITE_SLVERR: [{"d_address": faulty, "d_stride": d.row_bytes}],
-        Error.WRITE_DECERR: [{"d_address": _NOWHERE}],
+        Error.WRITE_DECERR: [{"d_address": nowhere(design)}],
     }

@@ -41,6 +41,13 @@ def check_clock(mhz: float | None) -> None:
         raise MacgridError(f"--clock must be from 0.001 to 1,000,000 MHz, not {mhz}")
 
 
+def _bits(flag: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else int(text, 0)
+    except ValueError:
+        raise MacgridError(f"{flag} takes a number, as in 3, 0b0011 or 0x3, not {text!r}") from None
+
+
 def design_arguments_from_flags(
     arithmetic: Annotated[
         str | None,
@@ -66,6 +73,15 @@ def design_arguments_from_flags(
     ] = None,
     epilogue: Annotated[bool | None, Option("--epilogue/--no-epilogue", help="Build it with an epilogue.")] = None,
     counters: Annotated[bool | None, Option("--counters/--no-counters", help="Build it with counters.")] = None,
+    epilogue_lanes: Annotated[
+        int | None, Option(metavar="N", help="The sums that the epilogue takes a cycle.  [default: every column's]")
+    ] = None,
+    address_bits: Annotated[int | None, Option(metavar="N", help="The AXI master's address width.")] = None,
+    longest_burst: Annotated[
+        int | None, Option(metavar="BEATS", help="Its longest burst; 16 for AXI3.  [default: 256]")
+    ] = None,
+    axcache: Annotated[str | None, Option(metavar="BITS", help="Its AxCACHE.  [default: 0b0011]")] = None,
+    axprot: Annotated[str | None, Option(metavar="BITS", help="Its AxPROT.  [default: 0b000]")] = None,
     pe: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own PE. This runs the file.")] = None,
     design: Annotated[Path | None, Option(metavar="FILE.toml", help="A design file. Flags override it.")] = None,
 ) -> dict[str, Any]:
@@ -75,7 +91,9 @@ def design_arguments_from_flags(
     flags |= {"accumulator_depth": accumulator_depth, "pe": None if pe is None else load_pe(pe)}
     flags |= {"bus_bits": bus_bits, "queue": queue}
     flags |= {"scratchpad": None if scratchpad is None else byte_size("--scratchpad", scratchpad)}
-    flags |= {"transposes": transposes, "epilogue": epilogue, "counters": counters}
+    flags |= {"transposes": transposes, "epilogue": epilogue, "counters": counters, "epilogue_lanes": epilogue_lanes}
+    flags |= {"address_bits": address_bits, "longest_burst": longest_burst}
+    flags |= {"axcache": _bits("--axcache", axcache), "axprot": _bits("--axprot", axprot)}
     flags |= {} if array is None else array_fields("--array", array)
     return fields | {name: value for name, value in flags.items() if value is not None}
 

@@ -29,6 +29,12 @@ def row_offset(m: Module, row: Value, stride: Value) -> Value:
     return Cat(low_by_low[:16], upper_half[:16])
 
 
+def times(stride: Value, rows: int) -> Value:
+    """stride · rows, by shifts and adders. Synthesis would give a multiplication DSP blocks, even by a constant."""
+    terms = [stride.shift_left(bit) for bit in range(rows.bit_length()) if rows >> bit & 1]
+    return sum(terms[1:], terms[0])[: len(stride)]
+
+
 class Bursts(wiring.Component):
     """Covers ranges of bytes with bursts of whole beats, on the address channel "ar" or "aw".
 

@@ -5,22 +5,47 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.arrays import DIMENSION_BITS, FIFO_LATENCY, OutputStationarySpec
+from macgrid.spec.arrays import FIFO_LATENCY, OutputStationarySpec
 
-from ..delay import delayed, skewed
+from ..delay import delayed, delayed_flag, skewed
 from ..fifo import SKID_LATENCY, Fifo, buffered
 from ..fixed_point import MULTIPLIER_BITS
 from ..logic import resized, select, transfers
 from ..mesh import Mesh
 from ..results import CREDIT_LATENCY, Results
 from . import epilogue
-from .addresses import row_offset
-from .axi import ADDRESS_BITS
-from .epilogue import LANE_BITS, EpilogueLane
+from .addresses import times
+from .epilogue import LANE_BITS, EpilogueLane, settings_layout, settings_of
+from .feeder import BLOCKS_IN_FLIGHT
+from .layouts import SIZE_LOG2_BITS, d_size_log2, task_layout
 from .operands import row_of_sums
 from .writer import write_request_layout
 
 _ADDRESS_LATENCY = 4
+
+
+def destination_layout(spec: AcceleratorSpec) -> data.StructLayout:
+    """Where a block of D goes, and what the epilogue does to it."""
+    task = task_layout(spec)
+    return data.StructLayout(
+        {
+            **{name: task[name].shape for name in ("m", "n", "last_block")},
+            "address": spec.address_bits,  # Of the block's first element.
+            "stride": spec.address_bits,
+            "size_log2": SIZE_LOG2_BITS,
+            "settings": settings_layout(spec.pe) if spec.epilogue else 0,
+        }
+    )
+
+
+def destination_of(spec: AcceleratorSpec, job: data.View, task: data.View) -> Value:
+    size_log2 = d_size_log2(spec, job.flags)
+    fields = {name: task[name] for name in ("m", "n", "last_block")}
+    fields["address"] = task.d_row_address + (task.n_start << size_log2)
+    fields["stride"] = job.d_stride
+    fields["size_log2"] = size_log2
+    fields["settings"] = settings_of(spec.pe, job)
+    return Cat(resized(fields[name], field.width) for name, field in destination_layout(spec))
 
 
 def _pipeline_depth(spec: AcceleratorSpec) -> int:
@@ -41,11 +66,13 @@ class Drain(wiring.Component):
 
     That holds a whole block of D, so the core can go on to the next while this one is written. The pipeline before it
     cannot stall, so a vector enters only if its place in the FIFO is reserved. Latency is `drain_latency` cycles, and
-    throughput one vector a cycle.
+    throughput one vector a cycle. An epilogue that is narrower than the grid takes a vector in pieces, one a cycle,
+    and the latency then counts from the last.
 
     Members
     -------
     sums : In(stream). The core's D.
+    destination : In(stream of `destination_layout` that is always ready). Once for each block, when it is reserved.
     positions : In(stream). The output of the feeder of `FinalSums`. Its `vector` has the epilogue's multipliers.
     requests : Out(stream of `write_request_layout`)
     partial : Out(stream). Only for an output-stationary core: the sums that have more of K ahead of them.
@@ -57,6 +84,7 @@ class Drain(wiring.Component):
         sums = stream.Signature(spec.core.vector_bits["c"])
         members = {
             "sums": In(sums),
+            "destination": In(stream.Signature(destination_layout(spec), always_ready=True)),
             "positions": In(stream.Signature(position_layout)),
             "requests": Out(stream.Signature(write_request_layout(spec))),
             "full": Out(1),
@@ -73,8 +101,15 @@ class Drain(wiring.Component):
         request = Signal(write_request_layout(spec))  # At the pipeline's end.
         m.submodules.output_fifo = output_fifo = Results(request.shape().size, depth, output_fifo_depth(spec))
 
+        # A block's destination is there sooner than its first position.
+        m.submodules.destinations = destinations = Fifo(self.destination.payload.shape().size, BLOCKS_IN_FLIGHT)
+        m.d.comb += destinations.i.valid.eq(self.destination.valid)
+        m.d.comb += destinations.i.payload.eq(self.destination.payload)
+        m.d.comb += destinations.o.ready.eq(transfers(self.positions) & position.last)
+        block = destination_layout(spec)(destinations.o.payload)
+
         may_enter = output_fifo.room | ~position.tag.is_final
-        m.d.comb += self.sums.ready.eq(self.positions.valid & may_enter)
+        m.d.comb += self.sums.ready.eq(self.positions.valid & position.ends_vector & may_enter)
         m.d.comb += self.positions.ready.eq(self.sums.valid & may_enter)
         m.d.comb += output_fifo.order.eq(transfers(self.sums) & position.tag.is_final)  # Reserves a place.
         m.d.comb += output_fifo.word.eq(request)
@@ -93,56 +128,103 @@ class Drain(wiring.Component):
             wiring.connect(m, partial_fifo.o, wiring.flipped(self.partial))
 
         # Each field has a pipeline of its own, and is then delayed to the same depth. A suffix _N means N cycles in.
-        size_log2_1 = delayed(m, "size_log2", position.tag.size_log2, 1)
-        size_1 = (self._count_elements(m) << size_log2_1)[: len(request.size)]
+        size_log2_1 = delayed(m, "size_log2", block.size_log2, 1)
+        size_1 = (self._count_elements(m, block) << size_log2_1)[: len(request.size)]
+        address = self._address(m, block, size_log2_1)
         m.d.comb += request.size.eq(delayed(m, "size", size_1, depth - 1))
-        m.d.comb += request.address.eq(delayed(m, "address", self._address(m, size_log2_1), depth - _ADDRESS_LATENCY))
-        m.d.comb += request.ends_job.eq(delayed(m, "ends_job", position.last & position.tag.last_block, depth))
+        m.d.comb += request.address.eq(delayed(m, "address", address, depth - _ADDRESS_LATENCY))
+        m.d.comb += request.ends_job.eq(delayed(m, "ends_job", position.last & block.last_block, depth))
 
-        results = self._results(m, depth)
+        results = self._results(m, block, depth)
         packed = {size_log2: Cat(lane[: 8 << size_log2] for lane in results) for size_log2 in range(3)}
         m.d.comb += request.data.eq(select(delayed(m, "late_size_log2", size_log2_1, depth - 1), packed))
         return m
 
-    def _row_and_column(self) -> tuple[Value, Value]:
-        """Of the vector's first element, within its block."""
-        index = self.positions.payload.index
-        return row_of_sums(self.spec.core, index), index.middle * self.spec.core.cols
-
-    def _count_elements(self, m: Module) -> Value:
+    def _count_elements(self, m: Module, block: data.View) -> Value:
         """How many of the vector's elements lie within D, one cycle later. The others are a tile's padding."""
-        tag, cols = self.positions.payload.tag, self.spec.core.cols
-        row, column = self._row_and_column()
-        columns_left = tag.n - column
+        index, cols = self.positions.payload.index, self.spec.core.cols
+        columns_left = block.n - index.middle * cols
         in_a_row = Mux(columns_left < cols, columns_left, cols)
-        count = Mux(row < tag.m, in_a_row, 0)
+        count = Mux(row_of_sums(self.spec.core, index) < block.m, in_a_row, 0)
         return delayed(m, "elements", count[: cols.bit_length()], 1)
 
-    def _address(self, m: Module, size_log2_1: Value) -> Value:
-        """D's address + row · stride + column · element size, `_ADDRESS_LATENCY` cycles later."""
-        tag = self.positions.payload.tag
-        row, column = self._row_and_column()
-        row_1 = delayed(m, "row", (tag.m_start + row)[:DIMENSION_BITS], 1)
-        column_1 = delayed(m, "column", tag.n_start + column, 1)
-        stride_1 = delayed(m, "stride", tag.stride, 1)
-        base_1 = delayed(m, "base", tag.address, 1)
+    def _address(self, m: Module, block: data.View, size_log2_1: Value) -> Value:
+        """Of the vector's first element, `_ADDRESS_LATENCY` cycles later. Adders follow the rows as they go by."""
+        index, core = self.positions.payload.index, self.spec.core
+        bits = len(block.address)
+        is_taken = transfers(self.sums)
+        previous = Signal.like(index, name="previous_index", reset_less=True)
+        with m.If(is_taken):
+            m.d.sync += previous.eq(index)
 
-        row_offset_2 = row_offset(m, row_1, stride_1)
-        row_offset_3 = delayed(m, "row_offset", row_offset_2, 1)
-        column_address_1 = (base_1 + (column_1 << size_log2_1))[:ADDRESS_BITS]
-        column_address_3 = delayed(m, "column_address", column_address_1, 2)
-        return delayed(m, "first_address", (row_offset_3 + column_address_3)[:ADDRESS_BITS], 1)
+        row_offset_1 = Signal(bits, reset_less=True)  # From the tile's first row.
+        with m.If(is_taken & (index.inner == 0)):
+            m.d.sync += row_offset_1.eq(0)
+        with m.Elif(is_taken & (index.inner != previous.inner)):
+            m.d.sync += row_offset_1.eq(row_offset_1 + block.stride)
 
-    def _results(self, m: Module, depth: int) -> list[Value]:
-        """Each column's element of D in `LANE_BITS`, `depth` cycles later."""
-        pe, cols = self.spec.pe, self.spec.core.cols
-        sums = [resized(self.sums.payload.word_select(col, pe.sum_bits), LANE_BITS) for col in range(cols)]
-        if not self.spec.epilogue:
-            return skewed(m, "sum", sums, [depth] * cols)
+        if isinstance(core, OutputStationarySpec):
+            tile_row_1 = self._tile_row_address(m, block, previous)
+        else:  # A tile has all the block's rows.
+            tile_row_1 = delayed(m, "block_address", block.address, 1)
+        column_1 = delayed(m, "column", times(resized(index.middle, len(block.n)), core.cols), 1)
+        row_2 = delayed(m, "row_address", (tile_row_1 + row_offset_1)[:bits], 1)
+        column_offset_2 = delayed(m, "column_offset", column_1 << size_log2_1, 1)
+        return delayed(m, "first_address", (row_2 + column_offset_2)[:bits], _ADDRESS_LATENCY - 2)
+
+    def _tile_row_address(self, m: Module, block: data.View, previous: data.View) -> Value:
+        """Of the first row of the vector's row of tiles, one cycle later.
+
+        A round's tiles take turns, and may lie in several rows of tiles. Each step of a round starts at its first tile.
+        """
         position = self.positions.payload
-        multipliers = [position.vector[col * MULTIPLIER_BITS :][:MULTIPLIER_BITS] for col in range(cols)]
-        m.submodules.epilogue = lanes = Mesh(lambda: EpilogueLane(pe), 1, cols, epilogue.ROUTES, ["sum"])
-        lanes.drive(m, ["sum"], sums)
-        lanes.drive(m, ["settings"], [position.tag.settings])
+        starts_block = Signal(init=1)
+        tile_row = Signal(len(block.address), reset_less=True)
+        round_start = Signal(len(block.address), reset_less=True)
+        starts_step = position.index.inner != previous.inner
+        starts_round = starts_block | (starts_step & (position.index.inner == 0))
+
+        address = Signal.like(tile_row, name="next_tile_row")
+        with m.If(starts_block):
+            m.d.comb += address.eq(block.address)
+        with m.Elif(starts_step & ~starts_round):
+            m.d.comb += address.eq(round_start)
+        with m.Elif(position.index.outer != previous.outer):
+            m.d.comb += address.eq(tile_row + times(block.stride, self.spec.core.rows))
+        with m.Else():
+            m.d.comb += address.eq(tile_row)
+
+        with m.If(transfers(self.sums)):
+            m.d.sync += starts_block.eq(position.last)
+            m.d.sync += tile_row.eq(address)
+            with m.If(starts_round):
+                m.d.sync += round_start.eq(address)
+        return tile_row
+
+    def _results(self, m: Module, block: data.View, depth: int) -> list[Value]:
+        """Each column's element of D in `LANE_BITS`, `depth` cycles after the vector is taken."""
+        spec = self.spec
+        pe, cols, width = spec.pe, spec.core.cols, spec.epilogue_lanes
+        sums = [resized(self.sums.payload.word_select(col, pe.sum_bits), LANE_BITS) for col in range(cols)]
+        if not spec.epilogue:
+            return skewed(m, "sum", sums, [depth] * cols)
+
+        position = self.positions.payload
+        piece = Signal(range(spec.epilogue_pieces))
+        with m.If(transfers(self.positions)):
+            m.d.sync += piece.eq(Mux(position.ends_vector, 0, piece + 1))
+        multipliers = [position.vector[lane * MULTIPLIER_BITS :][:MULTIPLIER_BITS] for lane in range(width)]
+        m.submodules.epilogue = lanes = Mesh(lambda: EpilogueLane(pe), 1, width, epilogue.ROUTES, ["sum"])
+        lanes.drive(m, ["sum"], [select(piece, dict(enumerate(sums[lane::width]))) for lane in range(width)])
+        lanes.drive(m, ["settings"], [block.settings])
         lanes.drive(m, ["multiplier"], multipliers)
-        return list(lanes.outputs["sum"])
+        if width == cols:
+            return list(lanes.outputs["sum"])
+
+        # A vector's earlier pieces wait in a shift register for its last.
+        earlier = [Signal(LANE_BITS, name=f"result{col}", reset_less=True) for col in range(cols - width)]
+        results: list[Value] = [*earlier, *lanes.outputs["sum"]]
+        with m.If(delayed_flag(m, "piece_is_done", transfers(self.positions), depth)):
+            for register, successor in zip(earlier, results[width:], strict=True):
+                m.d.sync += register.eq(successor)
+        return results

@@ -1,6 +1,6 @@
-"""The epilogue: what happens to a finished sum before it is written. Each column has a lane of its own."""
+"""The epilogue: what happens to a finished sum before it is written. A lane serves one column, or several."""
 
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data, wiring
 
 from macgrid.spec.formats import FORMATS, Format
@@ -28,6 +28,13 @@ _NARROW_FLOATS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
 def settings_layout(pe: PeSpec) -> data.StructLayout:
     """What the epilogue needs of a job's descriptor. `low` and `high` are the bounds of the clamp."""
     return data.StructLayout({"mode": pe.mode_bits, "clamp": 1, "convert": 2, "zero_point": 8, "low": 32, "high": 32})
+
+
+def settings_of(pe: PeSpec, job: data.View) -> Value:
+    """From a descriptor."""
+    fields = {name: job.flags[name] for name in ("mode", "clamp", "convert")}
+    fields |= {"zero_point": job.zero_point, "low": job.clamp_low, "high": job.clamp_high}
+    return Cat(fields[name][: field.width] for name, field in settings_layout(pe))
 
 
 class EpilogueLane(wiring.Component):
@@ -58,7 +65,8 @@ class EpilogueLane(wiring.Component):
         return m
 
     def _requantize(self, pipe: Pipeline) -> tuple[Value, data.View]:
-        result = requantized(pipe, self.sum_in, self.multiplier, self._settings(self.settings).zero_point)
+        total, multiplier = _saturating(pipe, self.sum_in, self.multiplier)
+        result = requantized(pipe, total, multiplier, self._settings(self.settings).zero_point)
         word = pipe.carry("sum", self.sum_in)
         settings = self._settings(pipe.carry("settings", self.settings))
 
@@ -89,6 +97,18 @@ class EpilogueLane(wiring.Component):
         results = {Convert.NONE.value: word}  # Also the default of `select`, so an INT8 result passes unchanged.
         results |= dict(zip(targets, rounded, strict=True))
         return pipe.end("round", select(convert, results))
+
+
+def _saturating(pipe: Pipeline, total: Value, multiplier_and_shift: Value) -> tuple[Value, Value]:
+    """A sum that a positive shift takes beyond INT32 becomes the extreme of its sign, with no shift.
+
+    The register map promises this, though it changes a result only if the multiplier is below 2^8.
+    """
+    multiplier, shift = multiplier_and_shift[:32], multiplier_and_shift[32:38]
+    sign = total[31]
+    shifted_out = pipe.wire("shifted_out", ~(Const(2**31 - 1) >> shift[:5]))
+    overflows = pipe.wire("overflows", ~shift[5] & ((total[:31] ^ sign.replicate(31)) & shifted_out).any())
+    return Mux(overflows, Cat(~sign.replicate(31), sign), total), Cat(multiplier, Mux(overflows, 0, shift))
 
 
 def _outside(word: Value, settings: data.View, fmt: Format) -> Value:

@@ -14,6 +14,8 @@ LATENCY = 3
 """From the cycle in which a block counts as loaded until its first vector is at `o`."""
 READ_AHEAD = 3
 """The vectors that may have been read before the core takes them: one from the banks, and two in the skid buffer."""
+BLOCKS_IN_FLIGHT = 2 + READ_AHEAD
+"""The most that have been reserved and have not left: one in each buffer, and one for each of those vectors."""
 
 
 class Feeder(wiring.Component):
@@ -34,6 +36,7 @@ class Feeder(wiring.Component):
     write, word : In. As `Scratchpad` has them.
     start : Out(stream of tags). The next block is loaded. Reading it starts when this is taken.
     o : Out(stream). A `vector`, its loops' `index`, whether it is the `last` of its block, and the block's `tag`.
+        Of an operand with `pieces`, it is one piece at a time, and the last one `ends_vector`.
     sending : Out. Some vectors of a block that has been started have not left yet.
     starved : Out. Nothing is being sent, because the next block is reserved but not loaded.
     empty : Out. Nothing is being sent, and no buffer is reserved.
@@ -44,7 +47,7 @@ class Feeder(wiring.Component):
         self.scratchpad = Scratchpad(operand.formats) if operand.formats else None
         vector_bits = len(self.scratchpad.vector) if self.scratchpad else 0
         output = data.StructLayout(
-            {"vector": vector_bits, "index": operand.loops.layout, "last": 1, "tag": operand.tag}
+            {"vector": vector_bits, "index": operand.loops.layout, "ends_vector": 1, "last": 1, "tag": operand.tag}
         )
         members = {
             "block": In(stream.Signature(operand.block_layout)),
@@ -82,9 +85,12 @@ class Feeder(wiring.Component):
         can_advance = skid.i.ready
         do_read = Signal()
         do_last_read = Signal()
+        piece = Signal(range(operand.pieces))
+        ends_vector = (piece == operand.pieces - 1) | ~operand.is_split(current_block.tag)
+        is_last = loops.last & ends_vector
         do_start = Signal()
         m.d.comb += do_read.eq(reading & can_advance)
-        m.d.comb += do_last_read.eq(do_read & loops.last)
+        m.d.comb += do_last_read.eq(do_read & is_last)
         m.d.comb += do_start.eq(transfers(self.start))
 
         m.d.comb += self.block.ready.eq(~_bit(reserved, self.reserve_next))
@@ -112,14 +118,17 @@ class Feeder(wiring.Component):
 
         m.d.comb += loops.start.eq(do_start)
         m.d.comb += loops.sizes.eq(next_block.sizes)
-        m.d.comb += loops.advance.eq(do_read)
+        m.d.comb += loops.advance.eq(do_read & ends_vector)
+        with m.If(do_read):
+            m.d.sync += piece.eq(Mux(ends_vector, 0, piece + 1))
 
         # The banks take a cycle to read, and what goes with the vector waits for it here.
         m.d.comb += skid.i.valid.eq(read_valid)
         with m.If(can_advance):
             m.d.sync += read_valid.eq(reading)
             m.d.sync += skid.i.payload.index.eq(loops.index)
-            m.d.sync += skid.i.payload.last.eq(loops.last)
+            m.d.sync += skid.i.payload.ends_vector.eq(ends_vector)
+            m.d.sync += skid.i.payload.last.eq(is_last)
             m.d.sync += skid.i.payload.tag.eq(current_block.tag)
 
         if self.scratchpad:
@@ -134,7 +143,7 @@ class Feeder(wiring.Component):
             m.d.comb += scratchpad.buffer.eq(current_buffer)
             m.d.comb += scratchpad.format.eq(current_block.format)
             m.d.comb += scratchpad.group.eq(group)
-            m.d.comb += scratchpad.step.eq(step)
+            m.d.comb += scratchpad.step.eq(step * operand.pieces + piece)
             m.d.comb += skid.i.payload.vector.eq(scratchpad.vector)
         return m
 

@@ -12,7 +12,6 @@ from macgrid.spec.arrays import DIMENSION_BITS
 
 from ..logic import select, transfers
 from .addresses import row_offset
-from .axi import ADDRESS_BITS
 from .layouts import descriptor_layout, job_id_bits, task_layout
 from .loops import LOOPS
 from .operands import Need, Operand
@@ -78,9 +77,9 @@ class Fetcher(wiring.Component):
         turn = Signal(range(len(self.operands)))  # The operand that is being served.
         first_row = Signal(DIMENSION_BITS)
         rows_left = Signal(INDEX_BITS)
-        stride = Signal(ADDRESS_BITS)
-        first_column_offset = Signal(ADDRESS_BITS)
-        first_row_offset = Signal(ADDRESS_BITS)  # It follows `first_row` and `stride` by 2 cycles.
+        stride = Signal(len(request.address))
+        first_column_offset = Signal(len(request.address))
+        first_row_offset = Signal(len(request.address))  # It follows `first_row` and `stride` by 2 cycles.
         m.d.sync += first_row_offset.eq(row_offset(m, first_row, stride))
 
         m.d.comb += request.target.eq(turn)
@@ -103,6 +102,10 @@ class Fetcher(wiring.Component):
             m.d.sync += request.format.eq(need.format)
             m.d.sync += request.buffer.eq(self.reserve_next_of(operand))
 
+        increment = Signal(len(request.address))  # One adder serves all the states.
+        next_address = request.address + increment
+        m.d.comb += increment.eq(stride)
+
         with m.FSM():
             with m.State("reserve"), m.If(self.task.valid), m.Switch(turn):
                 for number, (operand, need) in enumerate(zip(self.operands, needs, strict=True)):
@@ -117,20 +120,22 @@ class Fetcher(wiring.Component):
                             m.next = "next_operand"
 
             with m.State("add_column"):
-                m.d.sync += request.address.eq(request.address + first_column_offset)
+                m.d.comb += increment.eq(first_column_offset)
+                m.d.sync += request.address.eq(next_address)
                 m.next = "await_row"
 
             with m.State("await_row"):
                 m.next = "add_row"
 
             with m.State("add_row"):
-                m.d.sync += request.address.eq(request.address + first_row_offset)
+                m.d.comb += increment.eq(first_row_offset)
+                m.d.sync += request.address.eq(next_address)
                 m.next = "request"
 
             with m.State("request"):
                 m.d.comb += self.rows.valid.eq(1)
                 with m.If(self.rows.ready):
-                    m.d.sync += request.address.eq(request.address + stride)
+                    m.d.sync += request.address.eq(next_address)
                     m.d.sync += rows_left.eq(rows_left - 1)
                     with m.If(request.ends_block):
                         m.next = "next_operand"

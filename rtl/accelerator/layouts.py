@@ -51,6 +51,7 @@ def task_layout(spec: AcceleratorSpec) -> data.StructLayout:
             "m": range(largest.m + 1),
             "n": range(largest.n + 1),
             "k": range(largest.k + 1),
+            "d_row_address": spec.address_bits,  # Of the row `m_start` of D.
             "first_k": 1,  # It has the block's first slice of K.
             "last_k": 1,  # It has the last.
             "last_block": 1,  # The job ends with this block.

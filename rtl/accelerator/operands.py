@@ -18,9 +18,7 @@ from macgrid.spec.registers import Addend, Convert
 
 from ..fixed_point import MULTIPLIER_BITS
 from ..logic import divided, select
-from .axi import ADDRESS_BITS
-from .epilogue import settings_layout
-from .layouts import SIZE_LOG2_BITS, d_size_log2, sum_stored_bits, task_layout
+from .layouts import sum_stored_bits, task_layout
 from .loops import Loop, LoopNest
 from .scratchpad import BlockFormat, Formats, format_index_bits
 
@@ -56,12 +54,14 @@ class Operand(ABC):
     formats : Those in which its scratchpad can hold a block. Without any, it has no scratchpad.
     loops : The order of a block's vectors.
     tag : The layout of what travels with each of a block's vectors.
+    pieces : A vector is sent in this many parts, if its block `is_split`. They are consecutive steps in the scratchpad.
     """
 
     name: str
     formats: Formats
     loops: LoopNest
     tag: data.StructLayout
+    pieces = 1
 
     @property
     def block_layout(self) -> data.StructLayout:
@@ -75,6 +75,9 @@ class Operand(ABC):
     @abstractmethod
     def locate(self, index: data.View, tag: data.View) -> tuple[Value, Value]:
         """The `group` and the `step` in the scratchpad of the vector with this index in the loops."""
+
+    def is_split(self, tag: data.View) -> Value:
+        return Const(1)
 
 
 def operands_of(spec: AcceleratorSpec) -> list[Operand]:
@@ -267,7 +270,7 @@ class InitialSums(_Sums):
 
 
 class FinalSums(_Sums):
-    """D. Its feeder runs in step with the core's results, and tells the drain where each goes and what to do with it.
+    """D. Its feeder runs in step with the core's results, and tells the drain where in its block each one lies.
 
     D itself is never read. The scratchpad, if there is one, holds the epilogue's multipliers for the block's columns.
     """
@@ -276,45 +279,21 @@ class FinalSums(_Sums):
 
     def __init__(self, spec: AcceleratorSpec) -> None:
         super().__init__(spec)
-        task = task_layout(spec)
-        self.tag = data.StructLayout(
-            {
-                **{name: task[name].shape for name in ("m", "n", "m_start", "n_start", "last_block")},
-                "address": ADDRESS_BITS,
-                "stride": ADDRESS_BITS,
-                "size_log2": SIZE_LOG2_BITS,
-                "is_final": 1,  # These sums have all of K in them, and go to memory.
-                "settings": settings_layout(spec.pe) if spec.epilogue else 0,
-            }
-        )
+        self.tag = data.StructLayout({"is_final": 1})  # These sums have all of K in them, and go to memory.
+        self.pieces = spec.epilogue_pieces
         self.formats = {}
         if spec.requantizes:
-            tiles = spec.blocks.largest.n // spec.core.cols
-            self.formats = {0: BlockFormat(1, spec.core.cols, bands=1, runs_per_row=tiles, bits=MULTIPLIER_BITS)}
+            lanes = spec.epilogue_lanes
+            runs = spec.blocks.largest.n // lanes
+            self.formats = {0: BlockFormat(1, lanes, bands=1, runs_per_row=runs, bits=MULTIPLIER_BITS)}
 
     def need(self, job: data.View, task: data.View) -> Need:
-        spec, flags = self.spec, job.flags
         is_final = task.last_k if self.job_per_task else Const(1)
-        tag = {name: task[name] for name in ("m", "n", "m_start", "n_start", "last_block")}
-        tag["address"] = job.d_address
-        tag["stride"] = job.d_stride
-        tag["size_log2"] = d_size_log2(spec, flags)
-        tag["is_final"] = is_final
-        if spec.epilogue:
-            settings = {
-                "mode": _mode(spec, job),
-                "clamp": flags.clamp,
-                "convert": flags.convert,
-                "zero_point": job.zero_point[:8],
-                "low": job.clamp_low,
-                "high": job.clamp_high,
-            }
-            tag["settings"] = Cat(settings[name] for name, _ in settings_layout(spec.pe))
-        requantizes = flags.convert == Convert.INT8 if self.formats else Const(0)
+        requantizes = job.flags.convert == Convert.INT8 if self.formats else Const(0)
         return Need(
             wanted=self._starts_core_job(task),
             sizes=self._sizes(task),
-            tag=tag,
+            tag={"is_final": is_final},
             format=Const(0),
             from_memory=is_final & requantizes,
             address=job.multipliers_address,
@@ -325,6 +304,10 @@ class FinalSums(_Sums):
 
     def locate(self, index: data.View, tag: data.View) -> tuple[Value, Value]:
         return Const(0), index.middle
+
+    def is_split(self, tag: data.View) -> Value:
+        """Partial sums do not pass the epilogue."""
+        return tag.is_final
 
 
 _FIRST_ROW = Extent(Const(0), Const(1))

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arrays import DIMENSION_BITS
 
+from .addresses import times
 from .checks import descriptor_errors
 from .layouts import ERROR_BITS, descriptor_layout, fault_layout, job_id_bits, queue_slot, task_layout
 
@@ -68,6 +69,9 @@ class Planner(wiring.Component):
         left = {axis: Signal(DIMENSION_BITS, name=f"{axis}_left") for axis in "mnk"}
         step = {"m": Mux(task.tall, tall.m, square.m), "n": Mux(is_wide, wide.n, square.n), "k": square.k}
 
+        d_block_stride = Signal.like(task.d_row_address, name="d_block_stride", reset_less=True)
+        m.d.sync += d_block_stride.eq(Mux(task.tall, times(job.d_stride, tall.m), times(job.d_stride, square.m)))
+
         def restart(axis: str) -> None:
             m.d.sync += left[axis].eq(job[axis])
             m.d.sync += task[f"{axis}_start"].eq(0)
@@ -90,6 +94,7 @@ class Planner(wiring.Component):
                 for axis in "mnk":
                     restart(axis)
                 m.d.sync += task.first_k.eq(1)
+                m.d.sync += task.d_row_address.eq(job.d_address)
                 if wide != square:
                     m.d.sync += is_wide.eq(job.m <= wide.m)
                 if tall != square:
@@ -135,4 +140,5 @@ class Planner(wiring.Component):
                         restart("k")
                         restart("n")
                         advance("m")
+                        m.d.sync += task.d_row_address.eq(task.d_row_address + d_block_stride)
         return m

@@ -13,7 +13,7 @@ from macgrid.spec.registers import Error
 from ..fifo import Queue, buffered
 from ..logic import at_most, select, transfers
 from .addresses import Bursts
-from .axi import ADDRESS_BITS, READ_CHANNELS, axi_signature, connect_channels
+from .axi import READ_CHANNELS, axi_signature, connect_channels
 from .layouts import fault_layout, job_id_bits
 from .scratchpad import BlockFormat, Formats, word_layout
 
@@ -53,7 +53,7 @@ def _row_fields(spec: AcceleratorSpec, targets: Sequence[Formats]) -> dict[str, 
 
 def row_request_layout(spec: AcceleratorSpec, targets: Sequence[Formats]) -> data.StructLayout:
     """A row to read: its byte address, its length, and where it goes."""
-    return data.StructLayout({"address": ADDRESS_BITS, **_row_fields(spec, targets)})
+    return data.StructLayout({"address": spec.address_bits, **_row_fields(spec, targets)})
 
 
 class Reader(wiring.Component):
@@ -91,7 +91,7 @@ class Reader(wiring.Component):
         super().__init__(
             {
                 "i": In(stream.Signature(row_request_layout(spec, targets))),
-                "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS)),
+                "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS, spec.address_bits)),
                 "fault": Out(fault_layout(spec)),
                 "write": Out(len(targets)),
                 "word": Out(word_layout(word_bits, _format_bits(spec))),
@@ -105,7 +105,7 @@ class Reader(wiring.Component):
         row_fields = _row_fields(self.spec, self.targets)
         row_layout = data.StructLayout({"first_byte": exact_log2(bus_bytes), **row_fields})
         most_bytes = _longest_row(self.targets)  # An upper bound, as a unit is at most a byte.
-        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, most_bytes, self.spec.axi)
+        m.submodules.bursts = bursts = Bursts("ar", bus_bytes, most_bytes, self.spec.job_axi)
         m.submodules.in_flight = in_flight = Queue(row_layout, ROWS_IN_FLIGHT)
         connect_channels(m, self.bus, bursts.bus)
 

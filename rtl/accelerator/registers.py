@@ -35,6 +35,7 @@ class Registers(wiring.Component):
     failed : Out. A bit for each slot of the queue: the job there has an error.
     counters : In. The value of each of `COUNTERS`.
     clear : Out. Set the counters to 0.
+    address_high : Out. The bits of the bus's addresses above those of a job, if it has any.
     """
 
     def __init__(self, spec: AcceleratorSpec) -> None:
@@ -53,6 +54,7 @@ class Registers(wiring.Component):
                 "failed": Out(spec.queue),
                 "counters": In(data.StructLayout(dict.fromkeys(COUNTERS, COUNTER_BITS))),
                 "clear": Out(1),
+                "address_high": Out(spec.axi.address_bits - spec.address_bits),
             }
         )
 
@@ -71,6 +73,8 @@ class Registers(wiring.Component):
 
         writable = {name: Value.cast(descriptor[name]) for name, _ in descriptor_layout()}
         writable["interrupt"] = interrupt.as_value()
+        if len(self.address_high):
+            writable["address_high"] = self.address_high
         serve_writes(m, self.bus, REGISTERS, writable, control, refuses_start=status.full)
         serve_reads(m, self.bus, REGISTERS, writable | self._read_only(status))
         return m

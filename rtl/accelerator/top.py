@@ -1,7 +1,7 @@
 """The accelerator's top level."""
 
 from amaranth.hdl import Cat, Module, Mux, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.accelerator import AcceleratorSpec
@@ -12,7 +12,7 @@ from ..logic import resized, select, transfers
 from ..ports import job_layout
 from .axi import axi_lite_signature, axi_signature, connect_channels
 from .counters import Counters
-from .drain import Drain
+from .drain import Drain, destination_of
 from .feeder import Feeder
 from .fetcher import Fetcher
 from .layouts import queue_slot
@@ -38,9 +38,8 @@ class Accelerator(wiring.Component):
     def __init__(self, spec: AcceleratorSpec, core: wiring.Component) -> None:
         self.spec = spec
         self.core = core
-        super().__init__(
-            {"s_axil": In(axi_lite_signature()), "m_axi": Out(axi_signature(spec.bus_bytes)), "irq": Out(1)}
-        )
+        master = axi_signature(spec.bus_bytes, address_bits=spec.axi.address_bits)
+        super().__init__({"s_axil": In(axi_lite_signature()), "m_axi": Out(master), "irq": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -87,11 +86,16 @@ class Accelerator(wiring.Component):
         self._feed_sums(m, feeders["c"], drain)
 
         # From the core to memory.
+        m.d.comb += drain.destination.valid.eq(transfers(feeders["d"].block))
+        m.d.comb += drain.destination.payload.eq(destination_of(spec, registers.job.payload, planner.task.payload))
         wiring.connect(m, core.d, drain.sums)
         wiring.connect(m, feeders["d"].o, drain.positions)
         wiring.connect(m, drain.requests, writer.i)
         connect_channels(m, self.m_axi, writer.bus)
         m.d.comb += writer.failed.eq(registers.failed.bit_select(queue_slot(registers.oldest_id), 1))
+
+        for address, own_bits in ((self.m_axi.araddr, reader.bus.araddr), (self.m_axi.awaddr, writer.bus.awaddr)):
+            m.d.comb += address.eq(Cat(own_bits, registers.address_high))
 
         # Back to software.
         m.d.comb += registers.planner_fault.eq(planner.fault)
@@ -127,12 +131,16 @@ class Accelerator(wiring.Component):
 
     def _start_core_jobs(self, m: Module, feeder: Feeder, drain: Drain) -> None:
         """Each block of C starts a job of the core, which its tag describes."""
-        layout = job_layout(self.spec.core)
-        m.submodules.core_jobs = jobs = Queue(layout, 2)
-        wiring.connect(m, buffered(m, "core_job_skid", jobs.o), self.core.job)
         tag = feeder.start.payload
+        # The queue has only the bits that a block's sizes need, so synthesis can also drop the core's higher ones.
+        layout = data.StructLayout({field: tag[field].shape() for field, _ in job_layout(self.spec.core)})
+        m.submodules.core_jobs = jobs = Queue(layout, 2)
+        job = buffered(m, "core_job_skid", jobs.o)
+        m.d.comb += self.core.job.valid.eq(job.valid)
+        m.d.comb += job.ready.eq(self.core.job.ready)
         for field, _ in layout:
             m.d.comb += jobs.i.payload[field].eq(tag[field])
+            m.d.comb += self.core.job.payload[field].eq(job.payload[field])
 
         may_start: Value | int = 1
         if isinstance(self.spec.core, OutputStationarySpec):

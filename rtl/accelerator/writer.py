@@ -10,7 +10,7 @@ from macgrid.spec.registers import Error
 
 from ..logic import transfers
 from .addresses import Bursts
-from .axi import ADDRESS_BITS, WRITE_CHANNELS, axi_signature, connect_channels
+from .axi import WRITE_CHANNELS, axi_signature, connect_channels
 from .layouts import ERROR_BITS
 
 WRITES_IN_FLIGHT = 1024
@@ -25,7 +25,7 @@ def write_request_layout(spec: AcceleratorSpec) -> data.StructLayout:
     return data.StructLayout(
         {
             "data": 8 * most_bytes,
-            "address": ADDRESS_BITS,
+            "address": spec.address_bits,
             "size": range(most_bytes + 1),  # In bytes. It is 0 for a vector that lies outside D.
             "ends_job": 1,
         }
@@ -50,11 +50,11 @@ class Writer(wiring.Component):
 
     def __init__(self, spec: AcceleratorSpec) -> None:
         self.bus_bytes = spec.bus_bytes
-        self.axi = spec.axi
+        self.axi = spec.job_axi
         super().__init__(
             {
                 "i": In(stream.Signature(write_request_layout(spec))),
-                "bus": Out(axi_signature(spec.bus_bytes, WRITE_CHANNELS)),
+                "bus": Out(axi_signature(spec.bus_bytes, WRITE_CHANNELS, spec.address_bits)),
                 "failed": In(1),
                 "error": Out(ERROR_BITS),
                 "finish": Out(1),

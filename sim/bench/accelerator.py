@@ -121,7 +121,7 @@ class AcceleratorBench(Bench):
         m.d.sync += status["cycle"].eq(status["cycle"] + 1)
 
         noise = noise_from(m, settings["seed"], started)
-        breaches = memory.AxiMemory(m, bus, self, settings, status["cycle"], noise).serve()
+        breaches = memory.AxiMemory(m, bus, self, settings, status["cycle"], noise).serve(self.dut.spec.axi)
         if self.is_chip:  # Its stores may wait for a bank of the SRAM.
             breaches = without_rule(breaches, "gap_in_burst")
         m.d.comb += status["breaches"].eq(breaches)

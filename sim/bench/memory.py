@@ -9,6 +9,7 @@ from amaranth.utils import exact_log2
 from macgrid.rtl.accelerator.axi import DECERR, OKAY, SLVERR, channel
 from macgrid.rtl.fifo import Queue
 from macgrid.spec.arrays import FIFO_LATENCY
+from macgrid.spec.axi import Axi
 
 from .base import ADDRESS_BITS
 from .noise import chance, noise_byte
@@ -76,8 +77,8 @@ class AxiMemory:
         threshold = chance(settings["stalls"])
         self.not_stalled = {name: noise_byte(noise, number) >= threshold for number, name in enumerate(_CHANNELS)}
 
-    def serve(self) -> Value:
-        """Add the logic. Returns the master's `protocol.breaches`."""
+    def serve(self, axi: Axi) -> Value:
+        """Add the logic. Returns the `protocol.breaches` of a master that was built for this `axi`."""
         m, bus = self.m, self.bus
         due = self._due_after("latency")
         reads = self._queue_bursts("reads", "ar", due)
@@ -95,7 +96,7 @@ class AxiMemory:
         self._read(reads, do_read)
         is_last_write_beat = self._write(writes, responses, do_write)
         self._respond(responses)
-        return breaches(m, bus, is_last_write_beat)
+        return breaches(m, bus, axi, is_last_write_beat)
 
     def _due_after(self, setting: str) -> Value:
         """The cycle in which an item that is queued now must leave its queue, to be on the bus after that latency."""

@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 from macgrid.rtl.accelerator.axi import INCR, channel
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
 from macgrid.rtl.logic import transfers
-from macgrid.spec.axi import PAGE_BYTES
+from macgrid.spec.axi import PAGE_BYTES, Axi
 
 _MOST_OPEN_WRITES = WRITES_IN_FLIGHT + 1  # One more burst may be on the bus already when the writer reaches its limit.
 
@@ -17,6 +17,8 @@ RULES = {
     "unstable": "a transfer changed or was withdrawn while it waited",
     "wrong_wlast": "WLAST was not on a burst's last beat",
     "wrong_width": "a signal is not as wide as AXI4 has it",
+    "too_long": "a burst was longer than `longest_burst`",
+    "wrong_attributes": "a burst's AxCACHE or AxPROT was not the one asked for",
     "gap_in_burst": "a burst's data had a gap",
     "too_many_writes": f"more than {_MOST_OPEN_WRITES:,} writes were open",
 }
@@ -25,7 +27,7 @@ RULES = {
 _AXI4_WIDTHS = {"len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
 
 
-def breaches(m: Module, bus: wiring.PureInterface, is_last_write_beat: Value) -> Value:
+def breaches(m: Module, bus: wiring.PureInterface, axi: Axi, is_last_write_beat: Value) -> Value:
     """A bit for each of `RULES`, which is set a cycle after the rule is first broken, and stays set.
 
     `is_last_write_beat` is what WLAST should be.
@@ -33,7 +35,7 @@ def breaches(m: Module, bus: wiring.PureInterface, is_last_write_beat: Value) ->
     broken = Signal(data.StructLayout(dict.fromkeys(RULES, 1)))
     for name in ("ar", "aw"):
         _check_stable(m, broken, bus, name, ("addr", "len"))
-        _check_bursts(m, broken, bus, name)
+        _check_bursts(m, broken, bus, name, axi)
     _check_stable(m, broken, bus, "w", ("data", "strb", "last"))
     _check_writes(m, broken, bus, is_last_write_beat)
     return broken.as_value()
@@ -66,12 +68,17 @@ def _check_stable(m: Module, broken: data.View, bus: wiring.PureInterface, name:
         m.d.sync += broken.unstable.eq(1)
 
 
-def _check_bursts(m: Module, broken: data.View, bus: wiring.PureInterface, name: str) -> None:
+def _check_bursts(m: Module, broken: data.View, bus: wiring.PureInterface, name: str, axi: Axi) -> None:
     burst = channel(bus, name)
     beat_bytes = len(bus.wstrb)
     offset_bits = exact_log2(beat_bytes)
-    if any(len(getattr(burst, field)) != width for field, width in _AXI4_WIDTHS.items()):
+    widths = _AXI4_WIDTHS | {"addr": axi.address_bits}
+    if any(len(getattr(burst, field)) != width for field, width in widths.items()):
         m.d.sync += broken.wrong_width.eq(1)
+    with m.If(burst.valid & (burst.len >= axi.longest_burst)):
+        m.d.sync += broken.too_long.eq(1)
+    with m.If(burst.valid & ((burst.cache != axi.axcache) | (burst.prot != axi.axprot))):
+        m.d.sync += broken.wrong_attributes.eq(1)
 
     first_beat_in_page = burst.addr[offset_bits : exact_log2(PAGE_BYTES)]
     crosses_page = first_beat_in_page + burst.len >= PAGE_BYTES // beat_bytes

@@ -35,6 +35,8 @@ DESIGNS = [
     accelerator("int8x4", 2, 9, "os", **BARE),
     accelerator(("v100-fp16-fp16", SCALED), 3, 2, stages=2, scratchpad=4000),
     accelerator(SCALED, 2, 3, "os", stages=2, bus_bits=256, epilogue=False),
+    accelerator("int8", 2, 4, scratchpad=400, epilogue_lanes=1, address_bits=20, longest_burst=2, axcache=15),
+    accelerator(("int8", "bf16"), 3, 6, "os", stages=3, scratchpad=2000, epilogue_lanes=2, address_bits=40, axprot=2),
 ]
 
 
@@ -135,6 +137,31 @@ def test_the_epilogue_on_hard_sums(rng, name, epilogue):
     a, b, c = np.zeros((20, 1), int), np.zeros((1, 4000), int), c.view(arithmetic.output.dtype)
     run = macgrid.matmul(a, b, c, design=MIXED, arithmetic=name, epilogue=epilogue)
     assert_same_bits(run.d, golden.matmul(a, b, c, arithmetic=name, epilogue=epilogue))
+
+
+def test_any_multiplier_and_shift_in_memory_follow_the_manuals_three_steps(rng):
+    """`Epilogue` makes only multipliers from 2^30 on. With smaller ones, the first step's saturation shows."""
+    count = 6000
+    sums = (rng.integers(-(2**31), 2**31, count) >> rng.integers(0, 32, count)).tolist()
+    pairs = np.stack([rng.integers(2**31, size=count) >> rng.integers(0, 31, count), rng.integers(-31, 31, count)], 1)
+
+    def by_the_manual(total, multiplier, shift):
+        total = max(-(2**31), min(2**31 - 1, total << max(shift, 0)))
+        scaled, divisor = (total * multiplier + 2**30) >> 31, 1 << max(-shift, 0)
+        quotient = (abs(scaled) + divisor // 2) // divisor
+        return max(-128, min(127, (quotient if scaled > 0 else -quotient) + 5))
+
+    operands = prepare([[0]], np.zeros((1, count), int), np.int32([sums]), SMALL.arithmetic)
+    image = Image(4)
+    job = lay_out(image, attach(operands, Epilogue(multiplier=1, zero_point=5)), SMALL)
+    job.registers["multipliers_address"] = image.place(pairs.astype(np.uint32).reshape(1, -1), 32).address
+    results = job.d.read(run_accelerator(image.memory(), [job], SMALL, Memory()).memory).view(np.int8)
+    assert results[0].tolist() == [by_the_manual(x, *pair) for x, pair in zip(sums, pairs.tolist(), strict=True)]
+
+
+def test_a_product_beyond_the_address_bits_is_refused():
+    with pytest.raises(MacgridError, match="16 address bits reach 65,536"):
+        macgrid.matmul(np.ones((200, 1), int), np.ones((1, 100), int), design=accelerator(address_bits=16))
 
 
 def test_requantisation_ties():
