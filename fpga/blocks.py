@@ -1,8 +1,10 @@
 """Shares out the cells of a flattened netlist among the blocks of the design that it came from."""
 
+import json
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from .devices import RESOURCES, Family
@@ -10,28 +12,43 @@ from .devices import RESOURCES, Family
 Area = dict[str, int]
 """A count for each of `RESOURCES`."""
 
+_NAMES = "names.json"
 _REGISTER = re.compile(r"\s*(output )?reg\b")
 
 
-def block_areas(module: Mapping[str, Any], sources: Mapping[str, str], family: Family, top: str) -> dict[str, Area]:
-    """The area of each block within the instance `top`, by its dotted path. It includes the blocks inside it.
+def names_script(sources: Mapping[str, str], top: str) -> str:
+    """For Yosys, after synthesis. That may keep only one name of a net, so this lists all of them from the source."""
+    return (
+        f"design -reset\nread_verilog {' '.join(sources)}\nhierarchy -top {top}\nproc\nflatten\n"
+        f"delete c:*\nwrite_json {_NAMES}"
+    )
 
-    `module` is from Yosys's `write_json`, and `sources` are the Verilog files that Yosys read.
+
+def block_areas(netlist: Path, sources: Mapping[str, str], family: Family, top: str, dut: str) -> dict[str, Area]:
+    """The area of each block within the instance `dut`, by its dotted path. It includes the blocks inside it.
+
+    `netlist` is from Yosys's `write_json`, and `names_script` has run in its folder.
     """
+    module, named = (json.loads(file.read_text())["modules"][top] for file in (netlist, netlist.with_name(_NAMES)))
+    declared = dict(_registers(named, sources))
+    registers = {}
+    for name, net in module["netnames"].items():
+        source_bits = named["netnames"].get(name, {}).get("bits", ())
+        registers |= {bit: declared[its] for bit, its in zip(net["bits"], source_bits, strict=False) if its in declared}
+
     cells: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for name, path in _owners(module, sources).items():
-        if path[:1] == (top,):
+    for name, path in _owners(module["cells"], registers).items():
+        if path[:1] == (dut,):
             for depth in range(2, len(path) + 1):
                 cells[path[1:depth]][module["cells"][name]["type"]] += 1
     areas = {".".join(path): family.area(cells[path]) for path in sorted(cells)}
     return {path: area for path, area in areas.items() if any(area[resource] for resource in RESOURCES)}
 
 
-def _owners(module: Mapping[str, Any], sources: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+def _owners(cells: Mapping[str, Any], registers: Mapping[int, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     """Logic loses its names when it is mapped, and registers do not. So a cell goes with the nearest that it feeds."""
-    cells = module["cells"]
     drivers = {bit: name for name, cell in cells.items() for bit in _bits(cell, "output")}
-    owners = {drivers[bit]: path for bit, path in _registers(module, sources) if bit in drivers}
+    owners = {drivers[bit]: path for bit, path in registers.items() if bit in drivers}
     waiting = deque(owners)
     while waiting:
         name = waiting.popleft()
@@ -50,7 +67,7 @@ def _registers(module: Mapping[str, Any], sources: Mapping[str, str]) -> Iterato
         place = re.match(r"([^:]+):(\d+)", attributes.get("src", ""))
         if place and place[1] in lines and _REGISTER.match(lines[place[1]][int(place[2]) - 1]):
             path = tuple(_plain(name) for name in attributes.get("hdlname", "").split()[:-1])
-            yield from ((bit, path) for bit in net["bits"])
+            yield from ((bit, path) for bit in net["bits"] if isinstance(bit, int))  # A string is a constant.
 
 
 def _plain(instance: str) -> str:

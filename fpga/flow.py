@@ -76,9 +76,9 @@ def check_before_synthesis(whole: Design | Chip, device: Device, *, dsps: bool =
     check_fit(least, device, whole, at_least=True)
 
 
-def run_yosys(script: str, device: Device, folder: Path, report: Report) -> dict[str, int]:
+def run_yosys(script: str, device: Device, folder: Path, report: Report, *, afterwards: str = "") -> dict[str, int]:
     """Run a script that synthesises a design, and count the resources that it takes."""
-    (folder / "flow.ys").write_text(f"{script}\ntee -q -o cells.json stat -json\n")
+    (folder / "flow.ys").write_text(f"{script}\ntee -q -o cells.json stat -json\n{afterwards}\n")
     run_tool("yosys", ["-q", "flow.ys"], folder, "synthesising", report)
     return device.family.area(json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"])
 

@@ -4,6 +4,7 @@ import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from macgrid.sim.cache import Entry
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 
-from .blocks import block_areas
+from .blocks import block_areas, names_script
 from .devices import Device
 from .flow import Routed, check_before_synthesis, check_fit, design_of, run_nextpnr, run_yosys
 from .harness import Harness
@@ -22,7 +23,7 @@ from .tools import Report, identity, work_folder
 
 _TOP = "macgrid_harness"
 _TARGET_MHZ = 200  # Out of reach, so that nextpnr does its best.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 def synthesize(
@@ -67,13 +68,12 @@ def synthesize(
         with work_folder(keep) as folder:
             for file, text in sources.items():
                 (folder / file).write_text(text)
-            mapped = run_yosys(script, device, folder, report)
-            netlist = json.loads((folder / "netlist.json").read_text())["modules"][_TOP]
-            mapped |= {"blocks": block_areas(netlist, sources, family, "dut")}
+            area = run_yosys(script, device, folder, report, afterwards=names_script(sources, _TOP))
+            mapped = {**area, "blocks": block_areas(folder / "netlist.json", sources, family, _TOP, "dut")}
             mapping.write(json.dumps(mapped).encode())
             check_fit(_area(mapped, device), device, design, at_least=True)
             for seed in sorted(routings.keys() - routed.keys()):
-                seed_report = report if len(seeds) == 1 else lambda step, seed=seed: report(f"{step}, seed {seed}")
+                seed_report = report if len(seeds) == 1 else partial(_report_seed, report, seed)
                 routed[seed] = run_nextpnr(placements[seed], device, folder, seed_report)
                 routings[seed].write(json.dumps(asdict(routed[seed])).encode())
 
@@ -82,6 +82,10 @@ def synthesize(
     figures["latency"] = design_of(design).hardware.latency
     figures["peak_gops"] = clock and round(2 * design.hardware.multipliers * clock / 1000, 2)
     return figures | {"cached": cached}
+
+
+def _report_seed(report: Report, seed: int, activity: str) -> None:
+    report(f"seed {seed}: {activity}")
 
 
 def _read(entry: Entry) -> Any:

@@ -17,7 +17,7 @@ from . import epilogue
 from .addresses import times
 from .epilogue import LANE_BITS, EpilogueLane, settings_layout, settings_of
 from .feeder import BLOCKS_IN_FLIGHT
-from .layouts import SIZE_LOG2_BITS, d_size_log2, task_layout
+from .layouts import SIZE_LOG2_BITS, d_size_log2, d_sizes_log2, task_layout
 from .operands import row_of_sums
 from .writer import write_request_layout
 
@@ -136,8 +136,14 @@ class Drain(wiring.Component):
         m.d.comb += request.ends_job.eq(delayed(m, "ends_job", position.last & block.last_block, depth))
 
         results = self._results(m, block, depth)
-        packed = {size_log2: Cat(lane[: 8 << size_log2] for lane in results) for size_log2 in range(3)}
-        m.d.comb += request.data.eq(select(delayed(m, "late_size_log2", size_log2_1, depth - 1), packed))
+        late_size_log2 = delayed(m, "late_size_log2", size_log2_1, depth - 1)
+        m.d.comb += request.data.eq(Cat(results))
+        for size_log2 in d_sizes_log2(spec) - {
+            2
+        }:  # Smaller elements are packed. The writer masks what lies above them.
+            packed = Cat(lane[: 8 << size_log2] for lane in results)
+            with m.If(late_size_log2 == size_log2):
+                m.d.comb += request.data[: len(packed)].eq(packed)
         return m
 
     def _count_elements(self, m: Module, block: data.View) -> Value:

@@ -16,7 +16,6 @@ from .layouts import descriptor_layout, job_id_bits, task_layout
 from .loops import LOOPS
 from .operands import Need, Operand
 from .reader import row_request_layout, unit_bits
-from .scratchpad import INDEX_BITS
 
 CYCLES_TO_SKIP = 2
 """For an operand that needs nothing from memory: the states "reserve" and "next_operand"."""
@@ -76,7 +75,7 @@ class Fetcher(wiring.Component):
 
         turn = Signal(range(len(self.operands)))  # The operand that is being served.
         first_row = Signal(DIMENSION_BITS)
-        rows_left = Signal(INDEX_BITS)
+        rows_left = Signal(max(len(need.rows.length) for need in needs))
         stride = Signal(len(request.address))
         first_column_offset = Signal(len(request.address))
         first_row_offset = Signal(len(request.address))  # It follows `first_row` and `stride` by 2 cycles.

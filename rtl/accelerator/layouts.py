@@ -7,6 +7,7 @@ from amaranth.utils import exact_log2
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.arrays import DIMENSION_BITS
+from macgrid.spec.epilogue import CONVERSIONS
 from macgrid.spec.formats import Format
 from macgrid.spec.registers import DESCRIPTOR, Convert, Register
 
@@ -81,3 +82,12 @@ def d_size_log2(spec: AcceleratorSpec, flags: data.View) -> Value:
         return unconverted
     converted = Mux(flags.convert == Convert.INT8, size_log2(Format.named("int8")), size_log2(Format.named("fp16")))
     return Mux(flags.convert == Convert.NONE, unconverted, converted)
+
+
+def d_sizes_log2(spec: AcceleratorSpec) -> set[int]:
+    """The values of `d_size_log2` in the jobs that are not refused."""
+    formats = [mode.output for mode in spec.pe.modes]
+    sums = {fmt.name for fmt in formats}
+    if spec.epilogue:
+        formats += [Format.named(result) for result, source in CONVERSIONS.items() if source in sums]
+    return {size_log2(fmt).value for fmt in formats}

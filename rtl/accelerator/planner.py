@@ -1,12 +1,13 @@
 """Checks each job, and cuts it into tasks that fit the scratchpads."""
 
 from amaranth.hdl import Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arrays import DIMENSION_BITS
 
+from ..logic import at_most
 from .addresses import times
 from .checks import descriptor_errors
 from .layouts import ERROR_BITS, descriptor_layout, fault_layout, job_id_bits, queue_slot, task_layout
@@ -65,21 +66,26 @@ class Planner(wiring.Component):
         error = Signal(ERROR_BITS)
         is_wide = Signal()  # The job has so few rows that it takes the wide block.
         last_n = Signal()  # The task's block is the last of its row of blocks.
-        # For each axis: how much is left from the task's start on, and the most that one task takes.
-        left = {axis: Signal(DIMENSION_BITS, name=f"{axis}_left") for axis in "mnk"}
+        # The most that one task takes along each axis.
         step = {"m": Mux(task.tall, tall.m, square.m), "n": Mux(is_wide, wide.n, square.n), "k": square.k}
+
+        restart = Signal(data.StructLayout(dict.fromkeys("mnk", 1)))
+        advance = Signal.like(restart, name="advance")
+        left = {}  # From the task's start on.
+        for axis in "mnk":
+            start = task[f"{axis}_start"]
+            left[axis] = (job[axis] - start)[:DIMENSION_BITS]
+            with m.If(restart[axis]):
+                m.d.sync += start.eq(0)
+            with m.Elif(advance[axis]):
+                m.d.sync += start.eq(start + step[axis])
 
         d_block_stride = Signal.like(task.d_row_address, name="d_block_stride", reset_less=True)
         m.d.sync += d_block_stride.eq(Mux(task.tall, times(job.d_stride, tall.m), times(job.d_stride, square.m)))
-
-        def restart(axis: str) -> None:
-            m.d.sync += left[axis].eq(job[axis])
-            m.d.sync += task[f"{axis}_start"].eq(0)
-
-        def advance(axis: str) -> None:
-            start = task[f"{axis}_start"]
-            m.d.sync += left[axis].eq(left[axis] - step[axis])
-            m.d.sync += start.eq(start + step[axis])
+        with m.If(restart.m):
+            m.d.sync += task.d_row_address.eq(job.d_address)
+        with m.Elif(advance.m):
+            m.d.sync += task.d_row_address.eq(task.d_row_address + d_block_stride)
 
         m.d.comb += self.fault.job_id.eq(self.job_id)
         with m.If(self.job.ready):
@@ -92,9 +98,8 @@ class Planner(wiring.Component):
                     with m.If(applies):
                         m.d.sync += error.eq(code)
                 for axis in "mnk":
-                    restart(axis)
+                    m.d.comb += restart[axis].eq(1)
                 m.d.sync += task.first_k.eq(1)
-                m.d.sync += task.d_row_address.eq(job.d_address)
                 if wide != square:
                     m.d.sync += is_wide.eq(job.m <= wide.m)
                 if tall != square:
@@ -113,7 +118,7 @@ class Planner(wiring.Component):
                     m.next = "measure"
 
             with m.State("measure"):
-                ends = {axis: left[axis] <= step[axis] for axis in "mnk"}
+                ends = {axis: at_most(left[axis], step[axis]) for axis in "mnk"}
                 for axis in "mnk":
                     m.d.sync += task[axis].eq(Mux(ends[axis], left[axis], step[axis]))
                 m.d.sync += last_n.eq(ends["n"])
@@ -129,16 +134,15 @@ class Planner(wiring.Component):
                     m.d.sync += task.first_k.eq(task.last_k)
                     m.next = "measure"
                     with m.If(~task.last_k):
-                        advance("k")
+                        m.d.comb += advance.k.eq(1)
                     with m.Elif(task.last_block):
                         m.d.comb += self.job.ready.eq(1)
                         m.next = "check"
                     with m.Elif(~last_n):
-                        restart("k")
-                        advance("n")
+                        m.d.comb += restart.k.eq(1)
+                        m.d.comb += advance.n.eq(1)
                     with m.Else():
-                        restart("k")
-                        restart("n")
-                        advance("m")
-                        m.d.sync += task.d_row_address.eq(task.d_row_address + d_block_stride)
+                        m.d.comb += restart.k.eq(1)
+                        m.d.comb += restart.n.eq(1)
+                        m.d.comb += advance.m.eq(1)
         return m

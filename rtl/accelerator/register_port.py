@@ -15,12 +15,22 @@ RegisterMap = Mapping[str, Register]
 def serve_reads(m: Module, bus: wiring.PureInterface, registers: RegisterMap, words: Mapping[str, Value]) -> None:
     m.d.comb += bus.arready.eq(~bus.rvalid)
     m.d.sync += bus.rvalid.eq(Mux(bus.rvalid, ~bus.rready, bus.arvalid))
-    with m.If(bus.arready), m.Switch(bus.araddr[2:]):
-        for name, word in words.items():
-            with m.Case(_word_address(registers[name])):
-                m.d.sync += bus.rdata.eq(word)
-        with m.Default():
-            m.d.sync += bus.rdata.eq(0)
+    by_address = {_word_address(registers[name]): word for name, word in words.items()}
+    with m.If(bus.arready):
+        m.d.sync += bus.rdata.eq(_word_at(bus.araddr[2:], by_address))
+
+
+def _word_at(address: Value, words: Mapping[int, Value]) -> Value:
+    """The word, or 0 where there is none. A tree of multiplexers takes half the LUTs of a chain of comparisons."""
+
+    def among(addresses: list[int]) -> Value:
+        if len(addresses) == 1:
+            return words[addresses[0]]
+        bit = (min(addresses) ^ max(addresses)).bit_length() - 1  # The highest in which they differ.
+        clear, set_ = ([each for each in addresses if each >> bit & 1 == value] for value in (0, 1))
+        return Mux(address[bit], among(set_), among(clear))
+
+    return Mux(address.matches(*words), among(list(words)), 0)
 
 
 def serve_writes(

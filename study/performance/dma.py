@@ -62,6 +62,10 @@ class Dma:
         self._core_to_writer = core_to_writer(spec)
         self._room_behind_core = room_behind_core(spec)
         self._room_in_core = room_in_core(spec)
+        self._core_latency = spec.core.latency
+        self._pieces = spec.epilogue_pieces
+        # A narrow epilogue is busy with earlier vectors of D until one that the core sets off at this time arrives.
+        self.epilogue_free = -math.inf
 
         self._fetcher_free = float(FIRST_TASK)  # When the fetcher can turn to its next operand.
         self._last_task_needs_d = False
@@ -126,11 +130,17 @@ class Dma:
             # However far the feeder may run ahead of the core, it cannot read a block before that is loaded.
             loaded = self._loaded(self._loaded_after[name].popleft())
             last_read = max(last_read, loaded + REGISTER_LATENCY)
+        if name == "d":
+            last_read = max(last_read, self.epilogue_free + self._core_latency - feeder.READ_AHEAD)
         self._buffers_free[name].append(last_read + REGISTER_LATENCY)
         return last_read
 
     def write(self, first: float, last: float, vectors: int, beats: float, cycles: float) -> None:
         """The core sets off vectors of D between these times. Each takes `beats`, and `cycles` of the writer."""
+        if self._pieces > 1 and vectors:  # Each goes on with its last piece.
+            first = max(first, self.epilogue_free) + self._pieces - 1
+            last = max(last + self._pieces - 1, first + (vectors - 1) * self._pieces)
+            self.epilogue_free = last + 1
         to_memory = self._core_to_writer + WRITER_TO_MEMORY
         self._bus.writes.add(first + to_memory, last + to_memory + beats, vectors, beats, cycles)
 
@@ -142,7 +152,11 @@ class Dma:
         has_room = self._bus.time_of(writes, writes.queued - may_still_wait)
         stall = max(0, has_room - wanted)
         self._waiting_to_write += stall
-        return stall
+
+        # The core's own FIFO fills behind a narrow epilogue. The counters take that for draining.
+        still_in_core = max(0, self._room_in_core - ahead)
+        has_credit = self.epilogue_free + self._core_latency - still_in_core * self._pieces
+        return max(stall, has_credit - wanted)
 
     def finish(self, drained: float) -> Timing:
         """End the job, whose last vector of D the core set off before `drained`."""
@@ -151,7 +165,7 @@ class Dma:
         last_request = self._bus.time_of(writes, writes.queued) - WRITE_DATA_WAIT
         last_response = writes.last_beat + self._bus.latency
         end = max(last_request, last_response)
-        only_writing = max(0, end - drained - self._core_to_writer)
+        only_writing = max(0, end - max(drained, self.epilogue_free) - self._core_to_writer)
         return Timing(end, self._waiting_for_operands, self._waiting_to_write + only_writing)
 
     def _reserve(self, buffer_free: float, rows: Requests) -> float:

@@ -217,7 +217,7 @@ class _Rounds:
         round_trip = self.array.latency
         self.drained = self.now + (rows - 1) * self.slots + tile_set.tiles
         if not tile_set.last_k:
-            self.partial_sums.append(self.now + round_trip + FIFO_LATENCY)
+            self.partial_sums.append(max(self.now, self.dma.epilogue_free) + round_trip + FIFO_LATENCY)
         elif tile_set.repeats == 1:  # Otherwise `_compute` has written it.
             self._write(tile_set, self.now, round_cycles=0)
         self.dma.take("d", [time + round_trip for time in self._last_taken(tile_set, rows)])
