@@ -71,7 +71,8 @@ class AcceleratorSpec:
             )
         if self.requantizes and self.epilogue_lanes > MAX_REQUANTIZED_COLS:
             raise MacgridError(
-                f"an epilogue for INT32 sums has at most {MAX_REQUANTIZED_COLS:,} columns; use fewer, or --no-epilogue"
+                f"an epilogue for INT32 sums has at most {MAX_REQUANTIZED_COLS:,} columns; use fewer, "
+                "--epilogue-lanes or --no-epilogue"
             )
         word_bits = max(_scratchpad_word_bits(self.core, side) for side in "ab")
         if word_bits > MAX_WORD_BITS:

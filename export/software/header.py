@@ -81,6 +81,7 @@ def _defines(capitals: str, numbers: Mapping[str, int]) -> Iterator[str]:
 def _build(spec: AcceleratorSpec, capitals: str) -> Iterator[str]:
     numbers = {"map_major": MAP_VERSION[0], "map_minor": MAP_VERSION[1], "rows": spec.core.rows, "cols": spec.core.cols}
     numbers |= {"bus_bytes": spec.bus_bytes, "queue": spec.queue, "modes": len(spec.pe.modes)}
+    numbers |= {"address_bits": spec.axi.address_bits}
     numbers |= {f"has_{option}": getattr(spec, option) for option in ("transposes", "epilogue", "counters")}
     yield from _defines(capitals, numbers)
     yield "\n/* The values of FLAGS.mode, and their names in that order. */"

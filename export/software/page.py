@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from macgrid.spec.accelerator import AcceleratorSpec
-from macgrid.spec.axi import NORMAL_MEMORY
+from macgrid.spec.accelerator import JOB_ADDRESS_BITS, AcceleratorSpec
+from macgrid.spec.axi import Axi
 from macgrid.spec.registers import ADDRESS_BITS, COUNTER_BITS, MAP_VERSION, MEANINGS, REGISTERS, Field, Register
 
 from ..text import with_prefix
 from .header import mode_constants
+
+_BUFFERABLE = 0b0001
 
 _INTRODUCTION = f"""\
 # The accelerator's registers
@@ -27,15 +29,7 @@ Writes honour the byte strobes. Other offsets read 0 and ignore writes. Writable
 4. Write `CONTROL.acknowledge`. `STATUS` then tells of the next job.
 
 A counter has {COUNTER_BITS} bits and runs while it is read: read its high word before and after its low word, until
-the two agree.
-
-## Connecting the master
-
-- `AxPROT` on `m_axi` is 0: unprivileged, secure, and data.
-- `AxCACHE` is `0b{NORMAL_MEMORY:04b}`: not cacheable, but bufferable and modifiable. An interconnect may answer
-  such a write while it still holds the data, so `STATUS.done` can come before D is in memory. If yours does, tie
-  bit 0 of its `AWCACHE` low.
-- Bursts have up to 256 beats, so an AXI3 port, which takes 16, needs a protocol converter."""
+the two agree."""
 
 _DRIVER = """\
 ## The C driver
@@ -95,6 +89,7 @@ def page(spec: AcceleratorSpec | None = None, prefix: str = "macgrid") -> str:
         "\n\n".join(
             [
                 _INTRODUCTION,
+                _master(spec.axi if spec else Axi(JOB_ADDRESS_BITS)),
                 *(_build(spec, prefix) if spec else ()),
                 *register_map(REGISTERS.values(), MEANINGS),
                 driver,
@@ -112,6 +107,21 @@ def table(heads: str, rows: Iterable[Iterable[object]]) -> str:
 def as_text(name: str) -> str:
     """As character references, punctuation and line breaks mean nothing to Markdown."""
     return "".join(each if each.isalnum() or each in " -" else f"&#{ord(each)};" for each in name)
+
+
+def _master(axi: Axi) -> str:
+    lines = [
+        "## Connecting the master\n",
+        f"- `m_axi` has {axi.address_bits} address bits. `AxPROT` is `0b{axi.axprot:03b}`, and `AxCACHE` is "
+        f"`0b{axi.axcache:04b}`.",
+    ]
+    if axi.axcache & _BUFFERABLE:
+        lines.append(
+            "- Writes are bufferable. An interconnect may answer one while it still holds the data, so `STATUS.done`\n"
+            "  can come before D is in memory. If yours does, export with bit 0 of `--axcache` clear."
+        )
+    lines.append(f"- Bursts have up to {axi.longest_burst} beats. An AXI3 port takes 16, which `--longest-burst` sets.")
+    return "\n".join(lines)
 
 
 def _build(spec: AcceleratorSpec, prefix: str) -> Iterator[str]:

@@ -23,6 +23,39 @@ def test_flags_override_only_what_they_name():
     assert hardware_from_flags(chip="Edge").chip == CHIPS["edge"]
 
 
+def test_the_bus_and_the_epilogue_have_the_same_flags_and_keys_on_a_chip_and_an_accelerator(tmp_path):
+    options = {"epilogue_lanes": 2, "address_bits": 40, "longest_burst": 16, "axcache": 15, "axprot": 2}
+    flags = options | {"axcache": "0xF", "axprot": "0b010"}
+    keys = "epilogue_lanes = 2\naddress_bits = 40\nlongest_burst = 16\naxcache = 0b1111\naxprot = 2\n"
+    (tmp_path / "design.toml").write_text(f'top = "accelerator"\n{keys}')
+    (tmp_path / "chip.toml").write_text(f'preset = "tiny"\nfloat_lanes = true\ncompact = false\n{keys}')
+
+    design = Design(top="accelerator", **options)
+    assert hardware_from_flags(top="accelerator", **flags).design == design
+    assert hardware_from_flags(design=tmp_path / "design.toml").design == design
+    chip = replace(CHIPS["tiny"], float_lanes=True, compact=False, **options)
+    assert hardware_from_flags(chip="tiny", float_lanes=True, compact=False, **flags).chip == chip
+    assert read_chip(str(tmp_path / "chip.toml")) == chip
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--axcache 3 --axprot 1", "axprot belongs to the accelerator"),
+        ("--top accelerator --axcache lots", "--axcache takes a number"),
+        ("--top accelerator --axcache 16", "axcache"),
+        ("--top accelerator --longest-burst 12", "power of two"),
+        ("--top accelerator --address-bits 65", "address_bits"),
+        ("--top accelerator --epilogue-lanes 3", "must divide the array's 16 columns"),
+        ("--top accelerator --epilogue-lanes 2 --no-epilogue", "with an epilogue"),
+        ("--integer-lanes", "for a chip"),
+    ],
+)
+def test_a_misplaced_or_bad_option_is_named(cli, flags, message):
+    status, _, err = cli(f"export --out ip {flags}")
+    assert status == 2 and message in err
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

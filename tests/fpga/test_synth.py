@@ -43,6 +43,12 @@ def test_the_int8_core_is_small_and_fast(cli):
 
 
 @pytest.mark.full
+def test_an_accelerator_with_one_lane_in_its_epilogue_is_small(cli):
+    found = figures(cli, "--top accelerator --array 4x4 --epilogue-lanes 1 --device xc7")
+    assert found["luts"] <= 5063 and found["dsps"] == 23 and found["blocks"]["drain.epilogue"]["dsps"] == 4
+
+
+@pytest.mark.full
 def test_scratchpads_map_to_block_ram(cli):
     flags = "--top accelerator --array 2x2 --no-epilogue --no-counters --queue 1 --device xc7 --scratchpad"
     small, large = (figures(cli, f"{flags} {size}") for size in (16_384, 262_144))

@@ -48,6 +48,14 @@ def test_the_model_matches_the_rtl_on_both_sides_of_the_ridge(design):
     assert min(bounds.count("memory"), bounds.count("compute")) >= 10
 
 
+@pytest.mark.parametrize("dataflow", ["ws", "os"])
+def test_the_model_knows_a_narrow_epilogue_and_short_bursts(dataflow):
+    design = Design("int8", 4, 4, dataflow, top="accelerator", bus_bits=128, epilogue_lanes=1, longest_burst=2)
+    cases = [BENCH["Case"](Layer("", 90, 70, k), design, design.modes[0], Memory()) for k in (1, 8, 70)]
+    shortest, *_ = held_against_rtl(cases + BENCH["random_cases"](design, 2, 9, 30_000))
+    assert shortest.cycles > 90 * 70
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("seed", BENCH["WIDE_RUN"])
 def test_the_model_matches_the_rtl_on_many_designs(seed):
