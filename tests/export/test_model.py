@@ -20,10 +20,12 @@ from macgrid import Chip, Design, Memory
 from macgrid.export import export
 from macgrid.export.model.runtime import runtime_files
 from macgrid.export.outputs import write_folder
+from macgrid.export.text import with_prefix
 from macgrid.golden.chip.interpreter import interpret
 from macgrid.spec.chip_registers import REGISTERS, Stop
 from macgrid.spec.commands import Launch
 from macgrid.study.chip.packaging import packaged
+from support import ROOT
 
 CHIP = Chip(Design("bf16", 2, 2), vector_lanes=2, sram=4096, memory=Memory(8), address_bits=40)
 STRICT = "-Wall -Wextra -Werror -pedantic -Wconversion -Wshadow"
@@ -199,6 +201,12 @@ def test_the_runtime_needs_no_library(exported, tmp_path):
     source = Path(__file__).parent / "driver/runtime.c"
     build(tmp_path, f"cc -std=c99 -O2 -ffreestanding -fno-stack-protector -I'{exported.folder}' -c '{source}'")
     assert build(tmp_path, "nm --undefined-only runtime.o") == ""
+
+
+def test_the_manuals_example_compiles(exported, tmp_path):
+    (example,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/soc.md").read_text(), re.S)
+    (tmp_path / "example.c").write_text(with_prefix(example, "npu"))
+    build(tmp_path, f"cc -std=c99 {STRICT} -I'{exported.folder}' -c example.c")
 
 
 @pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -x c++ -std=c++11"])
