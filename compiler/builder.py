@@ -157,12 +157,13 @@ class Builder:
 
         return value.viewed(value.shape, gathered)
 
-    def reshape(self, value: Value, shape: Shape) -> Value:
+    def reshape(self, value: Value, shape: Shape, fmt: Format | None = None) -> Value:
+        """`fmt` is that of the copy, if it takes one."""
         if not value.size:
             return Value.uniform(0.0 if value.is_float else 0, shape)
         reshaped = value.reshape(shape)
         if reshaped is None:
-            reshaped = Value.of(self.store(value, _format_of(value))).reshape(shape)
+            reshaped = Value.of(self.store(value, fmt or _format_of(value))).reshape(shape)
         assert reshaped is not None
         return reshaped
 
@@ -172,7 +173,7 @@ class Builder:
             return values[0]
         shape = list(values[0].shape)
         shape[axis] = sum(value.shape[axis] for value in values)
-        guide = max(values, key=lambda value: value.compact().size).view
+        guide = max(values, key=lambda value: value.compact().size).largest_leaf
         is_transposed = guide is not None and min(guide.strides) > 0 and guide.strides[-1] > 1
         order = memory_order(guide) if guide and is_transposed else list(range(len(shape)))
         formats = {_format_of(value) for value in values if not _is_zero(value)}  # Any format holds a zero.
@@ -199,6 +200,13 @@ class Builder:
         self.fixed_formats |= {rows.buffer, target.buffer}
         self.add(Gather, target=target, table=rows, indices=self._index_list(indices))
         return self.reshape(Value.of(target), indices.shape + table.shape[1:])
+
+    def mirrored(self, value: Value, axis: int) -> Value:
+        """In reverse order along the axis. A constant stays one."""
+        if source := constant_source(value):
+            return Value.of(self.constant(Source.derived(value.shape, np.flip, source, axis), _format_of(value)))
+        order = self.literal(np.arange(value.shape[axis], dtype=np.int32)[::-1].copy(), INT32)
+        return self.gather(value.move_axis(axis, 0), order).move_axis(0, axis)
 
     def scatter(self, table: View, indices: Value, rows: Value) -> None:
         """table[indices] = rows, along its first axis, in place. The indices are one list, and all differ."""

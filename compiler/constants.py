@@ -1,10 +1,10 @@
 """What lies in memory before a program starts. These are recipes, so compiling never touches a weight."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -14,7 +14,7 @@ from macgrid.golden.codes import Array, decode, encode, round_to_grid
 from macgrid.spec.commands import SCALE_BYTES, Scales, Stored
 from macgrid.spec.formats import FORMATS, Format
 
-from .views import Shape, even_spans
+from .views import Shape, even_spans, row_major
 
 Tensors = Mapping[str, Array]
 """Flat arrays, by name."""
@@ -32,8 +32,8 @@ def digest(*parts: object) -> str:
 
 class Contents(Protocol):
     @property
-    def name(self) -> str:
-        """Of the tensor that it is made from."""
+    def names(self) -> set[str]:
+        """Of the tensors that it is made from."""
 
     def octets(self, tensors: Tensors, fmt: Format) -> Array:
         """The bytes of a buffer of this format."""
@@ -41,16 +41,20 @@ class Contents(Protocol):
 
 @dataclass(frozen=True)
 class Source:
-    """A strided view: of the tensor with a name, or of a row-major copy of another source."""
+    """A strided view: of the tensor with a name, or of a row-major copy of other values."""
 
-    storage: "str | Source"
+    storage: "str | Source | Derived"
     shape: Shape
     strides: Shape
     offset: int = 0
 
+    @classmethod
+    def derived(cls, shape: Shape, function: Callable[..., Array], *arguments: Any) -> "Source":
+        return cls(Derived(function, arguments), shape, row_major(shape))
+
     @property
-    def name(self) -> str:
-        return self.storage if isinstance(self.storage, str) else self.storage.name
+    def names(self) -> set[str]:
+        return {self.storage} if isinstance(self.storage, str) else self.storage.names
 
     def values(self, tensors: Tensors) -> Array:
         flat = tensors[self.storage] if isinstance(self.storage, str) else self.storage.values(tensors).ravel()
@@ -59,6 +63,21 @@ class Source:
 
     def octets(self, tensors: Tensors, fmt: Format) -> Array:
         return to_octets(rounded(self.values(tensors).ravel(), fmt), fmt.stored_bits)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """What a function of a module makes of its arguments. It is given the values of those that are sources."""
+
+    function: Callable[..., Array]
+    arguments: tuple[Any, ...]
+
+    @property
+    def names(self) -> set[str]:
+        return {name for each in self.arguments if isinstance(each, Source) for name in each.names}
+
+    def values(self, tensors: Tensors) -> Array:
+        return self.function(*(each.values(tensors) if isinstance(each, Source) else each for each in self.arguments))
 
 
 def rounded(values: Array, fmt: Format) -> Array:
@@ -135,20 +154,18 @@ class Weights:
 
     source: Source
     quantizer: Quantizer
-    panel_k: int
-    multiple: int
+    spans: tuple[range, ...]
 
     @property
-    def name(self) -> str:
-        return self.source.name
+    def names(self) -> set[str]:
+        return self.source.names
 
     @cached_property
     def panels(self) -> list[Panel]:
-        n, k = self.source.shape
-        quantizer = self.quantizer
+        n, quantizer = self.source.shape[0], self.quantizer
         panels = []
         offset = 0
-        for span in even_spans(k, self.panel_k, self.multiple):
+        for span in self.spans:
             element_bytes = quantizer.element.stored_bytes(len(span))
             scale_bytes = SCALE_BYTES.get(quantizer.scaled, 0) * -(-len(span) // quantizer.group)
             panels.append(Panel(span, offset, element_bytes, element_bytes + scale_bytes))
@@ -181,8 +198,8 @@ class PerRow:
     weights: Weights
 
     @property
-    def name(self) -> str:
-        return self.weights.name
+    def names(self) -> set[str]:
+        return self.weights.names
 
     def octets(self, tensors: Tensors, fmt: Format) -> Array:
         quantizer, rows = self.weights.quantizer, self.weights.source.values(tensors)

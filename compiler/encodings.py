@@ -10,11 +10,17 @@ from .functions import absolute, multiply
 
 FP32 = FORMATS["fp32"]
 INT32 = Format.named("int32")
+INT8 = Format.named("int8")
 BYTE = Format.named("uint8")
 
 
 def word_format(is_float: bool) -> Format:
     return FP32 if is_float else INT32
+
+
+def loads_signed(fmt: Format) -> bool:
+    """Whether a stream's load extends the sign of this format's words."""
+    return fmt.is_integer and fmt.signed and fmt.bits == fmt.stored_bits < WORD_BITS
 
 
 @cache

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from macgrid.golden.chip.legality import flaw
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, Command, Guard, assemble
+from macgrid.spec.commands import COMMAND_BYTES, Command, Guard, assemble
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 
@@ -26,7 +27,7 @@ from .waits import with_waits
 
 
 class Port(NamedTuple):
-    """An input or an output in memory: FP32 or INT32 words, in row-major order."""
+    """An input or an output in memory: words of its format, in row-major order."""
 
     address: int
     shape: Shape
@@ -120,7 +121,7 @@ def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: C
     _check_fit(regions, chip)
 
     placed = [(buffer.address, buffer.format, buffer.contents) for buffer in buffers if buffer.contents]
-    needed = {contents.name for *_, contents in placed}
+    needed = {name for *_, contents in placed for name in contents.names}
     state_bytes = sum(buffer.octets for buffer in buffers if buffer.role == Role.STATE)
     return Executable(
         entries, placed, {name: literals[name] for name in literals if name in needed}, regions, state_bytes
@@ -138,11 +139,14 @@ def _place(buffers: Iterable[Buffer], start: int) -> range:
 def _lowered(ops: Iterable[Op], emitter: Emitter) -> tuple[list[Command], list[Part]]:
     parts = []
     for op in ops:
+        first = len(emitter.commands)
         lower(emitter, op)
+        if lack := next(filter(None, (flaw(each, emitter.spec) for each in emitter.commands[first:])), None):
+            raise MacgridError(f"this chip cannot run the {op.kind} in {op.module or 'the model'}: {lack}")
         parts.append(Part(op.module, op.kind, len(emitter.commands), op.sizes))
-        if len(emitter.commands) >> COUNT_BITS:
+        if len(emitter.commands) > emitter.spec.most_count:
             raise MacgridError(
-                f"a program has fewer than {1 << COUNT_BITS:,} commands, and this needs more; use more SRAM"
+                f"a program has at most {emitter.spec.most_count:,} commands, and this needs more; use more SRAM"
             )
     return list(with_waits(emitter.commands, emitter.spec)), parts
 
@@ -153,10 +157,10 @@ def _ports(views: Iterable[View]) -> list[Port]:
 
 def _check_fit(regions: Mapping[str, range], chip: Chip) -> None:
     total = sum(map(len, regions.values()))
-    if total > chip.capacity:
+    if total > chip.reach:
         names = {"constants": "weights", "states": "state", "ports": "inputs and outputs", "scratch": "activations"}
         shares = ", ".join(f"{len(span):,} of {names.get(name, name)}" for name, span in regions.items() if span)
         raise MacgridError(
             f"the model does not fit the chip's memory: it needs {total:,} bytes ({shares}), and the capacity is "
-            f"{chip.capacity:,}; use narrower weights, a smaller batch, or a larger capacity"
+            f"{chip.reach:,}; use narrower weights, a smaller batch, or a larger capacity"
         )

@@ -75,7 +75,11 @@ class Masks:
 
     def _values(self, view: View) -> Array | None:
         contents = view.buffer.contents
-        if view.buffer.role != Role.CONSTANT or not isinstance(contents, Source) or contents.name not in self._literals:
+        if (
+            view.buffer.role != Role.CONSTANT
+            or not isinstance(contents, Source)
+            or contents.names - self._literals.keys()
+        ):
             return None
         return Source(contents, view.shape, view.strides, view.offset).values(self._literals)
 

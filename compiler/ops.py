@@ -1,4 +1,4 @@
-"""What a model is made of once it is fused: maps, products, attention, and indexed moves."""
+"""What a model is made of once it is fused: maps, products, convolutions, attention, and indexed moves."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from .constants import Weights
 from .values import Value
 from .views import Buffer, Role, View
+from .windows import Patches
 
 
 class Sizes(NamedTuple):
@@ -67,6 +68,15 @@ class Matrices:
         return self.changed(lambda view: view.narrow(0, span.start, len(span)))
 
 
+class Requantizing(NamedTuple):
+    """How sums become INT8. `multipliers` is [n, 2]: a multiplier and a shift for each column."""
+
+    multipliers: View
+    zero_point: int
+    low: int
+    high: int
+
+
 @dataclass(kw_only=True)
 class Product(Op):
     """target[..., m, n] = Σ a[..., m, k] · b[..., n, k] + bias[n]."""
@@ -76,15 +86,36 @@ class Product(Op):
     a: Matrices
     b: Matrices
     bias: View | None = None
+    requantizing: Requantizing | None = None
 
     @property
     def sources(self) -> Iterable[View]:
-        return filter(None, (self.a.elements, self.a.scales, self.b.elements, self.b.scales, self.bias))
+        multipliers = self.requantizing and self.requantizing.multipliers
+        return filter(None, (self.a.elements, self.a.scales, self.b.elements, self.b.scales, self.bias, multipliers))
 
     @property
     def sizes(self) -> Sizes:
         *batch, m, n = self.target.shape
         return Sizes(m, n, self.a.elements.shape[-1], math.prod(batch))
+
+
+@dataclass(kw_only=True)
+class Convolution(Product):
+    """A product whose rows are the `patches` of A. A and the target are [image, y, x, channel].
+
+    Beyond its edges, an image reads as the code `fill`.
+    """
+
+    kind = "convolution"
+
+    patches: Patches
+    fill: int = 0
+
+    @property
+    def sizes(self) -> Sizes:
+        *places, filters = self.target.shape
+        groups = self.patches.groups
+        return Sizes(math.prod(places), filters // groups, self.patches.group_k, groups)
 
 
 @dataclass(kw_only=True)

@@ -1,6 +1,7 @@
 """Matrix products, and attention where two of them meet through a softmax."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,12 @@ from . import functions
 from .allocation import least_staging, tile_budget
 from .builder import Builder, constant_source
 from .constants import PerRow, Quantizer, Source, Weights
-from .encodings import BYTE, FP32, INT32
-from .ops import Attention, Matrices, Product
+from .encodings import BYTE, FP32, INT8, INT32
+from .ops import Attention, Convolution, Matrices, Product, Requantizing
 from .quantization import Quantized, is_quantized, native_quantizer, quantize, real_sums
 from .values import Value
-from .views import Buffer, Shape, View, inverse
+from .views import Buffer, Shape, View, even_spans, inverse
+from .windows import Patches, Window, spread
 
 _BF16 = FORMATS["bf16"]
 _LARGE_SHARE = 8  # A result that would take more than one part in this many of the SRAM is kept in BF16.
@@ -31,6 +33,13 @@ class Products:
         self.spec = builder.spec
         self.stored_weights = stored_weights
         self._factors: dict[Buffer, tuple[Value, Value]] = {}  # Of each result that could be attention's scores.
+        self.convolutions: dict[Value, tuple[Value, Value, Value | None, Sequence[Window]]] = {}
+        """What each was made from."""
+
+    @property
+    def takes_bias(self) -> bool:
+        """Whether the matrix unit can add a bias of floats."""
+        return self.spec.arithmetic.output == FP32 and not is_quantized(self.spec)
 
     @property
     def factor_format(self) -> Format:
@@ -48,8 +57,7 @@ class Products:
         elif (attention := self._attention(a, b.expand((*batch, n, k)))) is not None:
             result = attention
         else:
-            takes_bias = self.spec.arithmetic.output == FP32 and not is_quantized(self.spec)
-            if bias and takes_bias and bias.shape[-1:] == (n,) and bias.size == n:
+            if bias and self.takes_bias and bias.shape[-1:] == (n,) and bias.size == n:
                 return self._product(a, b, batch, builder.store(builder.reshape(bias, (n,))))
             result = self._product(a, b, batch, None)
         return result if bias is None else builder.map(functions.fused_add, result, bias)
@@ -67,30 +75,88 @@ class Products:
         quantizers = {side: native_quantizer(spec, side, k) for side in "ab"}
         left = self._factor(a, "a", quantizers["a"])
         source = None if batch else constant_source(b)
-        right = self._weights(source, quantizers["b"]) if source else self._factor(b, "b", quantizers["b"])
+        right = self.weights(source, quantizers["b"]) if source else self._factor(b, "b", quantizers["b"])
 
-        target = View.new((*batch, a.shape[-2], n), self._result_format(math.prod(shape)))
+        target = self._target((*batch, a.shape[-2], n))
         builder.add(Product, target=target, a=_over(left.matrices, batch), b=_over(right.matrices, batch), bias=bias)
-        if target.format not in (FP32, _BF16) or spec.arithmetic.output != FP32:
-            builder.fixed_formats.add(target.buffer)
         if bias is None and source is None:
             self._factors[target.buffer] = factors
         zeros = quantizers["a"].zero, quantizers["b"].zero
         return builder.reshape(real_sums(builder, Value.of(target), left, right, zeros, k), shape)
 
-    def _result_format(self, size: int) -> Format:
+    def _target(self, shape: Shape, fmt: Format | None = None) -> View:
         arithmetic = self.spec.arithmetic
-        is_large = FP32.stored_bytes(size) > self.spec.sram_bytes // _LARGE_SHARE
+        is_large = FP32.stored_bytes(math.prod(shape)) > self.spec.sram_bytes // _LARGE_SHARE
         is_coarse = arithmetic.a.fraction_bits <= _BF16.fraction_bits
-        return _BF16 if arithmetic.output == FP32 and is_large and is_coarse else arithmetic.output
+        if arithmetic.output == FP32:
+            return View.new(shape, _BF16 if is_large and is_coarse else FP32)
+        target = View.new(shape, fmt or arithmetic.output)
+        self.builder.fixed_formats.add(target.buffer)
+        return target
 
-    def _weights(self, source: Source, native: Quantizer) -> Quantized:
-        spec, shared = self.spec, self.builder.shared
-        core, quantizer = spec.core, self.stored_weights or native
-        # A panel is as deep as it can be while a piece of it is wide enough to hide the core's latency.
-        wide_enough = core.latency + core.cols
-        panel_k = tile_budget(least_staging(spec)) // spec.arithmetic.b.stored_bytes(wide_enough + core.cols)
-        weights = Weights(source, quantizer, panel_k, max(core.tile_k, quantizer.group))
+    def patches(self, axes: Sequence[Window], channels: int, weights: Shape) -> Patches:
+        """For weights of [filter, y, x, channel of its group]."""
+        y, x = axes
+        return Patches(y, x, channels, weights[0], channels // weights[-1], self.spec.core.tile_k, self.spec.core.cols)
+
+    def pixels(self, images: Value, fmt: Format) -> View:
+        """In row-major order, and without a copy if they lie so already."""
+        view = images.view
+        if (
+            view is None
+            or view.format != fmt
+            or view.reshape((view.size,)) != (view.buffer, (view.size,), (1,), view.offset)
+        ):
+            return self.builder.store(images, fmt)
+        self.builder.fixed_formats.add(view.buffer)
+        return view
+
+    def filters(self, source: Source, patches: Patches, native: Quantizer) -> Quantized:
+        rows = Source.derived((patches.filters, patches.k), spread, source, patches)
+        quantizer = self.stored_weights or native
+        spans = tuple(patches.panels(self._most_k(patches.y.count * patches.x.count)))
+        if any(span.start % quantizer.group for span in spans):  # A group of scales must lie within one panel.
+            quantizer = native
+        return self._weights(Weights(rows, quantizer, spans))
+
+    def convolve(
+        self,
+        images: View,
+        filters: Matrices,
+        patches: Patches,
+        bias: View | None,
+        requantizing: Requantizing | None = None,
+        *,
+        fill: int,
+    ) -> View:
+        shape = (images.shape[0], patches.y.count, patches.x.count, patches.filters)
+        target = self._target(shape, INT8 if requantizing else None)
+        fields = {"patches": patches, "fill": fill, "bias": bias, "requantizing": requantizing}
+        self.builder.add(Convolution, target=target, a=Matrices(images), b=filters, **fields)
+        return target
+
+    def requantized(self, a: View, b: Source, bias: View, requantizing: Requantizing) -> View:
+        """Of INT8 matrices, on a chip that requantises."""
+        weights = self.weights(b, Quantizer(INT8), rows=a.shape[0]).matrices
+        target = self._target((a.shape[0], b.shape[0]), INT8)
+        self.builder.add(Product, target=target, a=Matrices(a), b=weights, bias=bias, requantizing=requantizing)
+        return target
+
+    def weights(self, source: Source, native: Quantizer, rows: int = 1) -> Quantized:
+        """Laid out for products with at least so many rows."""
+        quantizer = self.stored_weights or native
+        spans = even_spans(source.shape[1], self._most_k(rows), max(self.spec.core.tile_k, quantizer.group))
+        return self._weights(Weights(source, quantizer, tuple(spans)))
+
+    def _most_k(self, rows: int) -> int:
+        """A panel is as deep as it can be while a piece of it is wide enough to hide the core's latency."""
+        spec, core = self.spec, self.spec.core
+        wide_enough = core.cols + core.latency * core.cols // max(rows, core.cols)
+        width = wide_enough if rows >= core.latency else wide_enough + core.cols
+        return tile_budget(least_staging(spec)) // spec.arithmetic.b.stored_bytes(width)
+
+    def _weights(self, weights: Weights) -> Quantized:
+        shared, quantizer, source = self.builder.shared, weights.quantizer, weights.source
         n = source.shape[0]
 
         def per_row(fmt: Format) -> Value:
@@ -111,7 +177,8 @@ class Products:
         formats = list(self.spec.stored_formats(side).values())
         readable = [fmt for fmt in formats if not fmt.is_integer]
         view = value.view
-        is_in_rows = view and (view.strides[-1] == 1 or (side == "b" and view.strides[-2] == 1))
+        may_transpose = side == "b" and self.spec.transposes
+        is_in_rows = view and (view.strides[-1] == 1 or (may_transpose and view.strides[-2] == 1))
         if view and is_in_rows and view.format in readable:
             builder.fixed_formats.add(view.buffer)
             return view
@@ -122,14 +189,15 @@ class Products:
         distinct = value.tile([range(size) for size in distinct_batch + value.shape[-2:]])
         largest = distinct.largest_leaf
         order = list(range(len(value.shape)))
-        if side == "b" and largest and largest.strides[-2] == 1 and largest.strides[-1] > 1:
+        if may_transpose and largest and largest.strides[-2] == 1 and largest.strides[-1] > 1:
             order[-2], order[-1] = order[-1], order[-2]  # The matrix unit reads B transposed too.
         return builder.store(distinct.permute(order), formats[0]).permute(order).expand(value.shape)
 
     def _attention(self, weights: Value, v_transposed: Value) -> Value | None:
         """If the weights are a softmax of some elementwise function of a product."""
         builder, arithmetic, logits = self.builder, self.spec.arithmetic, weights.logits
-        if logits is None or is_quantized(self.spec) or weights.shape[:-2] != v_transposed.shape[:-2]:
+        can_fuse = self.spec.transposes and not is_quantized(self.spec)
+        if logits is None or not can_fuse or weights.shape[:-2] != v_transposed.shape[:-2]:
             return None
         scores = next((leaf for leaf in logits.leaves if leaf.buffer in self._factors and leaf.is_whole), None)
         if scores is None or len(logits.leaves) > 1 + _MOST_MASKS or scores.shape != logits.shape:

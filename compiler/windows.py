@@ -1,14 +1,14 @@
-"""Convolutions and pools, as strided views of a padded input."""
+"""Sliding windows, and how those of a convolution lie along K."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from .builder import Builder
-from .products import Products
-from .reductions import reduce
-from .values import Value
-from .views import View
+import numpy as np
+
+from macgrid.golden.codes import Array
+
+from .views import even_spans
 
 
 class Window(NamedTuple):
@@ -24,57 +24,108 @@ class Window(NamedTuple):
     def reach(self) -> int:
         return (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
 
+    def only(self, windows: range) -> "Window":
+        return self._replace(count=len(windows), before=self.before - windows.start * self.stride)
 
-def windows(builder: Builder, x: Value, axes: Sequence[Window], filler: float) -> Value:
-    """From [batch, channel, *place] to [batch, channel, *window, *place in it]."""
-    for axis, window in enumerate(axes, 2):
-        after = window.reach - window.before - x.shape[axis]
-        x = builder.pad(x, axis, window.before, after, Value.uniform(float(filler) if x.is_float else int(filler)))
-    x = builder.computed(x)
-    shape = (*x.shape[:2], *(window.count for window in axes), *(window.size for window in axes))
+    def covers(self, length: int) -> range:
+        """Which of an input's elements lie from the first window's start to the last one's end."""
+        return range(length)[max(0, -self.before) : max(0, self.reach - self.before)]
 
-    def unfolded(leaf: View) -> View:
-        steps = list(zip(leaf.strides[2:], axes, strict=True))
-        between = (stride * window.stride for stride, window in steps)
-        within = (stride * window.dilation for stride, window in steps)
-        return View(leaf.buffer, shape, (*leaf.strides[:2], *between, *within), leaf.offset)
-
-    return x.viewed(shape, unfolded)
+    def taps(self, number: int, length: int) -> range:
+        """The elements of a window that lie within the input."""
+        start = number * self.stride - self.before
+        return range(self.size)[max(0, -(start // self.dilation)) : max(0, -((start - length) // self.dilation))]
 
 
-def pool(builder: Builder, x: Value, axes: Sequence[Window], kind: str, filler: float) -> Value:
-    """The "sum" or the "max" of each window."""
-    all_windows = windows(builder, x, axes, filler)
-    return builder.reshape(reduce(builder, all_windows, kind, range(-len(axes), 0)), all_windows.shape[: -len(axes)])
+class Band(NamedTuple):
+    """Neighbouring groups that are one product, whose weights are zero outside the blocks of its diagonal."""
+
+    channels: range
+    filters: range
 
 
-def convolve(products: Products, x: Value, weights: Value, bias: Value | None, axes: Sequence[Window]) -> Value:
-    """x is [batch, channel, *place], and the weights are [filter, channel of its group, *place]."""
-    builder, rank = products.builder, len(axes)
-    filters, group_channels = weights.shape[:2]
-    groups = x.shape[1] // group_channels
-    group_filters = filters // groups
-    places = (x.shape[0], *(window.count for window in axes))
+@dataclass(frozen=True)
+class Patches:
+    """A window on an image of [y, x, channel] is a row of A.
 
-    # Along K, the longer runs of neighbours go last: a pixel's channels, or a window's rows.
-    within = list(range(2, 2 + rank))
-    has_channels_last = group_channels >= axes[-1].size
-    k_order = [*within, 1] if has_channels_last else [1, *within]
-    if has_channels_last:
-        pixels = x.move_axis(1, -1)
-        x = Value.of(builder.store(pixels, products.factor_format)).move_axis(-1, 1)
-    patches = windows(builder, x, axes, 0).permute([0, *within, *(axis + rank * (axis > 1) for axis in k_order)])
-    weights = weights.permute([0, *k_order])
-    k = math.prod(weights.shape[1:])
+    Along K it has a *line* for each of its rows of pixels. A line is made of *runs* of neighbouring elements: one for
+    each pixel, or a single one where the pixels follow each other. Each run takes whole tiles.
+    """
 
-    results = []
-    for group in range(groups):
-        own_patches = patches.narrow(len(places) + k_order.index(1), group * group_channels, group_channels)
-        own_weights, own_bias = (
-            each and each.narrow(0, group * group_filters, group_filters) for each in (weights, bias)
+    y: Window
+    x: Window
+    channels: int
+    filters: int
+    groups: int
+    tile_k: int
+    tile_n: int
+
+    @property
+    def group_k(self) -> int:
+        """The products that each sum really has."""
+        return self.y.size * self.x.size * self.channels // self.groups
+
+    @property
+    def bands(self) -> list[Band]:
+        count = self._groups_in_band
+        channels, filters = self.channels // self.groups * count, self.filters // self.groups * count
+        return [
+            Band(range(self.channels)[at * channels :][:channels], range(self.filters)[at * filters :][:filters])
+            for at in range(-(-self.groups // count))
+        ]
+
+    @property
+    def _groups_in_band(self) -> int:
+        """So many that all bands together take the fewest tiles."""
+
+        def tiles(count: int) -> int:
+            along_k = -(-count * self.channels // self.groups // self.tile_k)
+            along_n = -(-count * self.filters // self.groups // self.tile_n)
+            return -(-self.groups // count) * along_k * along_n
+
+        return min(range(min(self.groups, max(self.tile_k, self.tile_n)), 0, -1), key=tiles)
+
+    @property
+    def runs(self) -> int:
+        """In a line."""
+        pixels_follow = self._groups_in_band == self.groups and self.x.dilation == 1
+        return 1 if pixels_follow else self.x.size
+
+    def run(self, band: Band) -> int:
+        """Its elements."""
+        return len(band.channels) * self.x.size // self.runs
+
+    @property
+    def room(self) -> int:
+        """The elements of K that each run takes."""
+        run = self.run(self.bands[0])
+        return run + -run % self.tile_k
+
+    @property
+    def k(self) -> int:
+        return self.y.size * self.runs * self.room
+
+    def panels(self, most: int) -> Iterator[range]:
+        """Spans of K that one command can take: whole lines, or whole runs of one line, or a part of one run."""
+        whole = self.k
+        for unit in (self.runs * self.room, self.room, self.tile_k):
+            if unit <= max(most, self.tile_k):
+                break
+            whole = unit
+        for start in range(0, self.k, whole):
+            yield from (range(start + span.start, start + span.stop) for span in even_spans(whole, most, unit))
+
+
+def spread(weights: Array, patches: Patches) -> Array:
+    """From [filter, y, x, channel of its group] to the rows of B."""
+    filters, height, width, group_channels = weights.shape
+    rows = np.zeros((filters, height, patches.runs, patches.room), weights.dtype)
+    for band in patches.bands:
+        own = weights[band.filters.start : band.filters.stop]
+        groups = np.arange(len(own)) // (filters // patches.groups)
+        pixels = np.zeros((len(own), height, width, len(band.channels) // group_channels, group_channels), own.dtype)
+        pixels[np.arange(len(own)), :, :, groups] = own
+        rows[band.filters.start : band.filters.stop, ..., : patches.run(band)] = pixels.reshape(
+            *own.shape[:2], patches.runs, -1
         )
-        assert own_weights is not None
-        rows = Value.of(builder.store(own_patches, products.factor_format))
-        b = builder.reshape(own_weights, (group_filters, k))
-        results.append(products.multiply(builder.reshape(rows, (math.prod(places), k)), b, own_bias))
-    return builder.reshape(builder.concatenate(results, -1), (*places, filters)).move_axis(-1, 1)
+    return rows.reshape(filters, -1)

@@ -1,7 +1,9 @@
-"""Buffers for streams: a FIFO without back-pressure, one with it, and a skid buffer."""
+"""Buffers for streams: a FIFO without back-pressure, one with it, a skid buffer, and a register that gathers words."""
 
-from amaranth.hdl import Module, Mux, ShapeLike, Signal, Value
-from amaranth.lib import stream, wiring
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, ShapeLike, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
@@ -121,6 +123,65 @@ class Skid(wiring.Component):
             m.d.sync += self.o.valid.eq(full | self.i.valid)
             m.d.sync += full.eq(0)  # This overrides the assignment above.
         return m
+
+
+class Gatherer(wiring.Component):
+    """A register that collects `count` items, and gives them as one array. No combinational path runs through it.
+
+    The array leaves 1 cycle after its last item came, and throughput is one array in `count` + 1 cycles.
+
+    Members
+    -------
+    i : In(stream). It is ready unless the array is full.
+    o : Out(stream of arrays)
+    first : Out. The next item starts an array.
+    """
+
+    def __init__(self, shape: ShapeLike, count: int) -> None:
+        self.count = count
+        array = data.ArrayLayout(shape, count)
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(array)), "first": Out(1)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        incoming = Value.cast(self.i.payload)
+        items = [Signal(len(incoming), name=f"item{number}", reset_less=True) for number in range(self.count)]
+        place = Signal(range(self.count))
+        is_last = place == self.count - 1
+        m.d.comb += self.i.ready.eq(~self.o.valid)
+        m.d.comb += self.o.payload.eq(Cat(items))
+        m.d.comb += self.first.eq(place == 0)
+        with m.If(transfers(self.i)):
+            m.d.sync += place.eq(Mux(is_last, 0, place + 1))
+            m.d.sync += self.o.valid.eq(is_last)
+            for number, item in enumerate(items):
+                with m.If(place == number):
+                    m.d.sync += item.eq(incoming)
+        with m.Elif(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
+        return m
+
+
+class Stages:
+    """The registers of a pipeline that stalls as a whole, while its output `o` waits. It drives `o.valid`."""
+
+    def __init__(self, m: Module, o: stream.Interface, valid: Value, latency: int) -> None:
+        self._m = m
+        self.advance = Signal(name="advance")
+        filled = Signal(latency, name="filled")
+        m.d.comb += self.advance.eq(o.ready | ~o.valid)
+        m.d.comb += o.valid.eq(filled[-1])
+        with m.If(self.advance):
+            m.d.sync += filled.eq(Cat(valid, filled))
+
+    def after(self, name: str, value: Any, stages: int = 1) -> Any:
+        """A value or a view, so many stages later."""
+        for stage in range(1, stages + 1):
+            register = Signal(value.shape(), name=f"{name}_s{stage}", reset_less=True)
+            with self._m.If(self.advance):
+                self._m.d.sync += register.eq(value)
+            value = register
+        return value
 
 
 def buffered(m: Module, name: str, source: stream.Interface) -> stream.Interface:

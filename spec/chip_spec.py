@@ -23,7 +23,7 @@ from .commands import (
 )
 from .formats import Format
 from .lanes import INTEGER_OPERATIONS, WORD_BITS, Operation
-from .records import flat_fields
+from .records import Field, flat_fields
 from .registers import Convert
 
 MAX_WORD_BYTES = 2048  # Two words must fit one of Amaranth's signals.
@@ -34,7 +34,7 @@ STRIP_ROWS = 16
 
 @dataclass(frozen=True)
 class ChipSpec:
-    """`sum_lanes` are the sums of C or D that the matrix unit moves in a cycle. docs/chip.md explains the rest."""
+    """`sum_lanes` are the sums of D that the matrix unit writes in a cycle. docs/chip.md explains the rest."""
 
     core: WeightStationarySpec
     lanes: int
@@ -70,19 +70,23 @@ class ChipSpec:
         return min(self.sram_address_bits, COUNT_BITS)
 
     @property
+    def most_count(self) -> int:
+        return (1 << self.count_bits) - 1
+
+    @property
     def memory_address_bits(self) -> int:
         return self.axi.address_bits
+
+    def bits_of(self, field: Field) -> int:
+        """Those that this chip has, of a command's field."""
+        return min(field.width, int(getattr(self, field.limit))) if field.limit else field.width
 
     @cached_property
     def absent_bits(self) -> dict[type, int]:
         """For each kind of command, a mask of the bits that its fields have and this chip lacks. They must be 0."""
-        masks: dict[type, int] = dict.fromkeys(KINDS, 0)
-        for kind in KINDS:
-            for field in flat_fields(kind):
-                if field.limit:
-                    present = min(field.width, getattr(self, field.limit))
-                    masks[kind] |= ((1 << field.width) - (1 << present)) << field.start
-        return masks
+        return {
+            kind: sum(((1 << x.width) - (1 << self.bits_of(x))) << x.start for x in flat_fields(kind)) for kind in KINDS
+        }
 
     @property
     def command_beats(self) -> int:
@@ -125,6 +129,10 @@ class ChipSpec:
     def requantizes(self) -> bool:
         return Convert.INT8 in self.result_formats
 
+    @property
+    def has_windows(self) -> bool:
+        return self.arithmetic.scale is None
+
     def factor_elements(self, side: str) -> int:
         """The most that one read of the SRAM brings. A transposed B comes by rows of the tile."""
         return max(self.core.tile_k, self.core.cols) if side == "b" and self.transposes else self.core.tile_k
@@ -145,12 +153,12 @@ class ChipSpec:
 
     @property
     def sum_bytes(self) -> int:
-        """Of C or D, in one cycle."""
+        """Of D, in one cycle."""
         return self.arithmetic.output.stored_bytes(self.sum_lanes)
 
     @property
     def sum_pieces(self) -> int:
-        """The cycles that a vector of C or D takes."""
+        """The cycles that a vector of D takes."""
         return self.core.cols // self.sum_lanes
 
     @property
@@ -162,6 +170,10 @@ class ChipSpec:
         """The width of a bank, which is the most that any unit moves in a cycle."""
         factors = (self.factor_bytes("a"), self.factor_bytes("b"), self.scale_bytes)
         return max(*factors, self.sum_bytes, self.vector_bytes, self.bus_bytes)
+
+    def columns_per_read(self, column_bytes: int) -> int:
+        """Of C, or of the requantiser's multipliers."""
+        return min(self.core.cols, self.word_bytes // column_bytes)
 
     def most_tiles(self, m: int) -> int:
         """The tiles along N whose sums fit the accumulator, with m rows each."""

@@ -19,7 +19,6 @@ from macgrid.spec.chip_registers import ProgramError, Stop
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Command, Launch, Unit, assemble
 from macgrid.spec.errors import Misbehaviour
-from macgrid.spec.lanes import Operation
 from macgrid.spec.memory import MemoryOnBus
 
 from .case import Hits, Rig
@@ -155,21 +154,24 @@ class ChipCase:
             counts = Counter(seen)
             return {getattr(name, "name", name).lower(): counts[name] for name in names}
 
-        moves = ["load plain", "load indexed", "load fill", "store plain", "store indexed"]
-        transposed = ["transposed"] if spec.arithmetic.scale is None else []
+        moves = [f"{way} {mode.name}".lower() for way in ("load", "store") for mode in spec.move_modes]
+        moves.remove("store fill")
+        transposed = ["transposed"] if spec.arithmetic.scale is None and spec.transposes else []
+        windows = ("windows" for each in _only(c.Matmul, running) if each.window != c.Window())
         return {
             "moves": bins(moves, (f"{x.unit.name} {x.mode.name}".lower() for x in _only(c.Move, running))),
+            "layouts of A": bins(["windows"] * spec.has_windows, windows),
             "formats of B": bins(spec.stored_formats("b"), (factor.stored for factor in factors)),
             "layouts of B": bins(spec.scale_formats("b"), (factor.scaled for factor in factors))
             | bins(transposed, ("transposed" for factor in factors if factor.transposed)),
             "formats of D": bins(spec.result_formats, (each.convert for each in _only(c.Matmul, running))),
-            "operations": bins(Operation, (each.operation for each in instructions)),
+            "operations": bins(spec.operations, (each.operation for each in instructions)),
             "stores": bins(c.Width, (x.streams[-1].width for x in _only(c.Vector, running))),
             "guards": {"a command is skipped": len(commands) - len(running)},
             "memory": {
                 "stalls": int(self.traffic.stalls > 0),
                 "no latency": int(self.memory.latency == 0),
-                "above 4 GiB": int(self.arena.base > 0),
+                "high addresses": int(self.arena.base > 0),
             },
             "faults": bins(_upsets(spec, self.arena), [self.upset]),
         }

@@ -41,7 +41,8 @@ class Arena:
         largest_tile = spec.factor_elements("b") * spec.word_bytes
         size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes))
         window = int(rng.choice([0, spec.sram_bytes - size, int(rng.integers(spec.sram_bytes - size + 1))]))
-        return cls(window, size, base=(0, 1 << 32, 0xFEDC << 48)[rng.integers(3)])
+        bits = spec.memory_address_bits
+        return cls(window, size, base=(0, 1 << (bits - 2), 0xF << (bits - 4))[rng.integers(3 if bits >= 28 else 1)])
 
     def part(self, name: str) -> int:
         """Its address. The program's code lies at the `end`."""
@@ -91,8 +92,10 @@ class Generator:
 
     def _is_legal(self, step: Sequence[Command]) -> bool:
         arena = self.arena
-        for command, accesses in with_accesses(step, self.spec):
-            if flaw(command, self.spec) or self_overlap(accesses):
+        if any(flaw(command, self.spec) for command in step):
+            return False
+        for _, accesses in with_accesses(step, self.spec):
+            if self_overlap(accesses):
                 return False
             for access in accesses:
                 start = arena.window if access.space == "SRAM" else arena.part("scratch")
@@ -130,7 +133,7 @@ class Generator:
 
     def _move(self) -> list[Command]:
         kind = self._pick([c.Load, c.Store])
-        mode = self._pick([c.Mode.PLAIN, *c.Mode])
+        mode = self._pick([c.Mode.PLAIN, *self.spec.move_modes])
         size = self._pick([self._around(self.spec.bus_bytes), self._upto(self.arena.size // 4)])
         counts = tuple(self._pick([1, 1, self._upto(6)]) for _ in range(c.LOOPS))
         move = kind(
@@ -158,7 +161,7 @@ class Generator:
         spec = self.spec
         stored = self._pick([c.Stored.NATIVE, *spec.stored_formats(side)])
         scaled = self._pick([c.Scales.NONE, *spec.scale_formats(side)])
-        transposed = side == "b" and not scaled and self._chance(0.5)
+        transposed = side == "b" and spec.transposes and not scaled and self._chance(0.5)
         elements = self._rows(spec.stored_formats(side)[stored].stored_bytes(count if transposed else k))
         return c.Factor(elements, stored, self._rows(self._upto(8)), scaled, 3 + self._upto(4), transposed)
 
@@ -173,7 +176,33 @@ class Generator:
         d = self._rows(spec.result_formats[convert].stored_bytes(n))
         addend = self._pick([d, c.Rows(self._address(), 0), self._rows(spec.arithmetic.output.stored_bytes(n))])
         a, b = self._factor("a", m, k), self._factor("b", n, k)
-        return [c.Matmul(m=m, n=n, k=k, a=a, b=b, has_c=self._chance(0.6), c=addend, d=d, convert=convert)]
+        matmul = c.Matmul(m=m, n=n, k=k, a=a, b=b, has_c=self._chance(0.6), c=addend, d=d, convert=convert)
+        if spec.has_windows and self._chance(0.5):
+            elements = c.Rows(a.elements.address, self._upto(spec.factor_bytes("a")))
+            matmul = replace(matmul, a=replace(a, elements=elements), window=self._window(m))
+        return self._requantizing(matmul) if convert == Convert.INT8 else [matmul]
+
+    def _window(self, m: int) -> c.Window:
+        """Any field may be 0."""
+        tile = self.spec.factor_bytes("a")
+
+        def sometimes(most: int) -> int:
+            return self._upto(most) * self._chance(0.8)
+
+        pitches = {name: sometimes(3 * tile) for name in ("line_pitch", "run", "run_pitch", "run_line_pitch")}
+        before, extent = (sometimes(2 * tile), sometimes(2 * tile)), (sometimes(12 * tile), sometimes(6 * tile))
+        return c.Window(sometimes(m), runs=sometimes(3), before=before, extent=extent, fill=sometimes(255), **pitches)
+
+    def _requantizing(self, matmul: c.Matmul) -> list[Command]:
+        """Random words would saturate nearly every result, so most shifts are made to suit the sums."""
+        table = self._address()
+        low, high = sorted(self._pick([-128, 127, self._upto(256) - 129]) for _ in range(2))
+        low, high = self._pick([(-128, 127), (low, high), (low, high), (high, low)])
+        matmul = replace(matmul, requantize=c.Requantize(table, self._upto(256) - 1, low % 256, high % 256))
+        shift = (-23 if matmul.has_c else -9) + self._upto(4)
+        rows: dict[str, Any] = {"counts": (1, 1, matmul.n), "sram_strides": (0, 0, c.MULTIPLIER_BYTES)}
+        shifts = c.Load(mode=c.Mode.FILL, sram=table + 4, size=4, pattern=shift % 2**32, **rows)
+        return [shifts, matmul] if self._chance(0.7) else [matmul]
 
     def _vector(self) -> list[Command]:
         planes, rows, columns = (
@@ -185,7 +214,7 @@ class Generator:
         for number in range(c.STREAMS):
             width = self._pick([c.Width.WORD, *c.Width])
             strides = self._strides(-(-columns * width.bits // 8), (planes, rows), may_repeat=number < c.STREAMS // 2)
-            streams.append(c.Stream(width, self._address(), strides))
+            streams.append(c.Stream(width, self._address(), strides, signed=self._chance(0.5)))
         lengths = [self._upto(4) - 1, self._upto(6) - 1, self._upto(3) - 1]
         routine = list(self._routine(lengths))
         slot = self._upto(c.ROUTINE_SLOTS - len(routine) + 1) - 1
@@ -208,7 +237,7 @@ class Generator:
                 stores = self._chance(0.3) or place == length - 1
                 store = self._pick(range(c.STREAMS // 2, c.STREAMS))
                 register = self._pick([*readable, self._upto(c.REGISTERS) - 1])
-                operation = self._pick([Operation.FMA, Operation.XOR, *Operation])
+                operation = self._pick([self.spec.operations[0], Operation.XOR, *self.spec.operations])
                 yield Instruction(operation, register, sources, load, stores, store, swap)
                 readable.append(register)
                 if phase != 1:
@@ -241,7 +270,14 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
     def index_of(value: int) -> Command:
         return c.Load(mode=c.Mode.FILL, sram=indexed["index"], size=c.INDEX_BYTES, pattern=value)
 
-    return {
+    elsewhere = arena.base ^ (1 << (spec.memory_address_bits - 1))
+    lacking: dict[str, list[Command]] = {
+        "too large a field": [replace(c.Load(**move), sram=1 << (c.SRAM_ADDRESS_BITS - 1))],
+        "a float operation": [replace(define, instructions=(replace(copy, operation=Operation.FMA),))],
+        "a transposed B": [replace(matmul, b=replace(factor, transposed=True))],
+        "a window": [replace(matmul, window=c.Window(width=1))],
+    }
+    return {name: step for name, step in lacking.items() if flaw(step[0], spec)} | {
         "a spare bit": [c.Load(spare=1 << 40, **move)],
         "an empty row": [replace(c.Load(**move), size=0)],
         "an empty loop": [c.Store(counts=(1, 0, 1), **move)],
@@ -251,7 +287,7 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "a transposed A": [replace(matmul, a=replace(factor, transposed=True))],
         "a widened A": [replace(matmul, a=replace(factor, stored=c.Stored.INT4))],
         "small groups": [replace(matmul, b=replace(factor, stored=c.Stored.INT4, scaled=c.Scales.BF16, group_log2=3))],
-        "no such conversion": [replace(matmul, convert=Convert.INT8)],
+        "no such conversion": [replace(matmul, convert=Convert.BF16 if spec.requantizes else Convert.INT8)],
         "too many slots": [replace(define, slot=c.ROUTINE_SLOTS - 1, count=2)],
         "no such stream": [replace(define, instructions=(replace(copy, store=c.STREAMS),))],
         "no such lane": [replace(define, instructions=(replace(copy, swap=spec.lanes.bit_length()),))],
@@ -259,6 +295,7 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "an empty routine": [c.Vector()],
         "a load beyond the SRAM": [replace(c.Load(**move), sram=end - 7)],
         "a store beyond the SRAM": [replace(c.Store(**move), sram=end - 7)],
+        "A beyond the SRAM": [replace(matmul, a=replace(factor, elements=c.Rows(end, 0)))],
         "B beyond the SRAM": [replace(matmul, b=replace(factor, elements=c.Rows(end, 0)))],
         "D beyond the SRAM": [replace(matmul, d=c.Rows(end, 0))],
         "a stream beyond the SRAM": [define, replace(vector, streams=(streams[0], c.Stream(c.Width.WORD, end - 3)))],
@@ -266,6 +303,6 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "a negative index": [index_of(2**32 - 1), c.Store(**move, **indexed)],
         "a failed read": [replace(c.Load(**move), memory=failing)],
         "a failed write": [replace(c.Store(**move), memory=failing)],
-        "a read of no memory": [replace(c.Load(**move), memory=arena.base ^ (1 << 40))],
-        "a write to no memory": [replace(c.Store(**move), memory=arena.base ^ (1 << 40))],
+        "a read of no memory": [replace(c.Load(**move), memory=elsewhere)],
+        "a write to no memory": [replace(c.Store(**move), memory=elsewhere)],
     }

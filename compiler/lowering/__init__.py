@@ -6,8 +6,9 @@ from typing import Any
 from macgrid.spec.errors import MacgridError
 
 from ..allocation import OutOfRoom, tile_budget
-from ..ops import Attention, Gather, Map, Op, Product, Scatter
+from ..ops import Attention, Convolution, Gather, Map, Op, Product, Scatter
 from .attention import lower_attention
+from .convolutions import lower_convolution
 from .emitter import Emitter
 from .maps import lower_gather, lower_map, lower_scatter
 from .products import lower_product
@@ -15,6 +16,7 @@ from .products import lower_product
 _LOWERINGS: dict[type[Op], Callable[[Emitter, Any, int], None]] = {
     Map: lower_map,
     Product: lower_product,
+    Convolution: lower_convolution,
     Attention: lower_attention,
     Gather: lower_gather,
     Scatter: lower_scatter,

@@ -1,7 +1,7 @@
 """Writes the commands that move tiles, and that compute on tiles in the SRAM."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +11,11 @@ from macgrid.spec.formats import Format
 from macgrid.spec.registers import Convert
 
 from ..allocation import Staging
-from ..encodings import decoded, encoded
+from ..encodings import decoded, encoded, loads_signed
 from ..expressions import Expression, Input, substitute
 from ..masks import Masks
 from ..routines import Routine, definitions, routine
-from ..views import Role, Shape, View, inverse, memory_order, merge_axes, pick
+from ..views import Buffer, Role, Shape, View, inverse, memory_order, merge_axes, pick
 
 ALWAYS = c.Guard()
 
@@ -29,10 +29,12 @@ class Emitter:
         self._guard = ALWAYS
         self._slots: dict[Routine, int] = {}
         self._free_slot = 0
+        self._held: list[Buffer] = []
 
     def undo(self, first_command: int) -> None:
         del self.commands[first_command:]
         self.staging.taken.clear()
+        self._held.clear()
         self._guard = ALWAYS
         self._forget_routines()
 
@@ -50,8 +52,23 @@ class Emitter:
 
     def free(self, *views: View | None) -> None:
         for view in views:
-            if view and view.buffer in self.staging.taken:
+            if view and view.buffer in self.staging.taken and view.buffer not in self._held:
                 self.staging.taken.remove(view.buffer)
+
+    @contextmanager
+    def holding(self) -> Iterator[Callable[[View], View]]:
+        """Gives a `fetch` whose results nothing frees until the end."""
+        first = len(self._held)
+        views = []
+
+        def hold(view: View) -> View:
+            views.append(self.fetch(view))
+            self._held.append(views[-1].buffer)
+            return views[-1]
+
+        yield hold
+        del self._held[first:]
+        self.free(*views)
 
     def landing(self, view: View) -> View:
         """Where its elements are while a unit works on them: where they lie, if that is in the SRAM."""
@@ -102,7 +119,11 @@ class Emitter:
             streams.setdefault(place, view)
             return list(streams).index(place)
 
-        loaded = tuple(decoded(Input(stream_of(view)), view.format) for view in inputs)
+        def value_of(view: View) -> Expression:
+            word = Input(stream_of(view))
+            return word if loads_signed(view.format) else decoded(word, view.format)
+
+        loaded = tuple(map(value_of, inputs))
         words = tuple((stream_of(view), encoded(substitute(each, loaded), view.format)) for view, each in stores)
         views = list(streams.values())
         code = routine(words, tuple(view.strides[-1] == 0 for view in views), self.spec.lanes)
@@ -117,6 +138,7 @@ class Emitter:
                     c.Width.of(view.format),
                     view.address + view.in_bytes(offset),
                     (view.in_bytes(plane_stride), view.in_bytes(row_stride)),
+                    loads_signed(view.format),
                 )
                 for view, offset, plane_stride, row_stride in zip(views, offsets, planes[1], rows[1], strict=True)
             )
@@ -156,12 +178,12 @@ class Emitter:
             return c.Factor(rows, stored, transposed=transposed)
         return c.Factor(rows, stored, _rows(scales), c.Scales.NATIVE)
 
-    def matmul(self, a: c.Factor, b: c.Factor, k: int, addend: View | None, result: View) -> None:
+    def matmul(self, a: c.Factor, b: c.Factor, k: int, addend: View | None, result: View, **fields: Any) -> None:
         m, n = result.shape
         convert: Convert = next(kind for kind, fmt in self.spec.result_formats.items() if fmt == result.format)
-        addends: dict[str, Any] = {"has_c": True, "c": _rows(addend)} if addend else {}
+        fields |= {"has_c": True, "c": _rows(addend)} if addend else {}
         self.commands.append(
-            c.Matmul(guard=self._guard, m=m, n=n, k=k, a=a, b=b, d=_rows(result), convert=convert, **addends)
+            c.Matmul(guard=self._guard, m=m, n=n, k=k, a=a, b=b, d=_rows(result), convert=convert, **fields)
         )
 
 

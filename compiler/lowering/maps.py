@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from macgrid.spec.chip_spec import STRIP_ROWS
 from macgrid.spec.commands import Load, Mode, Move, Store
 
+from ..allocation import aligned
 from ..expressions import steps_of
 from ..ops import Gather, Map, Scatter
 from ..views import View, even_spans, merge_axes
 from .emitter import Emitter
 
-_PIECE_CYCLES = 4096  # A longer map is cut along its columns, as products are, so that the two can overlap.
+_PIECE_CYCLES = 4096  # A longer map is cut as products are, so that the two can overlap: along rows if it is tall.
+_MOST_PIECES = 16
 _LEAST_PIECE_VECTORS = 4
 
 
@@ -26,8 +28,12 @@ def lower_map(emitter: Emitter, op: Map, budget: int) -> None:
     *outer, columns = views[0].shape
 
     most = [*outer, columns]
-    if not is_fold:
-        cycles_per_vector = views[0].size // columns * (len(steps_of(expression)) + len(views))
+    cycles_per_vector = views[0].size // columns * (len(steps_of(expression)) + len(views))
+    if outer and max(outer) > columns:
+        axis = outer.index(max(outer))
+        pieces = min(_MOST_PIECES, -(-cycles_per_vector * -(-columns // lanes) // _PIECE_CYCLES))
+        most[axis] = aligned(-(-outer[axis] // pieces), STRIP_ROWS)
+    elif not is_fold:
         most[-1] = min(columns, lanes * max(_LEAST_PIECE_VECTORS, _PIECE_CYCLES // cycles_per_vector))
     for spans in _tiles(views, most, budget, column_multiple=columns if is_fold else lanes):
         target, *leaves = (view.tile(spans) for view in views)

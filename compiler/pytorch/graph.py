@@ -130,7 +130,7 @@ class Translator:
         values = np.array(as_array(distinct), np.uint8 if tensor.dtype == torch.bool else None)
         if (values == values.flat[0]).all():
             return Value.uniform(values.flat[0].item(), shape)
-        return self._named(self._builder.shared.literal(values).name, distinct).expand(shape)
+        return self._named(str(self._builder.shared.literal(values).storage), distinct).expand(shape)
 
     def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
         results: dict[Node, Any] = {}

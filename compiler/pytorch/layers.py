@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from ..builder import Unsupported
+from ..convolutions import convolve
 from ..elementwise import select
 from ..encodings import INT32
+from ..pools import pool
 from ..reductions import mean, softmax
 from ..values import Value
-from ..windows import Window, convolve, pool
+from ..windows import Window
 from .call import Call, translates
 
 
@@ -115,8 +117,7 @@ def _convolution(
     spread = places = builder.copy(Value.uniform(0.0, spread_shape))
     for number, axis in enumerate(axes, 2):
         places = places.narrow(number, 0, x.shape[number], axis.stride)
-        mirror = call.constant(torch.arange(axis.size).flip(0))
-        weight = builder.gather(weight.move_axis(number, 0), mirror).move_axis(0, number)
+        weight = builder.mirrored(weight, number)
     builder.assign(places, x)
     channels, group_filters, *sizes = weight.shape
     by_group = builder.reshape(weight, (groups, channels // groups, group_filters, *sizes)).move_axis(1, 2)

@@ -8,6 +8,7 @@ import torch
 
 from .. import reductions
 from ..builder import Unsupported
+from ..convolutions import folded_batch_norm
 from ..elementwise import select
 from ..encodings import INT32
 from ..reductions import mean, reduce
@@ -188,7 +189,9 @@ def _batch_norm(
         running_mean, running_var = (builder.reshape(each, x.shape[1:2]) for each in (centre, variance))
     elif training:
         raise Unsupported("the model is in training mode; call its eval()")
-    scale = builder.computed(_affine(call, _inverse_deviation(call, running_var, eps), weight, None))
-    shift = builder.computed(_affine(call, call.compute("neg", running_mean), scale, bias))
-    result = _affine(call, x, scale, shift, axes_after)
+    result = folded_batch_norm(call.products, x, running_mean, running_var, weight, bias, eps)
+    if result is None:
+        scale = builder.computed(_affine(call, _inverse_deviation(call, running_var, eps), weight, None))
+        shift = builder.computed(_affine(call, call.compute("neg", running_mean), scale, bias))
+        result = _affine(call, x, scale, shift, axes_after)
     return result if call.name == "batch_norm" else [result, None, None]

@@ -9,9 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import INDEX_BYTES, SCALE_BYTES, Instruction, Load, Matmul, Mode, Move, Rows, Vector
+from macgrid.spec.commands import (
+    INDEX_BYTES,
+    MULTIPLIER_BYTES,
+    SCALE_BYTES,
+    Instruction,
+    Load,
+    Matmul,
+    Mode,
+    Move,
+    Rows,
+    Vector,
+    Window,
+)
+from macgrid.spec.registers import Convert
 
 from ..codes import Array
+from .windows import Windows
 
 
 class Footprint:
@@ -114,12 +128,17 @@ def matmul_accesses(matmul: Matmul, spec: ChipSpec) -> Iterator[Access]:
 
     for side, factor, count in (("a", matmul.a, matmul.m), ("b", matmul.b, matmul.n)):
         rows, columns = (matmul.k, count) if factor.transposed else (count, matmul.k)
-        yield matrix(side, factor.elements, rows, spec.stored_formats(side)[factor.stored].stored_bytes(columns))
+        if side == "b" or matmul.window == Window():
+            yield matrix(side, factor.elements, rows, spec.stored_formats(side)[factor.stored].stored_bytes(columns))
+        elif span := Windows(matmul, spec).span:
+            yield matrix(side, Rows(factor.elements.address + span.start), 1, len(span))
         if factor.scaled:
             groups = -(-matmul.k // spec.group(factor))
             yield matrix(f"{side}_scales", factor.scales, count, groups * SCALE_BYTES[factor.scaled])
     if matmul.has_c:
         yield matrix("c", matmul.c, matmul.m, spec.arithmetic.output.stored_bytes(matmul.n))
+    if matmul.convert == Convert.INT8:
+        yield matrix("multipliers", Rows(matmul.requantize.multipliers), 1, matmul.n * MULTIPLIER_BYTES)
     yield matrix("d", matmul.d, matmul.m, spec.result_formats[matmul.convert].stored_bytes(matmul.n))
 
 

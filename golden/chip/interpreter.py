@@ -8,7 +8,6 @@ from macgrid.spec.chip_registers import ProgramError, Stop
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import (
     COMMAND_BYTES,
-    COUNT_BITS,
     INDEX_BYTES,
     ROUTINE_SLOTS,
     Command,
@@ -21,6 +20,7 @@ from macgrid.spec.commands import (
     Move,
     Unit,
     Vector,
+    Window,
     disassemble,
 )
 
@@ -31,6 +31,7 @@ from .legality import flaw
 from .matmul import multiply
 from .spaces import Refusal, Space, to_words
 from .vector import VectorRun
+from .windows import Windows
 
 
 def interpret(
@@ -47,8 +48,12 @@ def interpret(
     Raises `ProgramError` where the chip stops, and `Refusal` at a race or a read of what nothing wrote. The SRAM starts
     blank, and so do the bytes `blank` of the memory.
     """
-    if launch.address % COMMAND_BYTES or launch.commands >> COUNT_BITS:
-        raise ProgramError(Stop.BAD_COMMAND, 0, "the program is misaligned, or too long")
+    if (
+        launch.address % COMMAND_BYTES
+        or launch.address >> spec.memory_address_bits
+        or launch.commands > spec.most_count
+    ):
+        raise ProgramError(Stop.BAD_COMMAND, 0, "the program is misaligned, out of reach, or too long")
     space = Space("memory", memory, base, blank)
     interpreter = _Interpreter(spec, space, launch)
     for number in range(launch.commands):
@@ -126,9 +131,22 @@ class _Interpreter:
     def _matmul(self, matmul: Matmul, clock: Clock) -> list[Access]:
         accesses = list(matmul_accesses(matmul, self.spec))
         *reads, d = self._checked(accesses, clock)
-        rows = {access.name: self.sram.read(access.footprint) for access in reads}
+        has_windows = matmul.window != Window()
+        rows = {"a": self._read_windows(matmul)} if has_windows else {}
+        rows |= {access.name: self.sram.read(access.footprint) for access in reads if access.name not in rows}
         self.sram.write(d.footprint, multiply(matmul, self.spec, rows))
         return accesses
+
+    def _read_windows(self, matmul: Matmul) -> Array:
+        windows = Windows(matmul, self.spec)
+        if windows.reach >> self.spec.sram_address_bits:
+            raise Refusal("its windows reach further than an address of this chip can")
+        places = windows.places()
+        octets = np.full(places.shape, matmul.window.fill, np.uint8)
+        if len(offsets := places[places >= 0]):
+            footprint = Footprint(matmul.a.elements.address, 1, offsets.shape, (0,), offsets)
+            octets[places >= 0] = self.sram.read(footprint)[:, 0]
+        return octets
 
     def _vector(self, vector: Vector, clock: Clock) -> list[Access]:
         routine = [instruction for instruction in self.routines[vector.prologue : vector.end] if instruction]

@@ -43,6 +43,9 @@ class VectorRun:
         if instruction.loads:
             bits, footprint = self._locate(instruction.load, column, elements)
             loaded = to_words(self.sram.read(footprint), bits, elements)
+            if self.vector.streams[instruction.load].signed:
+                sign = np.uint32(1 << (bits - 1))
+                loaded = (loaded ^ sign) - sign
 
         partners = np.arange(live) ^ (1 << instruction.swap >> 1) if instruction.swap else slice(live)
         operands = [

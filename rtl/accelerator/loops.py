@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+
+from ..logic import at_most
 
 LOOPS = ("outer", "middle", "inner")
 
@@ -15,6 +17,10 @@ class Loop(NamedTuple):
 
     longest: int
     step: int
+
+    def ends(self, left: Value) -> Value:
+        """Whether the step that has so many elements left is the last."""
+        return Const(1) if self.longest <= self.step else at_most(left, self.step)
 
 
 @dataclass(frozen=True)
@@ -81,9 +87,9 @@ class LoopCounters(wiring.Component):
         def step(counter: data.View, loop: Loop) -> list[object]:
             return [counter.index.eq(counter.index + 1), counter.left.eq(counter.left - loop.step)]
 
-        outer_ends = tile.outer.left <= nest.outer.step
-        middle_ends = tile.middle.left <= nest.middle.step
-        inner_ends = inner.left <= nest.inner.step
+        outer_ends = nest.outer.ends(tile.outer.left)
+        middle_ends = nest.middle.ends(tile.middle.left)
+        inner_ends = nest.inner.ends(inner.left)
         is_last_tile = outer_ends & middle_ends
 
         m.d.comb += self.index.outer.eq(tile.outer.index)

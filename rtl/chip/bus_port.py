@@ -3,12 +3,10 @@
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
-from macgrid.spec.axi import NORMAL_MEMORY
-from macgrid.spec.commands import MEMORY_ADDRESS_BITS
+from macgrid.spec.chip_spec import ChipSpec
 
-from ..accelerator.axi import INCR, READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel
+from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, set_attributes
 from ..accelerator.writer import WRITES_IN_FLIGHT
 from ..fifo import Queue
 from ..logic import transfers
@@ -35,16 +33,17 @@ class BusPort(wiring.Component):
     idle : Out. Nor is any read.
     """
 
-    def __init__(self, bus_bytes: int) -> None:
-        self.bus_bytes = bus_bytes
-        reads = axi_signature(bus_bytes, READ_CHANNELS, MEMORY_ADDRESS_BITS)
+    def __init__(self, spec: ChipSpec) -> None:
+        self.spec = spec
+        bus_bytes, address_bits = spec.bus_bytes, spec.memory_address_bits
+        reads = axi_signature(bus_bytes, READ_CHANNELS, address_bits)
         super().__init__(
             {
                 "running": In(1),
                 "fetch": In(reads),
                 "load": In(reads),
-                "store": In(axi_signature(bus_bytes, WRITE_CHANNELS, MEMORY_ADDRESS_BITS)),
-                "bus": Out(axi_signature(bus_bytes, address_bits=MEMORY_ADDRESS_BITS)),
+                "store": In(axi_signature(bus_bytes, WRITE_CHANNELS, address_bits)),
+                "bus": Out(axi_signature(bus_bytes, address_bits=address_bits)),
                 "answered": Out(1),
                 "idle": Out(1),
             }
@@ -53,10 +52,7 @@ class BusPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         for name in ("ar", "aw"):
-            burst = channel(self.bus, name)
-            m.d.comb += burst.size.eq(exact_log2(self.bus_bytes))
-            m.d.comb += burst.burst.eq(INCR)
-            m.d.comb += burst.cache.eq(NORMAL_MEMORY)
+            set_attributes(m, channel(self.bus, name), self.spec.bus_bytes, self.spec.axi)
         open_reads = self._read(m)
         open_writes = self._write(m)
         m.d.comb += self.answered.eq(open_writes == 0)

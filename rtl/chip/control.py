@@ -90,13 +90,15 @@ class Control(wiring.Component):
             m.d.sync += stopped_at.eq(command)
 
         is_misaligned = given.address[: exact_log2(COMMAND_BYTES)].any()
-        is_too_long = given.commands[COUNT_BITS:].any()
+        is_too_large = (
+            given.commands[self.spec.count_bits :].any() | given.address[self.spec.memory_address_bits :].any()
+        )
         with m.If(control.start):
             m.d.sync += self.launch.eq(given)
             m.d.sync += self.running.eq(1)
             m.d.sync += status.eq(0)
             m.d.sync += status.busy.eq(1)
-            with m.If(is_misaligned | is_too_long):
+            with m.If(is_misaligned | is_too_large):
                 stop(Stop.BAD_COMMAND, Const(0))
         with m.Elif(self.running):
             with m.If(self.fault.stop.any()):

@@ -1,54 +1,83 @@
 """The cells that change an element's format on its way into the core, and out of it."""
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Stored
 from macgrid.spec.formats import FORMATS, Format
 from macgrid.spec.pe import PeSpec
+from macgrid.spec.registers import Convert
 
 from ..delay import delayed
+from ..fixed_point import MULTIPLIER_BITS, REQUANTIZE_STEPS, requantized
 from ..logic import select
 from ..mesh import Route, cell_members
 from ..narrowing import NARROW_STEPS, narrowed
 from ..pe.element import PE
 from ..pe.pipeline import Pipeline
 
-SUM_ROUTES = {"sum": Route.SOUTH, "convert": Route.ROW}
+SUM_ROUTES = {"sum": Route.SOUTH, "conversion": Route.ROW, "multiplier": Route.COLUMN}
 ELEMENT_ROUTES = {"element": Route.SOUTH, "stored": Route.ROW, "scale": Route.COLUMN}
 
+CONVERSION = data.StructLayout({"convert": 2, "zero_point": 8, "low": 8, "high": 8})
+
+_REQUANTIZE_STEPS = tuple((name, 1) for name in (*REQUANTIZE_STEPS, "clamp"))
 _BF16 = FORMATS["bf16"]
 _MULTIPLY_STAGES = 6
 WIDEN_LATENCY = 1 + _MULTIPLY_STAGES
 BF16_ONE = _BF16.bias << _BF16.fraction_bits
 
 
+def narrow_latency(spec: ChipSpec) -> int:
+    return len(_REQUANTIZE_STEPS if spec.requantizes else NARROW_STEPS)
+
+
 class Narrower(wiring.Component):
-    """Rounds a sum to one of the chip's `result_formats`. It takes a cycle for each of `NARROW_STEPS`, one a cycle.
+    """Rounds or requantises a sum to one of the chip's `result_formats`.
+
+    Latency is `narrow_latency` cycles, and throughput one sum a cycle.
 
     Members
     -------
     sum : link south. The sum comes in, and the result goes out in the low bits.
-    convert : In(`Convert`)
+    conversion : In(`CONVERSION`)
+    multiplier : In. The column's multiplier and shift, on a chip that requantises.
     """
 
     def __init__(self, spec: ChipSpec) -> None:
         self._targets = {kind: fmt for kind, fmt in spec.result_formats.items() if kind}
-        super().__init__(cell_members(SUM_ROUTES, {"sum": spec.core.pe.sum_bits, "convert": 2}))
+        self._latency = narrow_latency(spec)
+        multiplier_bits = MULTIPLIER_BITS if spec.requantizes else 1
+        widths = {"sum": spec.core.pe.sum_bits, "conversion": CONVERSION.size, "multiplier": multiplier_bits}
+        super().__init__(cell_members(SUM_ROUTES, widths))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         if not self._targets:
-            m.d.comb += self.sum_out.eq(delayed(m, "sum", self.sum_in, len(NARROW_STEPS)))
-            return m
-        pipe = Pipeline(m, NARROW_STEPS, [1] * len(NARROW_STEPS))
-        rounded = narrowed(pipe, self.sum_in, list(self._targets.values()))
-        word, convert = pipe.carry("word convert", (self.sum_in, self.convert))
-        results = {0: word} | dict(zip(self._targets, rounded, strict=True))
-        m.d.comb += self.sum_out.eq(pipe.end("round", select(convert, results)))
+            m.d.comb += self.sum_out.eq(delayed(m, "sum", self.sum_in, self._latency))
+        elif Convert.INT8 in self._targets:
+            m.d.comb += self.sum_out.eq(self._requantize(Pipeline(m, _REQUANTIZE_STEPS, [1] * self._latency)))
+        else:
+            m.d.comb += self.sum_out.eq(self._round(Pipeline(m, NARROW_STEPS, [1] * self._latency)))
         return m
+
+    def _requantize(self, pipe: Pipeline) -> Value:
+        result = pipe.end(
+            "offset", requantized(pipe, self.sum_in, self.multiplier, CONVERSION(self.conversion).zero_point)
+        )
+        word, conversion_bits = pipe.carry("word conversion", (self.sum_in, self.conversion))
+        conversion = CONVERSION(conversion_bits)
+        low, high = conversion.low.as_signed(), conversion.high.as_signed()
+        clamped = Mux(result < low, low, Mux(result > high, high, result))
+        return pipe.end("clamp", Cat(Mux(conversion.convert == Convert.INT8, clamped[:8], word[:8]), word[8:]))
+
+    def _round(self, pipe: Pipeline) -> Value:
+        rounded = narrowed(pipe, self.sum_in, list(self._targets.values()))
+        word, convert = pipe.carry("word convert", (self.sum_in, CONVERSION(self.conversion).convert))
+        results = {0: word} | dict(zip(self._targets, rounded, strict=True))
+        return pipe.end("round", select(convert, results))
 
 
 class Widener(wiring.Component):

@@ -1,38 +1,45 @@
 """Hands each command to its unit, once its waits are over."""
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_registers import Stop
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import COUNT_BITS, Command, Unit
+from macgrid.spec.commands import COUNT_BITS, KINDS, Command, Prefix, Unit
 
-from ..fifo import Queue
-from ..logic import transfers
-from .fetcher import FETCHED
-from .layouts import FAULT, LAUNCH, ORDER, UNIT, command_in, raise_fault
-from .legality import decode
+from ..delay import delayed
+from ..fifo import Fifo, Gatherer, Queue
+from ..logic import resized, select, transfers
+from .fetcher import fetched_layout
+from .layouts import FAULT, LAUNCH, ORDER, UNIT, command_in, raise_fault, record_layout
+from .legality import is_legal
 
-QUEUE_DEPTH = 32
-DECODE_LATENCY = 1
+CHECK_LATENCY = 2
+"""From a command's last beat until its verdict enters a queue."""
+QUEUE_DEPTH = 30
+_BEING_CHECKED = 2  # These commands have beats in a queue already.
+_MOST_IN_A_UNIT = 511
 
 
 class Dispatcher(wiring.Component):
     """Checks each command and puts it into its unit's queue. It waits while that is full.
 
-    The command at the head of a queue goes to the unit when every semaphore has reached its `after`. If its guard does
-    not pass, it waits until the unit is idle instead, and then counts as finished.
+    A command is wide, so it waits as the beats that it came in, and is gathered again at the head of its queue. Its
+    *verdict* waits beside it: its number, and whether its guard passes. It goes to the unit a cycle after every
+    semaphore has reached its `after`. If its guard does not pass, it waits until the unit is idle instead, and then
+    counts as finished.
 
-    Latency is `DECODE_LATENCY` + `FIFO_LATENCY` cycles, and throughput one command a cycle.
+    Latency from the last beat is `CHECK_LATENCY` + `FIFO_LATENCY` + 1 cycles. A command takes a cycle more than its
+    beats here, and another at the head of its queue.
 
     Members
     -------
     launch : In. Steady from the reset on.
-    i : In(stream of `FETCHED`)
+    i : In(stream of `fetched_layout`)
     units : Out(`UNIT`), for each `Unit`
     started, finished, busy : Out. A bit for each unit. A skipped command starts and finishes in one cycle.
-    dispatched : Out. The commands that have entered a queue.
+    dispatched : Out. The commands whose verdicts have entered a queue.
     all_finished : Out. The program is over.
     fault : Out
     """
@@ -42,7 +49,7 @@ class Dispatcher(wiring.Component):
         super().__init__(
             {
                 "launch": In(LAUNCH),
-                "i": In(stream.Signature(FETCHED)),
+                "i": In(stream.Signature(fetched_layout(spec))),
                 "units": Out(UNIT).array(len(Unit)),
                 "started": Out(len(Unit)),
                 "finished": Out(len(Unit)),
@@ -55,76 +62,118 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        spec = self.spec
         names = [unit.name.lower() for unit in Unit]
-        queues = [Queue(ORDER, QUEUE_DEPTH) for _ in Unit]
-        queued = [Signal(COUNT_BITS, name=f"{name}_queued") for name in names]
-        semaphores = [Signal(COUNT_BITS, name=f"{name}_semaphore") for name in names]
-        for unit in Unit:
-            m.submodules[f"{names[unit]}_queue"] = queues[unit]
-            self._release(m, unit, queues[unit].o, semaphores)
-            with m.If(transfers(queues[unit].i)):
+        verdict = data.StructLayout({"number": spec.count_bits, "runs": 1})
+        beats = [Fifo(8 * spec.bus_bytes, (QUEUE_DEPTH + _BEING_CHECKED) * spec.command_beats) for _ in Unit]
+        verdicts = [Queue(verdict, QUEUE_DEPTH) for _ in Unit]
+        queued = [Signal(spec.count_bits, name=f"{name}_queued") for name in names]
+        semaphores = [Signal(spec.count_bits, name=f"{name}_semaphore") for name in names]
+        for unit, name in zip(Unit, names, strict=True):
+            m.submodules[f"{name}_beats"] = beats[unit]
+            m.submodules[f"{name}_verdicts"] = verdicts[unit]
+            m.submodules[f"{name}_head"] = head = Gatherer(8 * spec.bus_bytes, spec.command_beats)
+            wiring.connect(m, beats[unit].o, head.i)
+            self._release(m, unit, head.o, verdicts[unit].o, semaphores)
+            with m.If(transfers(verdicts[unit].i)):
                 m.d.sync += queued[unit].eq(queued[unit] + 1)
-        self._dispatch(m, queues, queued)
+        self._check(m, *self._route(m, beats), verdicts, queued)
 
         is_drained = Cat(semaphores) == Cat(queued)
-        m.d.comb += self.all_finished.eq(is_drained & (self.dispatched == self.launch.commands))
+        m.d.comb += self.all_finished.eq(is_drained & (self.dispatched == self.launch.commands[: spec.count_bits]))
         return m
 
-    def _dispatch(self, m: Module, queues: list[Queue], queued: list[Signal]) -> None:
-        # The command that has been decoded.
-        valid = Signal()
-        fetched = Signal(FETCHED, reset_less=True)
-        is_legal = Signal(reset_less=True)
-        unit = Signal(range(len(Unit)), reset_less=True)
+    def _route(self, m: Module, queues: list[Fifo]) -> tuple[stream.Interface, Value, Value]:
+        """Sends each beat to its queue. Returns the whole commands, the unit of each, and whether its read failed."""
+        beat = self.i.payload
+        m.submodules.arrivals = arrivals = Gatherer(len(beat.bits), self.spec.command_beats)
+        m.d.comb += arrivals.i.valid.eq(self.i.valid)
+        m.d.comb += arrivals.i.payload.eq(beat.bits)
+        m.d.comb += self.i.ready.eq(arrivals.i.ready)
 
-        do_dispatch = Cat(transfers(queue.i) for queue in queues).any()
-        m.d.comb += self.i.ready.eq(~valid | do_dispatch)
-        with m.If(self.i.ready):
-            m.d.sync += valid.eq(self.i.valid)
+        prefix = record_layout(Prefix)
+        units = {number: Const(kind.unit, range(len(Unit))) for kind, number in KINDS.items()}
+        unit = Signal(range(len(Unit)))
+        has_failed = Signal()  # It stays set, since the first command that has it ends the program.
+        has_beat = Signal()
+        m.d.sync += has_beat.eq(transfers(self.i))
         with m.If(transfers(self.i)):
-            m.d.sync += fetched.eq(self.i.payload)
-            decode(m, self.spec, self._order(self.i.payload), is_legal, unit)
-        with m.If(do_dispatch):
-            m.d.sync += self.dispatched.eq(self.dispatched + 1)
+            m.d.sync += unit.eq(Mux(arrivals.first, select(prefix(beat.bits[: prefix.size]).kind, units), unit))
+            m.d.sync += has_failed.eq(has_failed | beat.failed)
+        bits = delayed(m, "beat", beat.bits, 1)
+        for number, queue in enumerate(queues):
+            m.d.comb += queue.i.valid.eq(has_beat & (unit == number))
+            m.d.comb += queue.i.payload.eq(bits)
+        return arrivals.o, unit, has_failed
 
-        order = self._order(fetched)
-        after = command_in(order, Command).after
-        waits_for_later = Cat(after[other] > queued[other] for other in Unit).any()
-        with m.If(valid & fetched.failed):
-            raise_fault(m, self.fault, Stop.READ_ERROR, self.dispatched)
-        with m.Elif(valid & ~is_legal):
-            raise_fault(m, self.fault, Stop.BAD_COMMAND, self.dispatched)
-        with m.Elif(valid & waits_for_later):
-            raise_fault(m, self.fault, Stop.ENDLESS_WAIT, self.dispatched)
+    def _check(
+        self,
+        m: Module,
+        commands: stream.Interface,
+        unit: Value,
+        has_failed: Value,
+        verdicts: list[Queue],
+        queued: list[Signal],
+    ) -> None:
+        order = ORDER(resized(commands.payload.as_value(), ORDER.size))
+        command = command_in(order, Command)
+        number = Signal(self.spec.count_bits)
+        m.d.comb += self.dispatched.eq(number)
+
+        # What has been found out about a command.
+        valid = Signal()
+        fields = {"unit": len(unit), "failed": 1, "is_legal": 1, "waits_for_later": 1, "runs": 1}
+        found = Signal(data.StructLayout(fields), reset_less=True)
+        m.d.comb += commands.ready.eq(~valid)
+        with m.If(transfers(commands)):
+            waits = self._waits(command)
+            scalar = self.launch.scalars[command.guard.scalar]
+            m.d.sync += valid.eq(1)
+            m.d.sync += found.unit.eq(unit)
+            m.d.sync += found.failed.eq(has_failed)
+            m.d.sync += found.is_legal.eq(is_legal(self.spec, order))
+            m.d.sync += found.waits_for_later.eq(Cat(waits[other] > queued[other] for other in Unit).any())
+            m.d.sync += found.runs.eq((scalar >= command.guard.least) & (scalar <= command.guard.most))
+
+        with m.If(valid & found.failed):
+            raise_fault(m, self.fault, Stop.READ_ERROR, number)
+        with m.Elif(valid & ~found.is_legal):
+            raise_fault(m, self.fault, Stop.BAD_COMMAND, number)
+        with m.Elif(valid & found.waits_for_later):
+            raise_fault(m, self.fault, Stop.ENDLESS_WAIT, number)
         with m.Elif(valid):
-            for number, queue in enumerate(queues):
-                m.d.comb += queue.i.valid.eq(unit == number)
-        for queue in queues:
-            m.d.comb += queue.i.payload.eq(order)
+            for own_unit, queue in enumerate(verdicts):
+                m.d.comb += queue.i.valid.eq(found.unit == own_unit)
+        for queue in verdicts:
+            m.d.comb += queue.i.payload.eq(Cat(number, found.runs))
+        with m.If(Cat(transfers(queue.i) for queue in verdicts).any()):
+            m.d.sync += valid.eq(0)
+            m.d.sync += number.eq(number + 1)
 
-    def _order(self, fetched: data.View) -> data.View:
-        return ORDER(Cat(fetched.bits, self.dispatched))
+    def _waits(self, command: data.View) -> list[Value]:
+        return [count[: self.spec.count_bits] for count in command.after]
 
-    def _release(self, m: Module, unit: Unit, head: stream.Interface, semaphores: list[Signal]) -> None:
-        port = self.units[unit]
-        command = command_in(head.payload, Command)
-        started = Signal(COUNT_BITS, name=f"{unit.name.lower()}_started")
-        is_idle = started == semaphores[unit]
+    def _release(
+        self, m: Module, unit: Unit, head: stream.Interface, verdict: stream.Interface, semaphores: list[Signal]
+    ) -> None:
+        port, name = self.units[unit], unit.name.lower()
+        order = ORDER(Cat(head.payload, resized(verdict.payload.number, COUNT_BITS)))
+        waits = self._waits(command_in(order, Command))
+        unfinished = Signal(range(_MOST_IN_A_UNIT + 1), name=f"{name}_unfinished")
+        is_due = Signal(name=f"{name}_is_due")
 
-        waits_are_over = Cat(semaphores[other] >= command.after[other] for other in Unit).all()
-        is_due = head.valid & waits_are_over
-        must_run = self._passes(command.guard)
-        do_skip = is_due & ~must_run & is_idle
-        m.d.comb += port.order.valid.eq(is_due & must_run)
-        m.d.comb += port.order.payload.eq(head.payload)
-        m.d.comb += head.ready.eq(transfers(port.order) | do_skip)
+        waits_are_over = Cat(semaphores[other] >= waits[other] for other in Unit).all()
+        do_skip = is_due & ~verdict.payload.runs & ~self.busy[unit]
+        m.d.sync += is_due.eq(head.valid & verdict.valid & waits_are_over & ~self.started[unit])
+        m.d.comb += port.order.valid.eq(is_due & verdict.payload.runs)
+        m.d.comb += port.order.payload.eq(order)
+        m.d.comb += head.ready.eq(self.started[unit])
+        m.d.comb += verdict.ready.eq(self.started[unit])
 
-        m.d.comb += self.started[unit].eq(head.ready)
+        m.d.comb += self.started[unit].eq(transfers(port.order) | do_skip)
         m.d.comb += self.finished[unit].eq(port.finish | do_skip)
-        m.d.comb += self.busy[unit].eq(~is_idle)
-        m.d.sync += started.eq(started + self.started[unit])
-        m.d.sync += semaphores[unit].eq(semaphores[unit] + self.finished[unit])
-
-    def _passes(self, guard: data.View) -> Value:
-        scalar = self.launch.scalars[guard.scalar]
-        return (scalar >= guard.least) & (scalar <= guard.most)
+        m.d.comb += self.busy[unit].eq(unfinished.any())
+        with m.If(transfers(port.order) != port.finish):
+            m.d.sync += unfinished.eq(unfinished + Mux(port.finish, -1, 1))
+        with m.If(self.finished[unit]):
+            m.d.sync += semaphores[unit].eq(semaphores[unit] + 1)

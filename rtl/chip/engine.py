@@ -1,11 +1,11 @@
 """All that runs a program."""
 
-from amaranth.hdl import Module
+from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import COUNT_BITS, MEMORY_ADDRESS_BITS, Unit
+from macgrid.spec.commands import COUNT_BITS, Unit
 
 from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature
 from ..vector.unit import VectorUnit
@@ -15,6 +15,8 @@ from .fetcher import Fetcher
 from .layouts import FAULT, LAUNCH, TRACE, pass_faults
 from .matrix import MatrixUnit
 from .mover import LoadUnit, StoreUnit
+from .rows import index_ports
+from .sharing import SharedSram
 from .sram import Sram
 
 
@@ -28,21 +30,21 @@ class Engine(wiring.Component):
     launch : In. Steady from the reset on.
     fetch, load, store : Out. The masters that `BusPort` merges.
     answered : In. No write is open on the bus.
-    all_finished, dispatched : Out. As `Dispatcher` has them.
-    fault : Out
+    dispatched : Out. As `Dispatcher` has it.
+    all_finished, fault : Out. A cycle after they happen.
     events : Out(`EVENTS`). Those that do not concern the bus.
     trace : Out(`TRACE`)
     """
 
     def __init__(self, spec: ChipSpec) -> None:
         self.spec = spec
-        reads = axi_signature(spec.bus_bytes, READ_CHANNELS, MEMORY_ADDRESS_BITS)
+        reads = axi_signature(spec.bus_bytes, READ_CHANNELS, spec.memory_address_bits)
         super().__init__(
             {
                 "launch": In(LAUNCH),
                 "fetch": Out(reads),
                 "load": Out(reads),
-                "store": Out(axi_signature(spec.bus_bytes, WRITE_CHANNELS, MEMORY_ADDRESS_BITS)),
+                "store": Out(axi_signature(spec.bus_bytes, WRITE_CHANNELS, spec.memory_address_bits)),
                 "answered": In(1),
                 "all_finished": Out(1),
                 "dispatched": Out(COUNT_BITS),
@@ -55,10 +57,10 @@ class Engine(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         spec = self.spec
-        m.submodules.fetcher = fetcher = Fetcher(spec.bus_bytes)
+        m.submodules.fetcher = fetcher = Fetcher(spec)
         m.submodules.dispatcher = dispatcher = Dispatcher(spec)
-        m.submodules.load_unit = load = LoadUnit(spec.bus_bytes)
-        m.submodules.store_unit = store = StoreUnit(spec.bus_bytes)
+        m.submodules.load_unit = load = LoadUnit(spec)
+        m.submodules.store_unit = store = StoreUnit(spec)
         m.submodules.matrix_unit = matrix = MatrixUnit(spec)
         m.submodules.vector_unit = vector = VectorUnit(spec)
 
@@ -77,15 +79,20 @@ class Engine(wiring.Component):
         # In their order of priority. The grid is the dearest to keep waiting.
         reads = {name: getattr(matrix, name) for name in matrix.read_ports}
         reads |= {"vector_load": vector.load, "store_rows": store.rows}
-        reads |= {"load_indices": load.indices, "store_indices": store.indices}
+        if index_ports(spec):
+            reads |= {"load_indices": load.indices, "store_indices": store.indices}
+        if spec.compact:  # But A asks in every cycle, and at a shared port it would leave no turn to the others.
+            reads["a"] = reads.pop("a")
         writes = {"d": matrix.d, "load_rows": load.rows, "vector_store": vector.store}
         widths = [{name: len(port.data) // 8 for name, port in ports.items()} for ports in (reads, writes)]
-        m.submodules.sram = sram = Sram(spec, *widths)
+        m.submodules.sram = sram = (SharedSram if spec.compact else Sram)(spec, *widths)
         for name, port in (reads | writes).items():
             wiring.connect(m, port, getattr(sram, name))
 
-        pass_faults(m, self.fault, [dispatcher.fault, load.fault, store.fault, sram.fault])
-        m.d.comb += self.all_finished.eq(dispatcher.all_finished)
+        fault = Signal(FAULT)
+        pass_faults(m, fault, [dispatcher.fault, load.fault, store.fault, sram.fault])
+        m.d.sync += self.fault.eq(fault)
+        m.d.sync += self.all_finished.eq(dispatcher.all_finished)
         m.d.comb += self.dispatched.eq(dispatcher.dispatched)
 
         for number in Unit:

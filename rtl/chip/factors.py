@@ -14,9 +14,10 @@ from ..mesh import Mesh
 from ..results import Results
 from .converters import BF16_ONE, ELEMENT_ROUTES, WIDEN_LATENCY, Widener, e8m0_as_bf16
 from .layouts import ORDER, command_in
-from .ports import ADDRESS_BITS, REQUEST, BufferedRead, read_port
+from .ports import BufferedRead, address_bits, read_port, request_layout
 from .transposer import Transposer
 from .walker import Walker, set_path, set_sizes
+from .windows import Windows, padding_layout, product_loops
 
 UNPACK_LATENCY = 1
 
@@ -29,8 +30,9 @@ _KIND = data.StructLayout(
 class FactorReader(wiring.Component):
     """Reads the vectors of one factor in the core's order: along K, then along N, and then the vectors of that tile.
 
-    A vector passes these stages, of which a chip has only those that the factor can need: the read of its scales, the
-    read of its elements, unpacking, the `Transposer`, and the wideners. Throughput is one vector a cycle.
+    A vector passes these stages, of which a chip has only those that the factor can need: `Windows` or the read of
+    its scales, the read of its elements, unpacking, the `Transposer`, and the wideners. Throughput is one vector a
+    cycle.
 
     Members
     -------
@@ -44,19 +46,27 @@ class FactorReader(wiring.Component):
         self.side = side
         self._formats = spec.stored_formats(side)
         self._scale_bits = 8 * spec.scale_bytes if spec.scale_formats(side) else 0
+        self._has_windows = side == "a" and spec.has_windows
+        self._tag = data.StructLayout({"kind": _KIND, "scales": self._scale_bits, "padding": padding_layout(spec)})
         members = {
             "order": In(stream.Signature(ORDER)),
-            "elements": Out(read_port(spec.factor_bytes(side))),
+            "elements": Out(read_port(spec, spec.factor_bytes(side))),
             "o": Out(stream.Signature(spec.core.vector_bits[side])),
         }
         if self._scale_bits:
-            members["scales"] = Out(read_port(spec.scale_bytes))
+            members["scales"] = Out(read_port(spec, spec.scale_bytes))
         super().__init__(members)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        vectors = self._unpack(m, self._read(m, self._walk(m)))
-        if self.side == "b":
+        m.submodules.element_read = read = BufferedRead(self.spec, self.spec.factor_bytes(self.side), self._tag)
+        wiring.connect(m, read.port, wiring.flipped(self.elements))
+        if self._has_windows:
+            self._ask_for_windows(m, read.i)
+        else:
+            self._ask(m, self._walk(m), read.i)
+        vectors = self._unpack(m, read.o)
+        if self.side == "b" and self.spec.transposes:
             vectors = self._transpose(m, vectors)
         if len(self._formats) > 1:
             self._widen(m, vectors)
@@ -68,17 +78,25 @@ class FactorReader(wiring.Component):
         bits = {kind: Value.cast(count * fmt.stored_bits) for kind, fmt in self._formats.items()}
         return (select(stored, bits) + 7)[3:]
 
+    def _ask_for_windows(self, m: Module, reads: stream.Interface) -> None:
+        m.submodules.windows = windows = Windows(self.spec)
+        wiring.connect(m, wiring.flipped(self.order), windows.order)
+        m.d.comb += reads.valid.eq(windows.o.valid)
+        m.d.comb += reads.payload.request.eq(windows.o.payload.request)
+        m.d.comb += reads.payload.tag.padding.eq(windows.o.payload.padding)
+        m.d.comb += windows.o.ready.eq(reads.ready)
+
     def _walk(self, m: Module) -> stream.Interface:
-        core = self.spec.core
-        tag = data.StructLayout({"kind": _KIND, "command": COUNT_BITS})
-        address_bits = {"elements": ADDRESS_BITS, "scales": ADDRESS_BITS}
-        m.submodules.walker = walker = Walker((core.tile_k, core.cols, 1), address_bits, tag)
-        matmul, walk = command_in(self.order.payload, Matmul), walker.i.payload
+        spec, core = self.spec, self.spec.core
+        tag = data.StructLayout({"kind": _KIND, "command": spec.count_bits})
+        loops = product_loops(spec, core.accumulator if self.side == "a" else max(core.cols, core.tile_k))
+        m.submodules.walker = walker = Walker(loops, dict.fromkeys(("elements", "scales"), address_bits(spec)), tag)
+        matmul, walk = command_in(self.order.payload, Matmul, spec), walker.i.payload
         factor = matmul[self.side]
         m.d.comb += walker.i.valid.eq(self.order.valid)
         m.d.comb += self.order.ready.eq(walker.i.ready)
         m.d.comb += walk.tag.command.eq(self.order.payload.number)
-        for name in ("stored", "scaled", "group_log2", "transposed"):
+        for name in ("stored", "scaled", "group_log2"):
             m.d.comb += walk.tag.kind[name].eq(factor[name])
 
         # Every tile along N meets the same rows of A, and has rows of B of its own.
@@ -89,20 +107,21 @@ class FactorReader(wiring.Component):
         set_sizes(m, walk, (matmul.k, matmul.n, vectors_per_tile))
         set_path(m, walk.paths.elements, elements.address, (along_k, rows_per_tile * elements.pitch, elements.pitch))
         set_path(m, walk.paths.scales, scales.address, (0, rows_per_tile * scales.pitch, scales.pitch))
-        if self.side == "b":
+        if self.side == "b" and spec.transposes:
             with m.If(factor.transposed):
+                m.d.comb += walk.tag.kind.transposed.eq(1)
                 along_n = self._bytes_of(core.cols, factor.stored)
                 strides = (core.tile_k * elements.pitch, along_n, elements.pitch)
                 m.d.comb += walk.sizes.inner.eq(core.tile_k)
                 set_path(m, walk.paths.elements, elements.address, strides)
         return walker.o
 
-    def _read(self, m: Module, steps: stream.Interface) -> stream.Interface:
-        """Returns each vector's bytes, with a tag of its `kind` and its `scales`."""
+    def _ask(self, m: Module, steps: stream.Interface, reads: stream.Interface) -> None:
+        """For each vector's bytes, with a tag of its `kind` and its `scales`."""
         core, step = self.spec.core, steps.payload
         kind = Signal(_KIND)
         m.d.comb += kind.eq(step.tag.kind)
-        m.d.comb += kind.ends_tile.eq(step.left.inner == 1)
+        m.d.comb += kind.ends_tile.eq(step.ends_inner)
 
         # The core takes whole tiles. What lies beyond the matrix is not read, and changes no result.
         live_k = least(step.left.outer, core.tile_k)
@@ -110,15 +129,13 @@ class FactorReader(wiring.Component):
         if self.side == "a":
             m.d.comb += count.eq(live_k)
         else:
-            with m.If(kind.transposed & (step.index.inner < step.left.outer)):
-                m.d.comb += count.eq(least(step.left.middle, core.cols))
-            with m.If(~kind.transposed & (step.index.inner < step.left.middle)):
+            live_n = least(step.left.middle, core.cols)
+            with m.If(kind.transposed & (step.index.inner < live_k)):
+                m.d.comb += count.eq(live_n)
+            with m.If(~kind.transposed & (step.index.inner < live_n)):
                 m.d.comb += count.eq(live_k)
 
-        tag = data.StructLayout({"kind": _KIND, "scales": self._scale_bits})
-        m.submodules.element_read = read = BufferedRead(self.spec.factor_bytes(self.side), tag)
-        wiring.connect(m, read.port, wiring.flipped(self.elements))
-        request = Signal(REQUEST)
+        request = Signal(request_layout(self.spec))
         m.d.comb += request.address.eq(step.addresses.elements)
         m.d.comb += request.size.eq(self._bytes_of(count, kind.stored))
         m.d.comb += request.command.eq(step.tag.command)
@@ -127,21 +144,19 @@ class FactorReader(wiring.Component):
         if self._scale_bits:
             source = self._read_scales(m, steps, request, kind, count)
             request, kind = source.payload.tag.request, source.payload.tag.kind
-            m.d.comb += read.i.payload.tag.scales.eq(source.payload.data)
-        m.d.comb += read.i.valid.eq(source.valid)
-        m.d.comb += read.i.payload.request.eq(request)
-        m.d.comb += read.i.payload.tag.kind.eq(kind)
-        m.d.comb += source.ready.eq(read.i.ready)
-        return read.o
+            m.d.comb += reads.payload.tag.scales.eq(source.payload.data)
+        m.d.comb += reads.valid.eq(source.valid)
+        m.d.comb += reads.payload.request.eq(request)
+        m.d.comb += reads.payload.tag.kind.eq(kind)
+        m.d.comb += source.ready.eq(reads.ready)
 
     def _read_scales(
         self, m: Module, steps: stream.Interface, elements: data.View, kind: data.View, count: Value
     ) -> stream.Interface:
         """Returns the scales of a vector of `count` elements, with a tag of the `request` for those and its `kind`."""
         spec, step = self.spec, steps.payload
-        m.submodules.scale_read = read = BufferedRead(
-            spec.scale_bytes, data.StructLayout({"request": REQUEST, "kind": _KIND})
-        )
+        tag = data.StructLayout({"request": request_layout(spec), "kind": _KIND})
+        m.submodules.scale_read = read = BufferedRead(spec, spec.scale_bytes, tag)
         wiring.connect(m, read.port, wiring.flipped(self.scales))
         m.d.comb += read.i.valid.eq(steps.valid)
         m.d.comb += read.i.payload.tag.request.eq(elements)
@@ -172,11 +187,14 @@ class FactorReader(wiring.Component):
             m.d.sync += unpacked.valid.eq(packed.valid)
         with m.If(transfers(packed)):
             m.d.sync += vector.tag.eq(packed.payload.tag)
-            with m.Switch(packed.payload.tag.kind.stored):
-                for bits in sorted({fmt.stored_bits for fmt in self._formats.values()}):
-                    elements = (packed.payload.data.word_select(at, bits) for at in range(count))
-                    with m.Case(*(kind for kind, fmt in self._formats.items() if fmt.stored_bits == bits)):
-                        m.d.sync += vector.elements.eq(Cat(resized(element, room) for element in elements))
+            octets = packed.payload.data
+            m.d.sync += vector.elements.eq(_padded(octets, packed.payload.tag.padding) if self._has_windows else octets)
+            for bits in sorted({fmt.stored_bits for fmt in self._formats.values()} - {room}):
+                kinds = [kind for kind, fmt in self._formats.items() if fmt.stored_bits == bits]
+                with m.If(packed.payload.tag.kind.stored.matches(*kinds)):
+                    m.d.sync += vector.elements.eq(
+                        Cat(resized(octets.word_select(at, bits), room) for at in range(count))
+                    )
         return unpacked
 
     def _transpose(self, m: Module, vectors: stream.Interface) -> stream.Interface:
@@ -231,6 +249,12 @@ class FactorReader(wiring.Component):
         m.d.comb += self.o.valid.eq(vectors.valid)
         m.d.comb += self.o.payload.eq(Cat(fields))
         m.d.comb += vectors.ready.eq(self.o.ready)
+
+
+def _padded(octets: Value, padding: data.View) -> Value:
+    ones = Const(-1, len(octets))
+    was_read = ((ones << (8 * padding.first)) & ~(ones << (8 * padding.end)))[: len(octets)]
+    return (octets & was_read) | (padding.fill.replicate(len(octets) // 8) & ~was_read)
 
 
 def _scale(m: Module, tag: data.View, element: int) -> Value:

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 
-from amaranth.hdl import Module, Value
+from amaranth.hdl import Cat, Module, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_registers import Stop
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Prefix, Unit
-from macgrid.spec.records import fields_of, size_of
+from macgrid.spec.records import fields_of, flat_fields, size_of
 
 
-def record_layout(kind: type) -> data.StructLayout:
+def record_layout(kind: type, spec: ChipSpec | None = None) -> data.StructLayout:
+    """With a `spec`, each field has only the bits that this chip has."""
     members = {}
     for field in fields_of(kind):
-        item = record_layout(field.kind) if field.is_record else field.width
+        item = record_layout(field.kind, spec) if field.is_record else spec.bits_of(field) if spec else field.width
         members[field.name] = item if field.count is None else data.ArrayLayout(item, field.count)
     return data.StructLayout(members)
 
@@ -42,9 +44,11 @@ UNIT = wiring.Signature({"order": Out(stream.Signature(ORDER)), "finish": In(1)}
 """As the dispatcher sees a unit. `finish` is high for one cycle as each command ends, in their order."""
 
 
-def command_in(order: data.View, kind: type) -> data.View:
+def command_in(order: data.View, kind: type, spec: ChipSpec | None = None) -> data.View:
     """The order's fields, if it is of this kind."""
-    return record_layout(kind)(order.body[: size_of(kind)])
+    if spec is None or not spec.absent_bits[kind]:
+        return record_layout(kind)(order.body[: size_of(kind)])
+    return record_layout(kind, spec)(Cat(order.body[x.start :][: spec.bits_of(x)] for x in flat_fields(kind)))
 
 
 def raise_fault(m: Module, fault: data.View, stop: Stop, command: Value) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from amaranth.hdl import Cat, Module, Value
+from amaranth.hdl import Cat, Value
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
@@ -24,26 +24,22 @@ from macgrid.spec.commands import (
     Stored,
     Vector,
 )
-from macgrid.spec.lanes import Operation
 from macgrid.spec.records import size_of
 
+from ..logic import at_most
 from .layouts import command_in
 
 Rules = Iterator[Value]
 """Each must hold."""
 
 
-def decode(m: Module, spec: ChipSpec, order: data.View, is_legal: Value, unit: Value) -> None:
-    """Clock the order's verdict and its unit into these registers."""
-    m.d.sync += is_legal.eq(0)
-    with m.Switch(order.prefix.kind):
-        for kind, number in KINDS.items():
-            command = command_in(order, kind)
-            spare_bits = Cat(command.spare, order.body[size_of(kind) :])
-            rules = [order.prefix.version == VERSION, spare_bits == 0, *_RULES[kind](command, spec)]
-            with m.Case(number):
-                m.d.sync += is_legal.eq(Cat(rules).all())
-                m.d.sync += unit.eq(kind.unit)
+def is_legal(spec: ChipSpec, order: data.View) -> Value:
+    verdicts = []
+    for kind, number in KINDS.items():
+        command = command_in(order, kind)
+        spare_bits = Cat(command.spare, order.body[size_of(kind) :], command.as_value() & spec.absent_bits[kind])
+        verdicts.append(Cat(order.prefix.kind == number, spare_bits == 0, *_RULES[kind](command, spec)).all())
+    return (order.prefix.version == VERSION) & Cat(verdicts).any()
 
 
 def _move_rules(move: data.View, modes: list[Mode]) -> Rules:
@@ -56,11 +52,14 @@ def _matmul_rules(matmul: data.View, spec: ChipSpec) -> Rules:
     for size in (matmul.m, matmul.n, matmul.k):
         yield size != 0
     heights = [1 << power for power in range(spec.core.accumulator.bit_length())]
-    yield Cat((matmul.m <= rows) & (matmul.n <= spec.most_tiles(rows) * spec.core.cols) for rows in heights).any()
+    yield Cat(
+        at_most(matmul.m, rows) & at_most(matmul.n, spec.most_tiles(rows) * spec.core.cols) for rows in heights
+    ).any()
     yield matmul.convert.matches(*spec.result_formats)
 
     yield ~matmul.a.transposed
-    yield ~matmul.b.transposed | (matmul.b.scaled == Scales.NONE)
+    yield ~matmul.b.transposed | ((matmul.b.scaled == Scales.NONE) & spec.transposes)
+    yield (matmul.window.as_value() == 0) | spec.has_windows
     for side in "ab":
         factor = matmul[side]
         unscaled = [] if spec.arithmetic.scale else [Scales.NONE]
@@ -74,8 +73,8 @@ def _define_rules(define: data.View, spec: ChipSpec) -> Rules:
     yield define.count != 0
     yield define.count <= INSTRUCTIONS_PER_DEFINE
     yield define.slot + define.count <= ROUTINE_SLOTS
-    for instruction in define.instructions:
-        yield instruction.operation <= max(Operation)
+    for place, instruction in enumerate(define.instructions):
+        yield instruction.operation.matches(*spec.operations) | (define.count <= place)
         yield instruction.load < STREAMS
         yield instruction.store < STREAMS
         yield instruction.swap <= exact_log2(spec.lanes)
@@ -92,8 +91,8 @@ def _vector_rules(vector: data.View, _: ChipSpec) -> Rules:
 
 
 _RULES = {
-    Load: lambda load, _: _move_rules(load, list(Mode)),
-    Store: lambda store, _: _move_rules(store, [Mode.PLAIN, Mode.INDEXED]),
+    Load: lambda load, spec: _move_rules(load, list(spec.move_modes)),
+    Store: lambda store, spec: _move_rules(store, [mode for mode in spec.move_modes if mode != Mode.FILL]),
     Matmul: _matmul_rules,
     Define: _define_rules,
     Vector: _vector_rules,

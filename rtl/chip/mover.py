@@ -5,9 +5,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from macgrid.spec.axi import LONGEST_BURST, Axi
+from macgrid.spec.axi import LONGEST_BURST
 from macgrid.spec.chip_registers import Stop
-from macgrid.spec.commands import COUNT_BITS, INDEX_BYTES, MEMORY_ADDRESS_BITS
+from macgrid.spec.chip_spec import ChipSpec
 
 from ..accelerator.addresses import Bursts
 from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, connect_channels
@@ -15,7 +15,7 @@ from ..fifo import Queue, Skid
 from ..logic import transfers
 from .layouts import FAULT, UNIT, pass_faults, raise_fault
 from .ports import BufferedRead, read_port, write_port
-from .rows import ROW, Beats, Rows
+from .rows import Beats, Rows, index_ports
 
 BEATS_IN_FLIGHT = 1024
 """The load unit starts no burst with this many beats still to come. More would only keep the fetcher waiting."""
@@ -25,8 +25,8 @@ STORE_ROWS_IN_FLIGHT = 4
 
 def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> stream.Interface:
     """Ask for each row's bursts. Returns the stream of its beats."""
-    m.submodules.open_rows = open_rows = Queue(ROW, in_flight)
-    m.submodules.beats = beats = Beats(bursts.bus_bytes)
+    m.submodules.open_rows = open_rows = Queue(rows.o.payload.shape(), in_flight)
+    m.submodules.beats = beats = Beats(rows.spec)
     wiring.connect(m, open_rows.o, beats.i)
 
     row = rows.o.payload
@@ -39,8 +39,12 @@ def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> str
     return beats.o
 
 
-def _bursts(name: str, bus_bytes: int) -> Bursts:
-    return Bursts(name, bus_bytes, (1 << COUNT_BITS) - 1, Axi(MEMORY_ADDRESS_BITS))
+def _list_rows(m: Module, unit: "LoadUnit | StoreUnit") -> Rows:
+    m.submodules.row_list = rows = Rows(unit.spec)
+    for name in index_ports(unit.spec):
+        wiring.connect(m, getattr(rows, name), wiring.flipped(getattr(unit, name)))
+    pass_faults(m, unit.fault, [rows.fault])
+    return rows
 
 
 def _is_error(response: Value) -> Value:
@@ -57,39 +61,37 @@ class LoadUnit(wiring.Component):
     -------
     unit : In(`UNIT`)
     bus : Out(AXI's read channels)
-    indices : Out(`read_port`)
+    indices : As `Rows` has it.
     rows : Out(`write_port`)
     fault : Out
     """
 
-    def __init__(self, bus_bytes: int) -> None:
-        self.bus_bytes = bus_bytes
+    def __init__(self, spec: ChipSpec) -> None:
+        self.spec = spec
         super().__init__(
             {
                 "unit": In(UNIT),
-                "bus": Out(axi_signature(bus_bytes, READ_CHANNELS, MEMORY_ADDRESS_BITS)),
-                "indices": Out(read_port(INDEX_BYTES)),
-                "rows": Out(write_port(bus_bytes)),
+                "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS, spec.memory_address_bits)),
+                **index_ports(spec),
+                "rows": Out(write_port(spec, spec.bus_bytes)),
                 "fault": Out(FAULT),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus = self.bus
-        m.submodules.row_list = rows = Rows()
-        m.submodules.bursts = bursts = _bursts("ar", self.bus_bytes)
+        spec, bus = self.spec, self.bus
+        rows = _list_rows(m, self)
+        m.submodules.bursts = bursts = Bursts("ar", spec.bus_bytes, spec.most_count, spec.axi)
         m.submodules.arrivals = arrivals = Skid(data.StructLayout({"data": len(bus.rdata), "failed": 1}))
         wiring.connect(m, wiring.flipped(self.unit.order), rows.order)
-        wiring.connect(m, rows.indices, wiring.flipped(self.indices))
         connect_channels(m, bus, bursts.bus)
-        pass_faults(m, self.fault, [rows.fault])
         beats = _rows_to_beats(m, rows, bursts, LOAD_ROWS_IN_FLIGHT)
 
-        in_flight = Signal(range(BEATS_IN_FLIGHT + 2 * LONGEST_BURST + 1))
+        in_flight = Signal(range(BEATS_IN_FLIGHT + 3 * LONGEST_BURST + 1))
         asked = Mux(transfers(channel(bus, "ar")), bus.arlen + 1, 0)
         m.d.sync += in_flight.eq(in_flight + asked - transfers(arrivals.i))
-        m.d.comb += bursts.hold.eq(in_flight >= BEATS_IN_FLIGHT)
+        m.d.sync += bursts.hold.eq(in_flight >= BEATS_IN_FLIGHT)
 
         m.d.comb += arrivals.i.valid.eq(bus.rvalid)
         m.d.comb += arrivals.i.payload.data.eq(bus.rdata)
@@ -100,7 +102,7 @@ class LoadUnit(wiring.Component):
         has_arrived = ~beat.is_fill & arrivals.o.valid
         m.d.comb += write.valid.eq(beats.valid & (beat.is_fill | (has_arrived & ~arrival.failed)))
         m.d.comb += write.payload.eq(beat.request)
-        m.d.comb += self.rows.data.eq(Mux(beat.is_fill, beat.pattern.replicate(self.bus_bytes // 4), arrival.data))
+        m.d.comb += self.rows.data.eq(Mux(beat.is_fill, beat.pattern.replicate(spec.bus_bytes // 4), arrival.data))
         m.d.comb += beats.ready.eq(transfers(write))
         m.d.comb += arrivals.o.ready.eq(transfers(write) & ~beat.is_fill)
         m.d.comb += self.unit.finish.eq(transfers(write) & beat.last)
@@ -120,35 +122,34 @@ class StoreUnit(wiring.Component):
     unit : In(`UNIT`)
     bus : Out(AXI's write channels)
     answered : In. No write is open on the bus.
-    indices, rows : Out(`read_port`)
+    indices : As `Rows` has it.
+    rows : Out(`read_port`)
     fault : Out
     """
 
-    def __init__(self, bus_bytes: int) -> None:
-        self.bus_bytes = bus_bytes
+    def __init__(self, spec: ChipSpec) -> None:
+        self.spec = spec
         super().__init__(
             {
                 "unit": In(UNIT),
-                "bus": Out(axi_signature(bus_bytes, WRITE_CHANNELS, MEMORY_ADDRESS_BITS)),
+                "bus": Out(axi_signature(spec.bus_bytes, WRITE_CHANNELS, spec.memory_address_bits)),
                 "answered": In(1),
-                "indices": Out(read_port(INDEX_BYTES)),
-                "rows": Out(read_port(bus_bytes)),
+                **index_ports(spec),
+                "rows": Out(read_port(spec, spec.bus_bytes)),
                 "fault": Out(FAULT),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus, order = self.bus, self.unit.order
-        count_bits = ceil_log2(self.bus_bytes + 1)
+        spec, bus, order = self.spec, self.bus, self.unit.order
+        count_bits = ceil_log2(spec.bus_bytes + 1)
         tag = data.StructLayout({"skip": count_bits - 1, "size": count_bits, "last": 1})
-        m.submodules.row_list = rows = Rows()
-        m.submodules.bursts = bursts = _bursts("aw", self.bus_bytes)
-        m.submodules.read = read = BufferedRead(self.bus_bytes, tag)
-        wiring.connect(m, rows.indices, wiring.flipped(self.indices))
+        rows = _list_rows(m, self)
+        m.submodules.bursts = bursts = Bursts("aw", spec.bus_bytes, spec.most_count, spec.axi)
+        m.submodules.read = read = BufferedRead(spec, spec.bus_bytes, tag)
         wiring.connect(m, read.port, wiring.flipped(self.rows))
         connect_channels(m, bus, bursts.bus)
-        pass_faults(m, self.fault, [rows.fault])
         beats = _rows_to_beats(m, rows, bursts, STORE_ROWS_IN_FLIGHT)
 
         m.d.comb += read.i.valid.eq(beats.valid)
@@ -161,12 +162,12 @@ class StoreUnit(wiring.Component):
         beat = read.o.payload
         m.d.comb += bus.wvalid.eq(read.o.valid)
         m.d.comb += bus.wdata.eq(beat.data)
-        m.d.comb += bus.wstrb.eq(((Const(1) << beat.tag.size) - 1)[: self.bus_bytes] << beat.tag.skip)
+        m.d.comb += bus.wstrb.eq(((Const(1) << beat.tag.size) - 1)[: spec.bus_bytes] << beat.tag.skip)
         m.d.comb += read.o.ready.eq(bus.wready)
 
         busy = Signal()
         all_sent = Signal()  # The command's last beat has left.
-        command = Signal(COUNT_BITS)
+        command = Signal(spec.count_bits)
         m.d.comb += rows.order.valid.eq(order.valid & ~busy)
         m.d.comb += rows.order.payload.eq(order.payload)
         m.d.comb += order.ready.eq(rows.order.ready & ~busy)

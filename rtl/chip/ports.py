@@ -1,46 +1,55 @@
 """The SRAM's ports, and the buffers through which a unit uses them."""
 
-from amaranth.hdl import Cat, Module, ShapeLike, Value
+from amaranth.hdl import Cat, Module, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.arrays import FIFO_LATENCY
-from macgrid.spec.chip_spec import MAX_WORD_BYTES
-from macgrid.spec.commands import COUNT_BITS, SRAM_ADDRESS_BITS
+from macgrid.spec.chip_spec import ChipSpec
 
 from ..delay import delayed
+from ..fifo import Fifo
 from ..logic import transfers
 from ..results import Results
 
 READ_LATENCY = 3
 BUFFERED_READ_LATENCY = READ_LATENCY + FIFO_LATENCY
-ADDRESS_BITS = SRAM_ADDRESS_BITS + 1
-"""Every address is a stride or less from one that was in range, so none wraps before it has faulted."""
-
-REQUEST = data.StructLayout(
-    {
-        "address": ADDRESS_BITS,  # Of the first byte. It needs no alignment.
-        "size": range(MAX_WORD_BYTES + 1),  # With no bytes, a request reaches no bank, and cannot fault.
-        "skip": range(MAX_WORD_BYTES),  # The bytes of the port's data that come before the first.
-        "command": COUNT_BITS,  # To blame for an address that is out of range.
-    }
-)
+READS_AHEAD = 16
+"""More than the latency needs, so that a lost turn at the SRAM need not stall the unit."""
 
 
-def read_port(octets: int) -> wiring.Signature:
-    """As a unit sees it. `data` follows a request by `READ_LATENCY` cycles, and its other bytes are undefined."""
-    return wiring.Signature({"request": Out(stream.Signature(REQUEST)), "data": In(8 * octets)})
+def address_bits(spec: ChipSpec) -> int:
+    """Every address is a stride or less from one that was in range, so none wraps before it has faulted."""
+    return spec.sram_address_bits + 1
 
 
-def write_port(octets: int) -> wiring.Signature:
-    """As a unit sees it. `data` comes with the request, and any later read finds it."""
-    return wiring.Signature({"request": Out(stream.Signature(REQUEST)), "data": Out(8 * octets)})
+def request_layout(spec: ChipSpec) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "address": address_bits(spec),  # Of the first byte. It needs no alignment.
+            "size": range(spec.word_bytes + 1),  # With no bytes, a request reaches no bank, and cannot fault.
+            "skip": range(spec.word_bytes),  # The bytes of the port's data that come before the first.
+            "command": spec.count_bits,  # To blame for an address that is out of range.
+        }
+    )
+
+
+def read_port(spec: ChipSpec, octets: int) -> wiring.Signature:
+    """As a unit sees it. Each request has bytes, and is `answered` in its turn. Other bytes are undefined."""
+    request = stream.Signature(request_layout(spec))
+    return wiring.Signature({"request": Out(request), "answered": In(1), "data": In(8 * octets)})
+
+
+def write_port(spec: ChipSpec, octets: int) -> wiring.Signature:
+    """As a unit sees it. `data` comes with the request, and any later command's read finds it."""
+    return wiring.Signature({"request": Out(stream.Signature(request_layout(spec))), "data": Out(8 * octets)})
 
 
 class BufferedRead(wiring.Component):
     """Reads the SRAM for a stream of requests, and gives a stream of the results.
 
-    Latency is `BUFFERED_READ_LATENCY` cycles, and throughput one read a cycle while its banks are free.
+    Latency is `BUFFERED_READ_LATENCY` cycles, and throughput one read a cycle while the port takes them. A request
+    with no bytes goes to no port, and takes `FIFO_LATENCY`.
 
     Members
     -------
@@ -49,30 +58,38 @@ class BufferedRead(wiring.Component):
     port : Out(`read_port`)
     """
 
-    def __init__(self, octets: int, tag: ShapeLike) -> None:
+    def __init__(self, spec: ChipSpec, octets: int, tag: ShapeLike) -> None:
         super().__init__(
             {
-                "i": In(stream.Signature(data.StructLayout({"request": REQUEST, "tag": tag}))),
+                "i": In(stream.Signature(data.StructLayout({"request": request_layout(spec), "tag": tag}))),
                 "o": Out(stream.Signature(data.StructLayout({"data": 8 * octets, "tag": tag}))),
-                "port": Out(read_port(octets)),
+                "port": Out(read_port(spec, octets)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        request = self.port.request
-        # The spare places let reads run ahead, so that a lost turn at a bank need not stall the unit.
-        m.submodules.results = results = Results(len(Value.cast(self.o.payload)), READ_LATENCY, depth=8)
-        m.d.comb += request.valid.eq(self.i.valid & results.room)
-        m.d.comb += request.payload.eq(self.i.payload.request)
-        m.d.comb += self.i.ready.eq(request.ready & results.room)
+        asked, request = self.i.payload, self.port.request
+        m.submodules.tags = tags = Fifo(1 + len(Value.cast(asked.tag)), READS_AHEAD)
+        m.submodules.answers = answers = Fifo(len(self.port.data), READS_AHEAD)
 
-        tag = delayed(m, "tag", Value.cast(self.i.payload.tag), READ_LATENCY)
-        m.d.comb += results.order.eq(transfers(request))
-        m.d.comb += results.word.eq(Cat(self.port.data, tag))
-        m.d.comb += self.o.valid.eq(results.o.valid)
-        m.d.comb += self.o.payload.eq(results.o.payload)
-        m.d.comb += results.o.ready.eq(self.o.ready)
+        open_reads = Signal(range(READS_AHEAD + 1))
+        has_room = ~open_reads[-1]
+        has_bytes = asked.request.size.any()
+        m.d.sync += open_reads.eq(open_reads + transfers(self.i) - transfers(self.o))
+        m.d.comb += request.valid.eq(self.i.valid & has_room & has_bytes)
+        m.d.comb += request.payload.eq(asked.request)
+        m.d.comb += self.i.ready.eq(has_room & (request.ready | ~has_bytes))
+        m.d.comb += tags.i.valid.eq(transfers(self.i))
+        m.d.comb += tags.i.payload.eq(Cat(has_bytes, asked.tag))
+        m.d.comb += answers.i.valid.eq(self.port.answered)
+        m.d.comb += answers.i.payload.eq(self.port.data)
+
+        needs_answer, tag = tags.o.payload[0], tags.o.payload[1:]
+        m.d.comb += self.o.valid.eq(tags.o.valid & (answers.o.valid | ~needs_answer))
+        m.d.comb += self.o.payload.eq(Cat(answers.o.payload, tag))
+        m.d.comb += tags.o.ready.eq(transfers(self.o))
+        m.d.comb += answers.o.ready.eq(transfers(self.o) & needs_answer)
         return m
 
 
@@ -91,23 +108,23 @@ class BufferedWrite(wiring.Component):
     finish : Out. A command's last result is written.
     """
 
-    def __init__(self, octets: int, latency: int) -> None:
+    def __init__(self, spec: ChipSpec, octets: int, latency: int) -> None:
         self.latency = latency
         super().__init__(
             {
                 "room": Out(1),
                 "order": In(1),
-                "request": In(REQUEST),
+                "request": In(request_layout(spec)),
                 "last": In(1),
                 "data": In(8 * octets),
-                "port": Out(write_port(octets)),
+                "port": Out(write_port(spec, octets)),
                 "finish": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        entry = data.StructLayout({"data": len(self.data), "request": REQUEST, "last": 1})
+        entry = data.StructLayout({"data": len(self.data), "request": self.request.shape(), "last": 1})
         m.submodules.results = results = Results(entry.size, self.latency)
         destination = delayed(m, "destination", Cat(self.request, self.last), self.latency)
         m.d.comb += self.room.eq(results.room)

@@ -6,73 +6,72 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from macgrid.spec.chip_registers import Stop
-from macgrid.spec.commands import COUNT_BITS, INDEX_BYTES, MEMORY_ADDRESS_BITS, Mode, Move
+from macgrid.spec.chip_spec import ChipSpec
+from macgrid.spec.commands import INDEX_BYTES, LOOPS, Mode, Move
 
-from ..fifo import SKID_LATENCY, Skid
-from ..logic import transfers
-from . import walker
+from ..accelerator.loops import Loop
+from ..fifo import Skid
+from ..logic import at_most, transfers
 from .layouts import FAULT, ORDER, command_in, raise_fault
-from .ports import ADDRESS_BITS, BUFFERED_READ_LATENCY, REQUEST, BufferedRead, read_port
+from .ports import BufferedRead, address_bits, read_port, request_layout
 from .walker import Walker, set_path, set_sizes
 
-ROWS_LATENCY = walker.LATENCY + BUFFERED_READ_LATENCY + SKID_LATENCY
 BEATS_LATENCY = 1
 
-ROW = data.StructLayout(
-    {
-        "memory": MEMORY_ADDRESS_BITS,
-        "sram": ADDRESS_BITS,
-        "size": COUNT_BITS,
-        "is_fill": 1,
-        "pattern": 32,
-        "last": 1,  # Of its command.
-        "command": COUNT_BITS,
-    }
-)
-BEAT = data.StructLayout({"request": REQUEST, "is_fill": 1, "pattern": 32, "last": 1})
-"""The `request` names the bytes of the SRAM that this beat carries, and where they lie in it."""
-
 _INDEXING = data.StructLayout({"is_indexed": 1, "step": 32, "limit": 32})
-_TAG = data.StructLayout({"row": ROW, "indexing": _INDEXING})
+
+
+def row_layout(spec: ChipSpec) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "memory": spec.memory_address_bits,
+            "sram": address_bits(spec),
+            "size": spec.count_bits,
+            "is_fill": 1,
+            "pattern": 32,
+            "last": 1,  # Of its command.
+            "command": spec.count_bits,
+        }
+    )
+
+
+def index_ports(spec: ChipSpec) -> dict[str, wiring.Member]:
+    return {"indices": Out(read_port(spec, INDEX_BYTES))} if Mode.INDEXED in spec.move_modes else {}
 
 
 class Rows(wiring.Component):
     """Lists the rows of each move. An indexed row's address in memory has its index added.
 
-    Latency is `ROWS_LATENCY` cycles, and throughput one row a cycle.
+    Latency is a `Walker`'s and a `Skid`'s, and a `BufferedRead`'s too on a chip with indexed moves. Throughput is one
+    row a cycle.
 
     Members
     -------
     order : In(stream of `ORDER`)
-    o : Out(stream of `ROW`)
-    indices : Out(`read_port`)
+    o : Out(stream of `row_layout`)
+    indices : Out(`read_port`). Only on such a chip.
     fault : Out. An index is out of range. Its row never leaves.
     """
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "order": In(stream.Signature(ORDER)),
-                "o": Out(stream.Signature(ROW)),
-                "indices": Out(read_port(INDEX_BYTES)),
-                "fault": Out(FAULT),
-            }
-        )
+    def __init__(self, spec: ChipSpec) -> None:
+        self.spec = spec
+        members = {"order": In(stream.Signature(ORDER)), "o": Out(stream.Signature(row_layout(spec)))}
+        super().__init__(members | index_ports(spec) | {"fault": Out(FAULT)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        address_bits = {"memory": MEMORY_ADDRESS_BITS, "sram": ADDRESS_BITS, "index": ADDRESS_BITS}
-        m.submodules.walker = rows = Walker((1, 1, 1), address_bits, _TAG)
-        m.submodules.index_read = index_read = BufferedRead(INDEX_BYTES, _TAG)
-        m.submodules.skid = skid = Skid(ROW)
-        wiring.connect(m, index_read.port, wiring.flipped(self.indices))
+        spec = self.spec
+        widths = {"memory": spec.memory_address_bits, "sram": address_bits(spec), "index": address_bits(spec)}
+        tag = data.StructLayout({"row": row_layout(spec), "indexing": _INDEXING})
+        m.submodules.walker = walker = Walker([Loop(spec.most_count, 1)] * LOOPS, widths, tag)
+        m.submodules.skid = skid = Skid(row_layout(spec))
         wiring.connect(m, skid.o, wiring.flipped(self.o))
 
-        move, walk = command_in(self.order.payload, Move), rows.i.payload
-        m.d.comb += rows.i.valid.eq(self.order.valid)
-        m.d.comb += self.order.ready.eq(rows.i.ready)
+        move, walk = command_in(self.order.payload, Move), walker.i.payload
+        m.d.comb += walker.i.valid.eq(self.order.valid)
+        m.d.comb += self.order.ready.eq(walker.i.ready)
         set_sizes(m, walk, list(move.counts))
-        for name in address_bits:
+        for name in widths:
             set_path(m, walk.paths[name], move[name], move[f"{name}_strides"])
         m.d.comb += walk.tag.row.size.eq(move.size)
         m.d.comb += walk.tag.row.is_fill.eq(move.mode == Mode.FILL)
@@ -82,32 +81,44 @@ class Rows(wiring.Component):
         m.d.comb += walk.tag.indexing.step.eq(move.index_step)
         m.d.comb += walk.tag.indexing.limit.eq(move.index_limit)
 
-        # Every row passes the read of its index, so that all keep their order. Most read no bytes.
-        step, asked = rows.o.payload, index_read.i.payload
-        m.d.comb += index_read.i.valid.eq(rows.o.valid)
-        m.d.comb += rows.o.ready.eq(index_read.i.ready)
+        step = walker.o.payload
+        row = Signal(row_layout(spec))
+        m.d.comb += row.eq(step.tag.row)
+        m.d.comb += row.memory.eq(step.addresses.memory)
+        m.d.comb += row.sram.eq(step.addresses.sram)
+        m.d.comb += row.last.eq(step.last)
+        if index_ports(spec):
+            self._add_indices(m, walker.o, row, skid.i)
+        else:
+            m.d.comb += skid.i.valid.eq(walker.o.valid)
+            m.d.comb += skid.i.payload.eq(row)
+            m.d.comb += walker.o.ready.eq(skid.i.ready)
+        return m
+
+    def _add_indices(self, m: Module, steps: stream.Interface, plain_row: data.View, rows: stream.Interface) -> None:
+        """Every row passes the read of its index, so that all keep their order. Most read no bytes."""
+        step = steps.payload
+        m.submodules.index_read = read = BufferedRead(self.spec, INDEX_BYTES, step.tag.shape())
+        wiring.connect(m, read.port, wiring.flipped(self.indices))
+        asked = read.i.payload
+        m.d.comb += read.i.valid.eq(steps.valid)
+        m.d.comb += steps.ready.eq(read.i.ready)
         m.d.comb += asked.request.address.eq(step.addresses.index)
         m.d.comb += asked.request.size.eq(Mux(step.tag.indexing.is_indexed, INDEX_BYTES, 0))
-        m.d.comb += asked.request.command.eq(step.tag.row.command)
-        m.d.comb += asked.tag.eq(step.tag)
-        m.d.comb += asked.tag.row.memory.eq(step.addresses.memory)
-        m.d.comb += asked.tag.row.sram.eq(step.addresses.sram)
-        m.d.comb += asked.tag.row.last.eq(step.last)
+        m.d.comb += asked.request.command.eq(plain_row.command)
+        m.d.comb += asked.tag.row.eq(plain_row)
+        m.d.comb += asked.tag.indexing.eq(step.tag.indexing)
 
-        index, row, indexing = (
-            index_read.o.payload.data,
-            index_read.o.payload.tag.row,
-            index_read.o.payload.tag.indexing,
-        )
+        answer = read.o.payload
+        index, row, indexing = answer.data, answer.tag.row, answer.tag.indexing
         is_out_of_range = indexing.is_indexed & (index >= indexing.limit)
-        m.d.comb += skid.i.valid.eq(index_read.o.valid & ~is_out_of_range)
-        m.d.comb += index_read.o.ready.eq(transfers(skid.i))
-        m.d.comb += skid.i.payload.eq(row)
+        m.d.comb += rows.valid.eq(read.o.valid & ~is_out_of_range)
+        m.d.comb += read.o.ready.eq(transfers(rows))
+        m.d.comb += rows.payload.eq(row)
         with m.If(indexing.is_indexed):
-            m.d.comb += skid.i.payload.memory.eq(row.memory + index * indexing.step)
-        with m.If(index_read.o.valid & is_out_of_range):
+            m.d.comb += rows.payload.memory.eq(row.memory + index * indexing.step)
+        with m.If(read.o.valid & is_out_of_range):
             raise_fault(m, self.fault, Stop.INDEX_RANGE, row.command)
-        return m
 
 
 class Beats(wiring.Component):
@@ -117,22 +128,23 @@ class Beats(wiring.Component):
 
     Members
     -------
-    i : In(stream of `ROW`)
-    o : Out(stream of `BEAT`)
+    i : In(stream of `row_layout`)
+    o : Out(stream). The `request` names the bytes of the SRAM that a beat carries, and where they lie in it.
     """
 
-    def __init__(self, bus_bytes: int) -> None:
-        self.bus_bytes = bus_bytes
-        super().__init__({"i": In(stream.Signature(ROW)), "o": Out(stream.Signature(BEAT))})
+    def __init__(self, spec: ChipSpec) -> None:
+        self.bus_bytes = spec.bus_bytes
+        beat = data.StructLayout({"request": request_layout(spec), "is_fill": 1, "pattern": 32, "last": 1})
+        super().__init__({"i": In(stream.Signature(row_layout(spec))), "o": Out(stream.Signature(beat))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         beat = self.o.payload
-        rest = Signal(ROW, reset_less=True)  # What is left of the row, with the current beat.
+        rest = Signal(self.i.payload.shape(), reset_less=True)  # What is left of the row, with the current beat.
         skip = Signal(range(self.bus_bytes), reset_less=True)
 
-        room = self.bus_bytes - skip
-        ends_row = rest.size <= room
+        room = (self.bus_bytes - skip)[: len(skip) + 1]
+        ends_row = at_most(rest.size, room)
         m.d.comb += beat.request.address.eq(rest.sram)
         m.d.comb += beat.request.size.eq(Mux(ends_row, rest.size, room))
         m.d.comb += beat.request.skip.eq(skip)

@@ -13,16 +13,13 @@ from amaranth.utils import ceil_log2, exact_log2
 from macgrid.spec.chip_registers import Stop
 from macgrid.spec.chip_spec import ChipSpec
 
-from ..delay import delayed
+from ..delay import delayed, delayed_flag
 from ..logic import resized, transfers
 from ..ram import Ram
 from .layouts import FAULT, raise_fault
 from .ports import read_port, write_port
 
-BANKS = 16
 HALVES = ("even", "odd")
-BANKS_PER_HALF = BANKS // len(HALVES)
-_BANK_BITS = exact_log2(BANKS_PER_HALF)
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class _Word:
 
     @property
     def row(self) -> Value:
-        return self.pair[_BANK_BITS:]
+        return self.pair[len(self.bank) :]
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class _Write:
 
 
 class Sram(wiring.Component):
-    """`BANKS` banks, each of which reads one word and writes one in a cycle.
+    """Has banks, each of which reads one word and writes one in a cycle.
 
     A request may start at any byte, so it covers one word or two neighbours. Even and odd words lie in different halves
     of the banks. Within a half, a word's bank is a hash of its number, so that no stride keeps to one bank.
@@ -73,9 +70,10 @@ class Sram(wiring.Component):
         self.reads = list(reads)
         self.writes = list(writes)
         self._offset_bits = exact_log2(spec.word_bytes)
-        self._depth = max(2, -(-spec.sram_bytes // (BANKS * spec.word_bytes)))
-        members = {name: In(read_port(octets)) for name, octets in reads.items()}
-        members |= {name: In(write_port(octets)) for name, octets in writes.items()}
+        self._depth = max(2, -(-spec.sram_bytes // (spec.banks * spec.word_bytes)))
+        self._bank_bits = exact_log2(spec.banks // len(HALVES))
+        members = {name: In(read_port(spec, octets)) for name, octets in reads.items()}
+        members |= {name: In(write_port(spec, octets)) for name, octets in writes.items()}
         super().__init__(members | {"fault": Out(FAULT), "conflict": Out(1), "working": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
@@ -83,7 +81,7 @@ class Sram(wiring.Component):
         word_bytes = self.spec.word_bytes
         banks: list[list[Ram]] = []
         for half in HALVES:
-            names = [f"{half}_bank{number}" for number in range(BANKS_PER_HALF)]
+            names = [f"{half}_bank{number}" for number in range(1 << self._bank_bits)]
             banks.append([Ram(8 * word_bytes, self._depth, name=name, strobes=word_bytes) for name in names])
             for name, bank in zip(names, banks[-1], strict=True):
                 m.submodules[name] = bank
@@ -91,7 +89,7 @@ class Sram(wiring.Component):
         write_words = self._arbitrate(m, self.writes, being_written=[])
         writes = [self._stage_write(m, name, write_words[name]) for name in self.writes]
         for write in writes:
-            _write_banks(m, write, banks)
+            _write_banks(m, write, banks, is_alone=len(writes) == 1)
 
         read_words = self._arbitrate(m, self.reads, being_written=[write.words for write in writes])
         for name in self.reads:
@@ -106,6 +104,7 @@ class Sram(wiring.Component):
         request = getattr(self, name).request.payload
         first = request.address[self._offset_bits :]
         starts_odd = first[0]
+        bank_bits = self._bank_bits
         has_bytes = request.size.any()
         has_two_words = request.address[: self._offset_bits] + request.size > self.spec.word_bytes
         pairs = ((first + 1)[1:], first[1:])
@@ -114,9 +113,9 @@ class Sram(wiring.Component):
         words = []
         for half, pair_value, is_used in zip(HALVES, pairs, are_used, strict=True):
             used = Signal(name=f"{name}_uses_{half}")
-            pair = Signal(_BANK_BITS + ceil_log2(self._depth), name=f"{name}_{half}_pair")
-            bank = Signal(_BANK_BITS, name=f"{name}_{half}_bank")
-            digits = [pair[at : at + _BANK_BITS] for at in range(0, len(pair), _BANK_BITS)]
+            pair = Signal(bank_bits + ceil_log2(self._depth), name=f"{name}_{half}_pair")
+            bank = Signal(bank_bits, name=f"{name}_{half}_bank")
+            digits = [pair[at : at + bank_bits] for at in range(0, len(pair), bank_bits or 1)]
             m.d.comb += used.eq(has_bytes & is_used)
             m.d.comb += pair.eq(pair_value)
             m.d.comb += bank.eq(reduce(xor, digits))
@@ -127,12 +126,12 @@ class Sram(wiring.Component):
         self, m: Module, names: Sequence[str], being_written: Sequence[Sequence[_Word]]
     ) -> dict[str, list[_Word]]:
         """Drives each port's `ready`. Returns the words that each is granted."""
-        taken: Value = Const(0, BANKS)
+        taken: Value = Const(0, self.spec.banks)
         granted = {}
         for name in names:
             request = getattr(self, name).request
             words = self._words_of(m, name)
-            wanted = Signal(BANKS, name=f"{name}_wanted_banks")
+            wanted = Signal(self.spec.banks, name=f"{name}_wanted_banks")
             m.d.comb += wanted.eq(Cat(word.used << word.bank for word in words))
 
             end = request.payload.address + request.payload.size
@@ -148,7 +147,7 @@ class Sram(wiring.Component):
             m.d.comb += request.ready.eq(request.valid & ~is_outside & ~(wanted & taken).any() & ~Cat(collisions).any())
             granted[name] = [_Word(request.ready & word.used, word.pair, word.bank) for word in words]
 
-            now_taken = Signal(BANKS, name=f"taken_up_to_{name}")
+            now_taken = Signal(self.spec.banks, name=f"taken_up_to_{name}")
             m.d.comb += now_taken.eq(taken | Mux(request.ready, wanted, 0))
             taken = now_taken
         return granted
@@ -175,7 +174,8 @@ class Sram(wiring.Component):
         """One cycle reads the banks, the next gathers both words, and the third cuts the request's bytes from them."""
         port = getattr(self, name)
         for word, half in zip(words, banks, strict=True):
-            with m.If(word.used), m.Switch(word.bank):
+            # A lone port has the banks to itself, so their many blocks of RAM need not wait for the grant.
+            with m.If(word.used if len(self.reads) > 1 else 1), m.Switch(word.bank):
                 for number, bank in enumerate(half):
                     with m.Case(number):
                         m.d.comb += bank.read.eq(1)
@@ -189,7 +189,8 @@ class Sram(wiring.Component):
                         m.d.sync += ring[place].eq(bank.read_data)
 
         request = port.request.payload
-        is_gathered = delayed(m, f"{name}_granted", Cat(word.used for word in words).any(), 2)
+        is_gathered = delayed_flag(m, f"{name}_granted", transfers(port.request), 2)
+        m.d.sync += port.answered.eq(is_gathered)
         distance = delayed(m, f"{name}_distance", (request.address - request.skip)[: self._offset_bits + 1], 2)
         result = Signal(len(port.data), name=f"{name}_result", reset_less=True)
         m.d.comb += port.data.eq(result)
@@ -207,12 +208,12 @@ def _a_cycle_later(m: Module, name: str, words: Sequence[_Word]) -> list[_Word]:
     return later
 
 
-def _write_banks(m: Module, write: _Write, banks: Sequence[Sequence[Ram]]) -> None:
+def _write_banks(m: Module, write: _Write, banks: Sequence[Sequence[Ram]], *, is_alone: bool) -> None:
     for word, strobes, half in zip(write.words, write.strobes, banks, strict=True):
-        with m.If(word.used), m.Switch(word.bank):
+        with m.If(1 if is_alone else word.used), m.Switch(word.bank):
             for number, bank in enumerate(half):
                 with m.Case(number):
-                    m.d.comb += bank.write.eq(1)
+                    m.d.comb += bank.write.eq(word.used)
                     m.d.comb += bank.write_address.eq(word.row)
                     m.d.comb += bank.write_strobes.eq(strobes)
                     m.d.comb += bank.write_data.eq(write.data)

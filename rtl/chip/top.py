@@ -5,7 +5,6 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import MEMORY_ADDRESS_BITS
 
 from ..accelerator.axi import axi_lite_signature, axi_signature, channel
 from ..logic import transfers
@@ -23,7 +22,7 @@ class ChipTop(wiring.Component):
     Members
     -------
     s_axil : In(AXI4-Lite). The registers of `spec.chip_registers`.
-    m_axi : Out(AXI4). 64-bit addresses, and incrementing bursts of whole beats. Commands have ID 1, and data ID 0.
+    m_axi : Out(AXI4). Incrementing bursts of whole beats. Commands have ID 1, and data ID 0.
     irq : Out. High while a program's end waits to be acknowledged, if enabled.
     trace : Out(`TRACE`). For a timeline. It may stay unconnected.
     """
@@ -33,7 +32,7 @@ class ChipTop(wiring.Component):
         super().__init__(
             {
                 "s_axil": In(axi_lite_signature()),
-                "m_axi": Out(axi_signature(spec.bus_bytes, address_bits=MEMORY_ADDRESS_BITS)),
+                "m_axi": Out(axi_signature(spec.bus_bytes, address_bits=spec.memory_address_bits)),
                 "irq": Out(1),
                 "trace": Out(TRACE.size),
             }
@@ -42,7 +41,7 @@ class ChipTop(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.registers = control = Control(self.spec)
-        m.submodules.bus_port = bus_port = BusPort(self.spec.bus_bytes)
+        m.submodules.bus_port = bus_port = BusPort(self.spec)
         # So a fault or an abort needs no logic in any unit, and each program starts from the same state.
         engine = Engine(self.spec)
         m.submodules.engine = ResetInserter(~control.running)(engine)

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from amaranth.hdl import Module, ShapeLike, Signal, Value
+from amaranth.hdl import Module, Mux, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from macgrid.spec.commands import COUNT_BITS, LOOPS
+from macgrid.spec.commands import LOOPS
 
 from ..accelerator.loops import Loop, LoopCounters, LoopNest
 from ..logic import transfers
 
 LATENCY = 1
+ONCE = Loop(1, 1)
 
 
 class Walker(wiring.Component):
@@ -21,7 +22,7 @@ class Walker(wiring.Component):
 
     Parameters
     ----------
-    steps : The elements that each loop takes at a time, the outermost first.
+    loops : The outermost first.
     address_bits : The width of each address, by its name. Addresses wrap.
     tag : What comes out with each step of a walk, unchanged.
 
@@ -29,10 +30,11 @@ class Walker(wiring.Component):
     -------
     i : In(stream). A walk: the loops' `sizes`, which are not 0, the `start` and `strides` of each of `paths`, a `tag`.
     o : Out(stream). A step: its `addresses` and `tag`, and `index`, `left` and `last` as `LoopCounters` has them.
+        `ends_inner` says that the inner loop ends, and `ends_middle` that the middle one does too.
     """
 
-    def __init__(self, steps: Sequence[int], address_bits: Mapping[str, int], tag: ShapeLike) -> None:
-        outer, middle, inner = (Loop((1 << COUNT_BITS) - 1, step) for step in steps)
+    def __init__(self, loops: Sequence[Loop], address_bits: Mapping[str, int], tag: ShapeLike) -> None:
+        outer, middle, inner = loops
         self.nest = LoopNest(outer, middle, inner)
         self.address_bits = address_bits
         counts = self.nest.layout
@@ -41,9 +43,8 @@ class Walker(wiring.Component):
             for name, bits in address_bits.items()
         }
         walk = data.StructLayout({"sizes": counts, "paths": data.StructLayout(paths), "tag": tag})
-        step = data.StructLayout(
-            {"addresses": data.StructLayout(address_bits), "index": counts, "left": counts, "last": 1, "tag": tag}
-        )
+        place = {"index": counts, "left": counts, "ends_inner": 1, "ends_middle": 1, "last": 1}
+        step = data.StructLayout({"addresses": data.StructLayout(address_bits), **place, "tag": tag})
         super().__init__({"i": In(stream.Signature(walk)), "o": Out(stream.Signature(step))})
 
     def elaborate(self, platform: object) -> Module:
@@ -68,29 +69,23 @@ class Walker(wiring.Component):
         with m.If(do_start):
             m.d.sync += tag.eq(walk.tag)
 
-        inner_ends = loops.left.inner <= self.nest.inner.step
-        middle_ends = loops.left.middle <= self.nest.middle.step
+        m.d.comb += step.ends_inner.eq(self.nest.inner.ends(loops.left.inner))
+        m.d.comb += step.ends_middle.eq(step.ends_inner & self.nest.middle.ends(loops.left.middle))
         for name, bits in self.address_bits.items():
             strides = Signal(data.ArrayLayout(bits, LOOPS), name=f"{name}_strides", reset_less=True)
             # Where the current step of each loop began. The innermost is the address itself.
             origins = [Signal(bits, name=f"{name}_origin{loop}", reset_less=True) for loop in range(LOOPS)]
+            outer, middle, inner = (origin + stride for origin, stride in zip(origins, strides, strict=True))
+            moved = Mux(step.ends_middle & (self.nest.outer != ONCE), outer, Mux(step.ends_inner, middle, inner))
+            address = Mux(step.last | ~self.o.valid, walk.paths[name].start, moved)
             m.d.comb += step.addresses[name].eq(origins[-1])
             with m.If(do_start):
                 m.d.sync += strides.eq(walk.paths[name].strides)
-                m.d.sync += [origin.eq(walk.paths[name].start) for origin in origins]
-            with m.Elif(do_step & ~inner_ends):
-                m.d.sync += _advance(origins, strides, loop=2)
-            with m.Elif(do_step & ~middle_ends):
-                m.d.sync += _advance(origins, strides, loop=1)
-            with m.Elif(do_step):
-                m.d.sync += _advance(origins, strides, loop=0)
+            # When a loop takes a step, those inside it start again from there.
+            for origin, moves in zip(origins, (step.ends_middle, step.ends_inner, 1), strict=True):
+                with m.If(do_start | (do_step & moves)):
+                    m.d.sync += origin.eq(address)
         return m
-
-
-def _advance(origins: list[Signal], strides: data.View, loop: int) -> list[object]:
-    """The loop takes a step, and those inside it start again from there."""
-    moved = origins[loop] + strides[loop]
-    return [origin.eq(moved) for origin in origins[loop:]]
 
 
 def set_sizes(m: Module, walk: data.View, sizes: Sequence[Value | int]) -> None:

@@ -6,7 +6,6 @@ from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
 from macgrid.spec.commands import (
-    COUNT_BITS,
     INSTRUCTIONS_PER_DEFINE,
     KINDS,
     ROUTINE_SLOTS,
@@ -18,14 +17,17 @@ from macgrid.spec.commands import (
     Width,
 )
 
+from ..accelerator.loops import Loop
 from ..chip import walker
 from ..chip.layouts import ORDER, command_in, record_layout
-from ..chip.ports import ADDRESS_BITS, REQUEST
-from ..chip.walker import Walker, set_path, set_sizes
-from ..logic import least, transfers
+from ..chip.ports import address_bits, request_layout
+from ..chip.walker import ONCE, Walker, set_path, set_sizes
+from ..fifo import Stages
+from ..logic import at_most, least
 from ..ram import Ram
 
-LATENCY = walker.LATENCY + 1
+_STAGES = 4
+LATENCY = walker.LATENCY + _STAGES
 INSTRUCTION = record_layout(Instruction)
 _WIDTH_BITS = max(Width).bit_length()
 _NAMES = [f"stream{number}" for number in range(STREAMS)]
@@ -50,8 +52,9 @@ def operation_layout(spec: ChipSpec) -> data.StructLayout:
             "instruction": INSTRUCTION,
             "position": position_layout(spec),
             "load_width": _WIDTH_BITS,
+            "load_is_signed": 1,
             "store_width": _WIDTH_BITS,
-            "store": REQUEST,
+            "store": request_layout(spec),
         }
     )
 
@@ -75,20 +78,22 @@ class Sequencer(wiring.Component):
 
     def __init__(self, spec: ChipSpec) -> None:
         self.spec = spec
-        output = data.StructLayout({"request": REQUEST, "tag": operation_layout(spec)})
+        output = data.StructLayout({"request": request_layout(spec), "tag": operation_layout(spec)})
         super().__init__({"order": In(stream.Signature(ORDER)), "o": Out(stream.Signature(output)), "defined": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        spec = self.spec
         m.submodules.routines = routines = Ram(INSTRUCTION.size, ROUTINE_SLOTS, name="routines")
-        m.submodules.strips = strips = Walker((1, STRIP_ROWS, 1), dict.fromkeys(_NAMES, ADDRESS_BITS), tag=0)
+        loops = (Loop(spec.most_count, 1), Loop(spec.most_count, STRIP_ROWS), ONCE)
+        m.submodules.strips = strips = Walker(loops, dict.fromkeys(_NAMES, address_bits(spec)), tag=0)
         current = Signal(ORDER, reset_less=True)
         is_define = self.order.payload.prefix.kind == KINDS[Define]
         m.d.comb += self.order.ready.eq(1)
         with m.If(self.order.valid):
             m.d.sync += current.eq(self.order.payload)
 
-        vector, walk = command_in(self.order.payload, Vector), strips.i.payload
+        vector, walk = command_in(self.order.payload, Vector, spec), strips.i.payload
         m.d.comb += strips.i.valid.eq(self.order.valid & ~is_define)
         set_sizes(m, walk, (vector.planes, vector.rows, 1))
         for name, each in zip(_NAMES, vector.streams, strict=True):
@@ -111,66 +116,80 @@ class Sequencer(wiring.Component):
             m.d.sync += written.eq(written + 1)
 
     def _unroll(self, m: Module, routines: Ram, current: data.View, strips: stream.Interface) -> None:
-        lanes = self.spec.lanes
-        vector = command_in(current, Vector)
-        step = Signal(range(ROUTINE_SLOTS))  # The current instruction, counted from the routine's first.
-        column = Signal(COUNT_BITS)
+        """The first stage reads the instruction, and the others locate its streams."""
+        spec, lanes = self.spec, self.spec.lanes
+        vector, first = (command_in(order, Vector, spec) for order in (current, self.order.payload))
+        slot = Signal.like(vector.prologue, reset_less=True)
+        next_slot = Signal.like(slot, name="next_slot")
+        columns_left = Signal.like(vector.columns, reset_less=True)
+        column = Signal(spec.count_bits)
         row = Signal(range(STRIP_ROWS))
 
-        slot = vector.prologue + step
         rows = least(strips.payload.left.middle, STRIP_ROWS)
-        columns_left = (vector.columns - column)[:COUNT_BITS]
         in_body = (slot >= vector.body) & (slot < vector.epilogue)
-        ends_instruction = row + 1 == rows
-        repeats_body = in_body & (slot + 1 == vector.epilogue) & (columns_left > lanes)
-        ends_strip = ends_instruction & ~repeats_body & (slot + 1 == vector.end)
+        ends_instruction = (row == STRIP_ROWS - 1) | (row + 1 == strips.payload.left.middle)
+        repeats_body = (vector.body != vector.epilogue) & (next_slot == vector.epilogue) & ~at_most(columns_left, lanes)
+        ends_strip = ~repeats_body & (next_slot == vector.end)
+        m.d.comb += next_slot.eq(slot + 1)
 
-        output_free = self.o.ready | ~self.o.valid
-        do_step = routines.read
-        m.d.comb += do_step.eq(strips.valid & output_free)
+        stages = Stages(m, self.o, strips.valid, _STAGES)
+        do_step = strips.valid & stages.advance
+        m.d.comb += routines.read.eq(do_step)
         m.d.comb += routines.read_address.eq(slot)
-        m.d.comb += strips.ready.eq(do_step & ends_strip)
-        with m.If(do_step):
+        m.d.comb += strips.ready.eq(stages.advance & ends_instruction & ends_strip)
+        with m.If(self.order.valid):
+            m.d.sync += slot.eq(first.prologue)
+            m.d.sync += columns_left.eq(first.columns)
+        with m.Elif(do_step):
             m.d.sync += row.eq(Mux(ends_instruction, 0, row + 1))
-            with m.If(ends_strip):
-                m.d.sync += step.eq(0)
+            with m.If(ends_instruction & ends_strip):
+                m.d.sync += slot.eq(vector.prologue)
+                m.d.sync += columns_left.eq(vector.columns)
                 m.d.sync += column.eq(0)
             with m.Elif(ends_instruction & repeats_body):
-                m.d.sync += step.eq(vector.body - vector.prologue)
+                m.d.sync += slot.eq(vector.body)
+                m.d.sync += columns_left.eq(columns_left - lanes)
                 m.d.sync += column.eq(column + lanes)
             with m.Elif(ends_instruction):
-                m.d.sync += step.eq(step + 1)
+                m.d.sync += slot.eq(next_slot)
 
-        # While the instruction is read, what goes with it waits here.
-        position = Signal(position_layout(self.spec), reset_less=True)
-        first_column = Signal(COUNT_BITS, reset_less=True)
-        strip_addresses = Signal(strips.payload.addresses.shape(), reset_less=True)
-        m.d.sync += self.o.valid.eq(do_step | ~output_free)
-        with m.If(do_step):
-            m.d.sync += position.row.eq(row)
-            m.d.sync += position.rows.eq(rows)
-            m.d.sync += position.in_body.eq(in_body)
-            m.d.sync += position.live.eq(Mux(in_body, least(columns_left, lanes), lanes))
-            m.d.sync += position.last.eq(transfers(strips) & strips.payload.last)
-            m.d.sync += first_column.eq(Mux(in_body, column, 0))
-            m.d.sync += strip_addresses.eq(strips.payload.addresses)
+        position = Signal(position_layout(spec))
+        m.d.comb += position.row.eq(row)
+        m.d.comb += position.rows.eq(rows)
+        m.d.comb += position.in_body.eq(in_body)
+        m.d.comb += position.live.eq(Mux(in_body, least(columns_left, lanes), lanes))
+        m.d.comb += position.last.eq(ends_instruction & ends_strip & strips.payload.last)
 
-        def locate(request: data.View, number: Value, is_used: Value) -> Value:
-            """Fill in the request for this row of a stream, and return the stream's width."""
-            chosen = vector.streams[number]
-            strip_address = Array(strip_addresses[name] for name in _NAMES)[number]
-            nibbles = Mux(position.in_body, position.live, 1) << chosen.width
-            row_address = strip_address + position.row * chosen.strides[1]
-            m.d.comb += request.address.eq(row_address + (first_column << chosen.width)[1:])
-            m.d.comb += request.size.eq(Mux(is_used, (nibbles + 1)[1:], 0))
+        # A suffix _N means N stages in.
+        instruction_2 = stages.after("instruction", INSTRUCTION(routines.read_data))
+        position_2 = stages.after("position", position, 2)
+        column_2 = stages.after("column", Mux(in_body, column, 0), 2)
+        strip_addresses_2 = stages.after("strip_addresses", strips.payload.addresses, 2)
+        position_3 = stages.after("late_position", position_2)
+        column_3 = stages.after("late_column", column_2)
+
+        def locate(name: str, request: data.View, number_2: Value, is_used_2: Value) -> data.View:
+            """Fill in the request for this row of a stream, and return the stream."""
+            stream_3 = stages.after(f"{name}_stream", vector.streams[number_2])
+            strip_3 = stages.after(f"{name}_strip", Array(strip_addresses_2[each] for each in _NAMES)[number_2])
+            nibbles_3 = Mux(position_3.in_body, position_3.live, 1) << stream_3.width
+            size_3 = Mux(stages.after(f"{name}s", is_used_2), (nibbles_3 + 1)[1:], 0)
+            first_row_4 = stages.after(f"{name}_first_row", strip_3 + (column_3 << stream_3.width)[1:])
+            m.d.comb += request.address.eq(
+                first_row_4 + stages.after(f"{name}_row", position_3.row * stream_3.strides[1])
+            )
+            m.d.comb += request.size.eq(stages.after(f"{name}_size", size_3))
             m.d.comb += request.command.eq(current.number)
-            return chosen.width
+            return stages.after(f"late_{name}_stream", stream_3)
 
-        instruction, operation = INSTRUCTION(routines.read_data), self.o.payload.tag
-        m.d.comb += operation.instruction.eq(instruction)
-        m.d.comb += operation.position.eq(position)
-        m.d.comb += operation.load_width.eq(locate(self.o.payload.request, instruction.load, loads(instruction)))
-        m.d.comb += operation.store_width.eq(locate(operation.store, instruction.store, instruction.stores))
+        operation = self.o.payload.tag
+        loaded = locate("load", self.o.payload.request, instruction_2.load, loads(instruction_2))
+        stored = locate("store", operation.store, instruction_2.store, instruction_2.stores)
+        m.d.comb += operation.instruction.eq(stages.after("late_instruction", instruction_2, 2))
+        m.d.comb += operation.position.eq(stages.after("last_position", position_3))
+        m.d.comb += operation.load_width.eq(loaded.width)
+        m.d.comb += operation.load_is_signed.eq(loaded.signed)
+        m.d.comb += operation.store_width.eq(stored.width)
 
 
 def loads(instruction: data.View) -> Value:

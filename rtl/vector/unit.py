@@ -12,7 +12,7 @@ from macgrid.spec.lanes import OPERATION_BITS, WORD_BITS
 from ..chip.layouts import SCALAR_VALUES, UNIT
 from ..chip.ports import BufferedRead, BufferedWrite, read_port, write_port
 from ..delay import delayed, delayed_flag
-from ..logic import resized, select, transfers
+from ..logic import select, transfers
 from ..mesh import Mesh
 from ..ram import Ram
 from . import lane
@@ -49,8 +49,8 @@ class VectorUnit(wiring.Component):
             {
                 "unit": In(UNIT),
                 "scalars": In(SCALAR_VALUES),
-                "load": Out(read_port(spec.vector_bytes)),
-                "store": Out(write_port(spec.vector_bytes)),
+                "load": Out(read_port(spec, spec.vector_bytes)),
+                "store": Out(write_port(spec, spec.vector_bytes)),
                 "operating": Out(1),
             }
         )
@@ -59,9 +59,9 @@ class VectorUnit(wiring.Component):
         m = Module()
         spec = self.spec
         m.submodules.sequencer = sequencer = Sequencer(spec)
-        m.submodules.read = read = BufferedRead(spec.vector_bytes, operation_layout(spec))
-        m.submodules.write = write = BufferedWrite(spec.vector_bytes, RESULT_LATENCY)
-        m.submodules.lanes = lanes = Mesh(lane.Lane, 1, spec.lanes, lane.ROUTES, ["x"])
+        m.submodules.read = read = BufferedRead(spec, spec.vector_bytes, operation_layout(spec))
+        m.submodules.write = write = BufferedWrite(spec, spec.vector_bytes, RESULT_LATENCY)
+        m.submodules.lanes = lanes = Mesh(lambda: lane.Lane(spec.float_lanes), 1, spec.lanes, lane.ROUTES, ["x"])
         wiring.connect(m, sequencer.o, read.i)
         wiring.connect(m, read.port, wiring.flipped(self.load))
         wiring.connect(m, write.port, wiring.flipped(self.store))
@@ -126,7 +126,10 @@ class VectorUnit(wiring.Component):
             m.d.sync += instruction.eq(issuing.tag.instruction)
         with m.If(self.operating & loads(issuing.tag.instruction)), m.Switch(issuing.tag.load_width):
             for width in Width:
-                elements = [resized(issuing.data.word_select(at, width.bits), WORD_BITS) for at in range(count)]
+                elements = [
+                    _extended(issuing.data.word_select(at, width.bits), issuing.tag.load_is_signed)
+                    for at in range(count)
+                ]
                 with m.Case(width):
                     with m.If(issuing.tag.position.in_body):
                         m.d.sync += loaded.eq(Cat(elements))
@@ -153,6 +156,10 @@ class VectorUnit(wiring.Component):
                     m.d.sync += operand.eq(register)
                     if name == "y":
                         _swap(m, operand, words(register), instruction.swap)
+
+
+def _extended(element: Value, is_signed: Value) -> Value:
+    return Cat(element, (element[-1] & is_signed).replicate(WORD_BITS - len(element)))
 
 
 def _swap(m: Module, operand: data.View, register: data.View, swap: Value) -> None:

@@ -1,10 +1,10 @@
-"""How many cycles the matrix unit's ports lose to each other at the SRAM's banks."""
+"""How many cycles the matrix unit's ports lose to each other at the SRAM."""
 
 import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.rtl.chip.ports import BUFFERED_READ_LATENCY
-from macgrid.rtl.chip.sram import BANKS_PER_HALF, HALVES
+from macgrid.rtl.chip.sram import HALVES
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import SCALE_BYTES, SRAM_ADDRESS_BITS, Factor, Matmul
 
@@ -16,6 +16,8 @@ _SAMPLE = 512  # Vectors of B, spread over the whole command.
 def lost_cycles(matmul: Matmul, work: Work, spec: ChipSpec) -> float:
     """A port that loses its turn holds the core up only as far as it has no cycles to spare."""
     core, reads = spec.core, matmul_reads(matmul, spec)
+    if spec.compact:  # They share one port.
+        return max(0, work.reads - work.cycles)
     chance = 1 / spec.banks / work.cycles
     k_tiles = -(-matmul.k // core.tile_k)
     b_cycles = work.steps // matmul.m * max(core.cols, core.tile_k * matmul.b.transposed)
@@ -51,6 +53,7 @@ def _scale_addresses(b: Factor, passes: Array, rows: Array, spec: ChipSpec) -> A
 def _banks(addresses: Array, spec: ChipSpec) -> Array:
     """As `Sram` picks them."""
     pairs, halves = np.divmod(addresses // spec.word_bytes, len(HALVES))
-    digit_bits = BANKS_PER_HALF.bit_length() - 1
+    banks_per_half = spec.banks // len(HALVES)
+    digit_bits = banks_per_half.bit_length() - 1
     digits = pairs[:, None] >> np.arange(0, SRAM_ADDRESS_BITS, digit_bits)
-    return np.asarray(np.bitwise_xor.reduce(digits, axis=1) % BANKS_PER_HALF * len(HALVES) + halves)
+    return np.asarray(np.bitwise_xor.reduce(digits, axis=1) % banks_per_half * len(HALVES) + halves)

@@ -12,7 +12,7 @@ from macgrid.compiler.linking import Entry, Part
 from macgrid.export.outputs import replacing
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, Mode, Move, Unit
+from macgrid.spec.commands import COMMAND_BYTES, Command, Mode, Move, Unit
 
 from ..workload import Cost
 from .timeline import Slice, perfetto_json
@@ -63,9 +63,7 @@ def estimated(chip: Chip, entry: Entry, scalars: tuple[int, ...]) -> Profile:
     """It has every counter but that of the banks' conflicts."""
     work = list(work_of(entry.commands, chip.hardware, scalars))
     cycles, spans = time_commands(chip, entry.commands, work)
-    steps = Counter[Unit]()
-    for command, each in zip(entry.commands, work, strict=True):
-        steps[command.unit] += 0 if _is_fill(command) else each.steps
+    steps = _steps(entry.commands, work)
     counters = {"cycles": cycles}
     counters |= {f"{unit.name.lower()}_busy": int(np.diff(_exclusive(spans[unit])).sum()) for unit in Unit}
     counters |= {"computing": steps[Unit.MATRIX], "vector_operations": steps[Unit.VECTOR]}
@@ -81,8 +79,13 @@ def moves_of(profile: Profile) -> Iterator[Move]:
     return (each for each in profile._entry.commands if isinstance(each, Move) and each.guard.passes(profile._scalars))
 
 
-def _is_fill(command: object) -> bool:
-    return isinstance(command, Move) and command.mode == Mode.FILL
+def _steps(commands: Sequence[Command], work: Sequence[Work]) -> Counter[Unit]:
+    """A fill's steps are no beats of the bus."""
+    steps = Counter[Unit]()
+    for command, each in zip(commands, work, strict=True):
+        if not (isinstance(command, Move) and command.mode == Mode.FILL):
+            steps[command.unit] += each.steps
+    return steps
 
 
 def _exclusive(spans: Array) -> Array:
@@ -97,9 +100,8 @@ def part_costs(profile: Profile) -> Iterator[tuple[Part, Cost, int]]:
     cycles = _cycles_by_unit(profile)
     start = 0
     for number, part in enumerate(entry.parts):
-        steps, work = Counter[Unit](), profile._work[start : part.end]
-        for command, each in zip(entry.commands[start : part.end], work, strict=True):
-            steps[command.unit] += 0 if _is_fill(command) else each.steps
+        work = profile._work[start : part.end]
+        steps = _steps(entry.commands[start : part.end], work)
         cost = Cost(
             computing=steps[Unit.MATRIX],
             waiting_for_operands=int(cycles[Unit.LOAD, number] + cycles[Unit.VECTOR, number]),

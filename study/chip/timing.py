@@ -1,7 +1,7 @@
 """The chip's timing model. It follows each command through the fetcher, the queues and its unit, and computes nothing.
 
 Latencies and capacities are the RTL's own constants, and nothing is fitted. Two things are averages: reads and writes
-share the memory evenly, and two requests meet at one of the SRAM's banks by chance.
+share the memory evenly, and two requests meet at the SRAM by chance.
 """
 
 import math
@@ -14,8 +14,8 @@ from simpy import Container, Environment, Event, Store
 from macgrid.golden.codes import Array
 from macgrid.rtl.accelerator.addresses import BURST_LATENCY
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
-from macgrid.rtl.chip import bus_port, converters, factors, matrix, mover, rows, transposer, walker
-from macgrid.rtl.chip.dispatcher import DECODE_LATENCY, QUEUE_DEPTH
+from macgrid.rtl.chip import bus_port, converters, factors, matrix, mover, rows, sharing, transposer, walker, windows
+from macgrid.rtl.chip.dispatcher import CHECK_LATENCY, QUEUE_DEPTH
 from macgrid.rtl.chip.fetcher import FETCH_AHEAD
 from macgrid.rtl.chip.ports import BUFFERED_READ_LATENCY
 from macgrid.rtl.fifo import SKID_LATENCY
@@ -24,7 +24,7 @@ from macgrid.rtl.vector.unit import RESULT_LATENCY
 from macgrid.sim.bench.memory import LEAST_LATENCY, SAVED_BEATS, WRITE_DATA_WAIT
 from macgrid.spec.arrays import FIFO_LATENCY
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, Command, Define, Matmul, Mode, Move, Unit
+from macgrid.spec.commands import Command, Define, Matmul, Mode, Move, Unit
 
 from .banks import lost_cycles
 from .work import Work
@@ -55,7 +55,7 @@ def time_commands(chip: Chip, commands: Sequence[Command], work: Sequence[Work])
     model = _Model(chip, commands, work)
     model.clock.run()
     spans = {unit: np.array([model.starts[unit], model.ends[unit]]).T.round().astype(np.int64) for unit in Unit}
-    return max(int(each.max(initial=0)) for each in spans.values()) + 2 * _REGISTER, spans
+    return max(int(each.max(initial=0)) for each in spans.values()) + 3 * _REGISTER, spans
 
 
 class _Model:
@@ -72,7 +72,11 @@ class _Model:
         self.lost_to_other_way = 1 - min(1, memory.both_ways / 2 / memory.each_way)
         self.reading, self.writing = _Meter(clock), _Meter(clock)
         # The words that each asks of the SRAM.
-        self.matrix_reads, self.vector_reads, self.sum_writes, self.load_writes = (_Meter(clock) for _ in range(4))
+        self.matrix_reads, self.vector_reads, self.store_reads = (_Meter(clock) for _ in range(3))
+        self.sum_writes, self.load_writes = _Meter(clock), _Meter(clock)
+        self.meeting = 1 if self.spec.compact else 1 / self.spec.banks  # The chance that two requests do.
+        self.read_latency = BUFFERED_READ_LATENCY + sharing.LATENCY * self.spec.compact
+        self.drained = 0.0  # When the last sums so far leave the core.
 
         self.fetch_credits = Container(clock, init=FETCH_AHEAD)
         self.reads, self.fetched, self.load_orders, self.matrix_orders = (Store(clock) for _ in range(4))
@@ -100,19 +104,19 @@ class _Model:
             cycles = min(lost() - before, cycles / 2)
 
     def _finish(self, unit: Unit, delay: float = 0) -> None:
-        """The unit's oldest command, after a delay. Waits see that a cycle later."""
+        """The unit's oldest command, after a delay. Waits see that two cycles later."""
         ends = self.ends[unit]
         ends.append(max([self.clock.now + delay, *ends[-1:]]))
-        self._until(ends[-1] + _REGISTER).callbacks.append(self.finished[unit][len(ends) - 1].trigger)
+        self._until(ends[-1] + 2 * _REGISTER).callbacks.append(self.finished[unit][len(ends) - 1].trigger)
 
     def _fetch(self) -> Process:
-        beats = COMMAND_BYTES // self.spec.bus_bytes
+        beats = self.spec.command_beats
         for number in range(len(self.commands)):
             yield self.fetch_credits.get(1)
             self.reads.put(
                 (self.clock.now + bus_port.LATENCY + self.latency, beats, 0, lambda n=number: self._arrive(n))
             )
-            yield self.clock.timeout(1)
+            yield self.clock.timeout(2 * -(-beats // self.spec.axi.longest_burst))
 
     def _arrive(self, number: int) -> None:
         self.fetched.put((self.clock.now + FIFO_LATENCY, number))
@@ -122,8 +126,9 @@ class _Model:
             ready, number = yield self.fetched.get()
             yield self._until(ready)
             self.fetch_credits.put(1)
-            yield self.clock.timeout(DECODE_LATENCY)
-            yield self.queues[self.commands[number].unit].put((self.clock.now + FIFO_LATENCY, number))
+            ready = self.clock.now + CHECK_LATENCY + FIFO_LATENCY + _REGISTER
+            yield self.queues[self.commands[number].unit].put((ready, number))
+            yield self.clock.timeout(self.spec.command_beats + 1)
 
     def _release(self, unit: Unit) -> Process:
         """Starts the unit's commands, as their waits end."""
@@ -141,7 +146,7 @@ class _Model:
                 yield from run[unit](command, work)  # type: ignore[operator]
             else:
                 self._finish(unit)
-            yield self._until(self.starts[unit][-1] + 1)
+            yield self._until(self.starts[unit][-1] + self.spec.command_beats + 2)
 
     def _serve_reads(self) -> Process:
         """The memory answers in order. `words` is what a load writes to the SRAM, and `done` is called at the end."""
@@ -153,15 +158,19 @@ class _Model:
             self.reading.set(1)
             self.load_writes.set(words / cycles)
             conflicts = (
-                words / beats / self.spec.banks * (self.beat_cycles == 1)
+                words / beats * self.meeting * (self.beat_cycles == 1)
             )  # A slower memory leaves time to catch up.
             yield from self._busy(cycles - saved, (self.writing, self.lost_to_other_way), (self.sum_writes, conflicts))
             self.reading.set(0)
             self.load_writes.set(0)
             done()
 
+    def _rows_latency(self, move: Move) -> int:
+        index_read = self.read_latency if move.mode == Mode.INDEXED else FIFO_LATENCY
+        return walker.LATENCY + index_read * (Mode.INDEXED in self.spec.move_modes) + SKID_LATENCY
+
     def _load(self, load: Move, work: Work) -> Process:
-        yield self.load_orders.put((self.clock.now + rows.ROWS_LATENCY, load, work))
+        yield self.load_orders.put((self.clock.now + self._rows_latency(load), load, work))
         yield self.clock.timeout(math.prod(load.counts))
 
     def _ask(self) -> Process:
@@ -194,43 +203,55 @@ class _Model:
                 yield self.clock.timeout(max(own_rows, 1))
 
     def _store(self, store: Move, work: Work) -> Process:
-        to_bus = rows.ROWS_LATENCY + FIFO_LATENCY + rows.BEATS_LATENCY + BUFFERED_READ_LATENCY + bus_port.LATENCY
+        to_bus = self._rows_latency(store) + FIFO_LATENCY + rows.BEATS_LATENCY + self.read_latency + bus_port.LATENCY
         yield self.clock.timeout(to_bus)
         cycles = work.steps * self.beat_cycles - min(work.steps, SAVED_BEATS) * (self.beat_cycles - 1)
         cycles = max(cycles, math.prod(store.counts) // WRITES_IN_FLIGHT * (self.latency + WRITE_DATA_WAIT))
-        conflicts = work.reads / work.steps / self.spec.banks * (self.beat_cycles == 1)
+        conflicts = work.reads / work.steps * self.meeting * (self.beat_cycles == 1)
         self.writing.set(1)
+        self.store_reads.set(work.reads / cycles)
         rivals = (self.matrix_reads, conflicts), (self.vector_reads, conflicts)
         yield from self._busy(cycles, (self.reading, self.lost_to_other_way), *rivals)
         self.writing.set(0)
+        self.store_reads.set(0)
         yield self.clock.timeout(self.latency)
         self._finish(Unit.STORE)
 
     def _matmul(self, matmul: Matmul, work: Work) -> Process:
-        if (place := len(self.starts[Unit.MATRIX]) - matrix.COMMANDS_IN_FLIGHT - 2) > 0:
+        spec = self.spec
+        if (place := len(self.starts[Unit.MATRIX]) - matrix.commands_waiting(spec) - 2) > 0:
             yield self.finished[Unit.MATRIX][place - 1]
             self.starts[Unit.MATRIX][-1] = self.clock.now
-        spec = self.spec
-        to_core = FIFO_LATENCY + walker.LATENCY + BUFFERED_READ_LATENCY + factors.UNPACK_LATENCY
-        to_core += BUFFERED_READ_LATENCY * bool(spec.scale_formats("b"))
-        to_core += (converters.WIDEN_LATENCY + FIFO_LATENCY) * spec.widens
-        to_core += (spec.core.tile_k - 1 + transposer.LATENCY) * matmul.b.transposed
-        self.matrix_orders.put((self.clock.now + to_core + spec.core.cols, matmul, work))
+        from_queue = (_REGISTER if spec.compact else FIFO_LATENCY) + self.read_latency + factors.UNPACK_LATENCY
+        b = walker.LATENCY + self.read_latency * bool(spec.scale_formats("b"))
+        b += (converters.WIDEN_LATENCY + FIFO_LATENCY) * spec.widens
+        b += (spec.core.tile_k - 1 + transposer.LATENCY) * matmul.b.transposed
+        self.matrix_orders.put((self.clock.now + from_queue + max(windows.LATENCY, b + spec.core.cols), matmul, work))
 
     def _multiply(self) -> Process:
         """One command's vectors follow another's with no gap, if its first weights have had time to load."""
-        core = self.spec.core
+        spec, core = self.spec, self.spec.core
         while True:
             ready, matmul, work = yield self.matrix_orders.get()
             yield self._until(ready)
-            cycles = work.cycles + lost_cycles(matmul, work, self.spec)
-            self.matrix_reads.set(work.reads / cycles)
-            idle_at_end = max(0, max(core.cols, core.tile_k * matmul.b.transposed) - matmul.m)
+            cycles = work.cycles + lost_cycles(matmul, work, spec)
             last_pass = cycles / -(-matmul.k // core.tile_k)
-            self.clock.process(self._write_sums(work, cycles - last_pass + core.latency, last_pass))
-            yield self.clock.timeout(cycles)
+            drain = matmul.m * -(-matmul.n // core.cols) * spec.sum_pieces
+            self.clock.process(self._write_sums(work, cycles - last_pass + core.latency, max(last_pass, drain)))
+
+            # At a shared port A goes last, so it loses the turns of the other units that it has no time to spare for.
+            self.matrix_reads.set(max(0, work.reads - work.steps * spec.compact) / cycles)
+            lost = spec.compact * min(1, work.reads / cycles)
+            yield from self._busy(cycles, (self.vector_reads, lost), (self.store_reads, lost))
             self.matrix_reads.set(0)
-            self._finish(Unit.MATRIX, core.latency + matrix.NARROW_LATENCY + FIFO_LATENCY - 1 - idle_at_end)
+
+            idle_at_end = max(0, max(core.cols, core.tile_k * matmul.b.transposed) - matmul.m)
+            last_sums = self.clock.now + core.latency - idle_at_end
+            if spec.sum_pieces > 1:
+                last_sums = max(last_sums, max(self.drained, self.clock.now + core.latency - last_pass) + drain)
+                self.drained = last_sums
+            self._finish(Unit.MATRIX, last_sums - self.clock.now + converters.narrow_latency(spec) + FIFO_LATENCY - 1)
+            yield self._until(self.drained - core.latency - core.accumulator * spec.sum_pieces)
 
     def _write_sums(self, work: Work, delay: float, cycles: float) -> Process:
         yield self.clock.timeout(delay)
@@ -242,11 +263,11 @@ class _Model:
         if isinstance(command, Define):
             yield self.clock.timeout(work.cycles)
         else:
-            yield self.clock.timeout(sequencer.LATENCY + BUFFERED_READ_LATENCY)
+            yield self.clock.timeout(sequencer.LATENCY + self.read_latency)
             self.vector_reads.set(work.reads / work.cycles)
             has_no_slack = work.steps > 0.9 * work.cycles
-            on_reads = work.reads / work.cycles / self.spec.banks * has_no_slack
-            on_writes = work.writes / work.cycles / self.spec.banks * (work.writes >= work.cycles)
+            on_reads = work.reads / work.cycles * self.meeting * has_no_slack
+            on_writes = work.writes / work.cycles * self.meeting * (work.writes >= work.cycles)
             rivals = (self.matrix_reads, on_reads), (self.sum_writes, on_writes), (self.load_writes, on_writes)
             yield from self._busy(work.cycles, *rivals)
             self.vector_reads.set(0)

@@ -6,9 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from macgrid.golden.chip.windows import Windows
 from macgrid.rtl.vector.unit import DEPENDENT_DISTANCE
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
-from macgrid.spec.commands import ROUTINE_SLOTS, Command, Define, Instruction, Matmul, Mode, Move, Vector
+from macgrid.spec.commands import (
+    MULTIPLIER_BYTES,
+    ROUTINE_SLOTS,
+    Command,
+    Define,
+    Instruction,
+    Matmul,
+    Mode,
+    Move,
+    Vector,
+    Window,
+)
+from macgrid.spec.registers import Convert
 
 
 class Work(NamedTuple):
@@ -45,6 +58,8 @@ def work_of(commands: Sequence[Command], spec: ChipSpec, scalars: Sequence[int])
 
 def words(spec: ChipSpec, size: int, address: int, *strides: int) -> float:
     """The SRAM's words that a request covers, on average over all that start at these strides."""
+    if spec.compact:  # What counts there is its turn at the port.
+        return 1
     step = math.gcd(spec.word_bytes, *strides)
     starts = range(address % step, spec.word_bytes, step)
     return 1 + sum(start + size > spec.word_bytes for start in starts) / len(starts)
@@ -78,10 +93,10 @@ def _matmul(matmul: Matmul, spec: ChipSpec) -> Work:
 
     b_format = spec.stored_formats("b")[matmul.b.stored]
     d_format = spec.result_formats[matmul.convert]
-    d_bytes = d_format.stored_bytes(min(n, core.cols))
-    writes = m * n_tiles * words(spec, d_bytes, matmul.d.address, matmul.d.pitch, d_format.stored_bytes(core.cols))
+    d_bytes, piece_bytes = (d_format.stored_bytes(count) for count in (min(n, spec.sum_lanes), spec.sum_lanes))
+    writes = m * n_tiles * spec.sum_pieces * words(spec, d_bytes, matmul.d.address, matmul.d.pitch, piece_bytes)
     factor_bytes = vectors * spec.factor_bytes("a") + b_format.stored_bytes(n * k)
-    sum_bytes = spec.sum_bytes * (2 * vectors - m * n_tiles * (not matmul.has_c))
+    sum_bytes = spec.arithmetic.output.stored_bytes(core.cols) * (2 * vectors - m * n_tiles * (not matmul.has_c))
     return Work(vectors, cycles, sum(matmul_reads(matmul, spec).values()), writes, factor_bytes + sum_bytes, m * n * k)
 
 
@@ -95,12 +110,15 @@ def matmul_reads(matmul: Matmul, spec: ChipSpec) -> dict[str, float]:
         length, span = (n, core.cols) if factor.transposed else (k, core.tile_k)
         each = words(spec, fmt.stored_bytes(min(length, span)), rows.address, rows.pitch, fmt.stored_bytes(span))
         reads[side] = each * (k * n_tiles if factor.transposed else vectors)
+    if matmul.window != Window():
+        reads["a"] *= Windows(matmul, spec).tiles_read(spec.factor_bytes("a")) / (m * k_tiles)
     reads["a_scales"] = m * k_tiles * n_tiles * bool(matmul.a.scaled)
     reads["b_scales"] = n * k_tiles * bool(matmul.b.scaled)
-    c_words = words(
-        spec, spec.arithmetic.output.stored_bytes(min(n, core.cols)), matmul.c.address, matmul.c.pitch, spec.sum_bytes
-    )
-    reads["c"] = m * n_tiles * c_words * matmul.has_c
+    sum_bytes = spec.arithmetic.output.stored_bytes(1)
+    columns = spec.columns_per_read(sum_bytes)
+    c_words = words(spec, min(n, columns) * sum_bytes, matmul.c.address, matmul.c.pitch, columns * sum_bytes)
+    reads["c"] = (m if matmul.c.pitch else 1) * -(-n // columns) * c_words * matmul.has_c
+    reads["multipliers"] = -(-n // spec.columns_per_read(MULTIPLIER_BYTES)) * (matmul.convert == Convert.INT8)
     return reads
 
 

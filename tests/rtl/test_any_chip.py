@@ -1,5 +1,7 @@
 """The chip's RTL in other shapes and arithmetics, and on every back end."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,12 +13,16 @@ from macgrid.verify.regression import Regression
 from support import assert_same_bits
 
 full = pytest.mark.full
+NARROW = {"compact": True, "epilogue_lanes": 1, "memory": Memory(4), "address_bits": 40, "longest_burst": 16}
 
 
 @pytest.mark.parametrize(
     "chip",
     [
-        pytest.param(Chip(Design("int8", 8, 2), vector_lanes=2, sram=5000, memory=Memory(4)), id="int8"),
+        pytest.param(replace(macgrid.CHIPS["tiny"], design=Design("int8", 4, 4), sram=5000), id="compact"),
+        pytest.param(Chip(Design("int8", 8, 2), vector_lanes=2, sram=5000, memory=Memory(4)), id="int8", marks=full),
+        pytest.param(Chip(Design("fp16", 2, 4), vector_lanes=2, **NARROW), id="narrow", marks=full),
+        pytest.param(macgrid.CHIPS["tiny"], id="tiny", marks=full),
         pytest.param(Chip(Design("b200-mxfp4-fp32", 1, 2), vector_lanes=8, sram=1 << 16), id="mxfp4", marks=full),
         pytest.param(Chip(Design("v100-fp16-fp16", 2, 8), vector_lanes=4, sram=1 << 15), id="v100", marks=full),
         pytest.param(Chip(Design("tf32", 2, 4), vector_lanes=64, memory=Memory(128)), id="tf32", marks=full),
