@@ -29,6 +29,8 @@ def block_areas(netlist: Path, sources: Mapping[str, str], family: Family, top: 
 
     `netlist` is from Yosys's `write_json`, and `names_script` has run in its folder.
     """
+    if not netlist.with_name(_NAMES).exists():  # The totals are still worth having.
+        return {}
     module, named = (json.loads(file.read_text())["modules"][top] for file in (netlist, netlist.with_name(_NAMES)))
     declared = dict(_registers(named, sources))
     registers = {}

@@ -6,21 +6,18 @@ from typing import Annotated
 from typer import Option
 
 from macgrid.fpga.board.bitstream import build_bitstream, find_loader, load_bitstream
-from macgrid.fpga.board.boards import find_board
 from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.fpga.devices import RESOURCES
-from macgrid.spec.design import describe
 from macgrid.spec.errors import whole_number
 
-from .board_flags import Baud, BoardName, DesignFlags, takes_design_flags
+from .board_flags import Baud, Contents, takes_contents
 from .options import Json, PlacerSeed
-from .output import design_fields, print_json, print_table, progress_bar
+from .output import chip_fields, design_fields, print_json, print_table, progress_bar
 
 
-@takes_design_flags
+@takes_contents
 def bitstream(
-    board_name: BoardName,
-    flags: DesignFlags,
+    contents: Contents,
     out: Annotated[Path, Option(metavar="FILE", help="Where the bitstream goes.")],
     clock: Annotated[float | None, Option(metavar="MHZ", help="[default: 75 on ulx3s-85f, 24 on icebreaker]")] = None,
     baud: Baud = DEFAULT_BAUD,
@@ -29,9 +26,9 @@ def bitstream(
     keep: Annotated[Path | None, Option(metavar="DIR", help="Keep the tools' files here.")] = None,
     json: Json = False,
 ) -> None:
-    """Build a board's bitstream: the design, its memory, and a serial link for `macgrid matmul --port`."""
-    board, seed = find_board(board_name), whole_number("--seed", seed, 1, 2**31 - 1)
-    design = flags.for_board(board)
+    """Build a board's bitstream: a design or a chip, its memory, and a serial link for `--port`."""
+    board, design = contents
+    seed = whole_number("--seed", seed, 1, 2**31 - 1)
     if program:
         find_loader()
     with progress_bar() as show:
@@ -42,9 +39,12 @@ def bitstream(
             show("programming", None)
             load_bitstream(board, out)
     if json:
-        print_json(design_fields(design) | figures | {"out": str(out), "programmed": program})
+        held = board.holding(design, clock)
+        print_json(
+            design_fields(held.design) | chip_fields(held.chip) | figures | {"out": str(out), "programmed": program}
+        )
         return
-    lines = [["design", describe(design)], ["board", f"{board.name}, at {baud:,} baud"]]
+    lines = [["design", str(design.hardware)], ["board", f"{board.name}, at {baud:,} baud"]]
     for resource, label in RESOURCES.items():
         lines.append([label, f"{figures[resource]:,} ({figures[resource] / board.device.capacity[resource]:.0%})"])
     lines.append(["clock", "{clock_mhz:g} MHz; it could be {fmax_mhz:g}".format(**figures)])

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from macgrid.files.design import array_fields, read_design
-from macgrid.fpga.board.boards import BOARDS, Board
+from macgrid.fpga.board.boards import BOARDS, Board, find_board
 from macgrid.fpga.board.description import settled
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError
 
+from .chip_flags import hardware_from_flags
 from .options import design_from_flags, flags_for
 
 BoardName = Annotated[str, Option("--board", metavar="|".join(BOARDS), help="It sets --top's and --array's defaults.")]
@@ -59,3 +61,26 @@ def _flags(**flags: Any) -> DesignFlags:
 
 vars(_flags)["__signature__"] = inspect.signature(design_from_flags)
 takes_design_flags = flags_for("flags", _flags)
+
+
+Contents = tuple[Board, Design | Chip]
+
+
+def _contents(board_name: str, **flags: Any) -> Contents:
+    board = find_board(board_name)
+    design_flags = inspect.signature(design_from_flags).parameters
+    given = _flags(**flags).given
+    if given.keys() <= design_flags.keys():
+        return board, DesignFlags(given).for_board(board)
+    hardware = hardware_from_flags(**given)
+    hardware.refuse_lone_memory()
+    assert hardware.chip is not None
+    return board, hardware.chip
+
+
+_BOARD = inspect.Parameter("board_name", inspect.Parameter.KEYWORD_ONLY, default="ulx3s-85f", annotation=BoardName)
+vars(_contents)["__signature__"] = inspect.Signature(
+    [_BOARD, *inspect.signature(hardware_from_flags).parameters.values()]
+)
+takes_contents = flags_for("contents", _contents)
+"""A board, and the design or the chip to put on it."""

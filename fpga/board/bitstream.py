@@ -8,11 +8,13 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from amaranth.hdl import ClockDomain, ClockSignal, Elaboratable, Instance, Module, Signal
-from amaranth.lib import cdc, io
+from amaranth.hdl import ClockDomain, Elaboratable, Module, Signal
+from amaranth.lib import cdc, io, wiring
 
 from macgrid.export.outputs import replacing
 from macgrid.export.verilog.convert import convert
+from macgrid.export.verilog.ports import instance_of, module_ports
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, require_extra
 
@@ -33,9 +35,10 @@ _BACK_ENDS = {  # Each nextpnr's arguments, the packer, and its arguments.
 
 
 class _Top(Elaboratable):
-    """The system's Verilog on the board's UART pins, clocked by the PLL and in reset until that locks."""
+    """The system's Verilog on the board's pins, clocked by the PLL and in reset until that locks."""
 
-    def __init__(self, board: Board, settings: Settings) -> None:
+    def __init__(self, board: Board, settings: Settings, system: System) -> None:
+        self.system = system
         self.board = board
         self.settings = settings
 
@@ -48,12 +51,31 @@ class _Top(Elaboratable):
         m.submodules.reset = cdc.FFSynchronizer(~locked, reset, init=1, stages=4)
         m.submodules.rx = rx = io.Buffer("i", uart.rx)
         m.submodules.tx = tx = io.Buffer("o", uart.tx)
-        m.submodules.system = Instance(_SYSTEM, i_clk=ClockSignal(), i_rst=reset, i_rx=rx.i, o_tx=tx.o)
+        m.submodules.system = instance_of(_SYSTEM, module_ports(self.system), i_rst=reset)
+        m.d.comb += self.system.rx.eq(rx.i)
+        m.d.comb += tx.o.eq(self.system.tx)
+        if self.system.description.chip is not None:
+            _add_sdram_pads(m, platform.request("sdram", dir="-"), self.system.sdram)
         return m
 
 
+def _add_sdram_pads(m: Module, ports: Any, pins: wiring.PureInterface) -> None:
+    """All have DDR registers, so all have one latency, and the part's clock rises midway between their changes."""
+    ras, cas, we = pins.command
+    outputs = {"clk_en": pins.clock_enable, "cs": 1, "ras": ras, "cas": cas, "we": we}
+    outputs |= {"ba": pins.bank, "a": pins.address, "dqm": pins.mask, "dq": pins.write_data}
+    halves = {name: (value, value) for name, value in outputs.items()} | {"clk": (0, 1)}
+    for name, (first, second) in halves.items():
+        m.submodules[f"sdram_{name}"] = pad = io.DDRBuffer("io" if name == "dq" else "o", getattr(ports, name))
+        m.d.comb += pad.o[0].eq(first)
+        m.d.comb += pad.o[1].eq(second)
+        if name == "dq":
+            m.d.comb += pad.oe.eq(pins.drive)
+            m.d.comb += pins.read_data.eq(pad.i)
+
+
 def build_bitstream(
-    design: Design,
+    design: Design | Chip,
     board: Board,
     out: Path,
     *,
@@ -77,10 +99,11 @@ def build_bitstream(
 
     with work_folder(keep) as folder, replacing(out) as draft:
         report("writing Verilog")
-        sources = convert(System(description, divisor), _SYSTEM, "macgrid")
+        system = System(description, divisor)
+        sources = convert(system, _SYSTEM, "macgrid")
         for name, text in sources.items():
             platform.add_file(name, text)
-        platform.prepare(_Top(board, settings), "top").extract(folder)
+        platform.prepare(_Top(board, settings, system), "top").extract(folder)
 
         script = f"read_verilog {' '.join(sources)}\nread_rtlil top.il\n{device.family.script('top')}"
         used = run_yosys(f"{script}\nwrite_json netlist.json", device, folder, report)
@@ -112,7 +135,7 @@ def _divisor(clock_mhz: float, baud: int) -> int:
     return divisor
 
 
-def _route(arguments: list[str], board: Board, design: Design, folder: Path, report: Report) -> Routed:
+def _route(arguments: list[str], board: Board, design: Design | Chip, folder: Path, report: Report) -> Routed:
     """Packing can show that a design does not fit, though each of Yosys's counts did."""
     family = board.device.family
     try:

@@ -1,11 +1,13 @@
 """The boards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, one_of, whole_number
 
 from ..devices import DEVICES, Device
+from . import sdram
 from .description import Description
 from .pll import ECP5_PLL, ICE40_PLL, Pll, Settings
 from .protocol import LEAST_BAUD
@@ -13,7 +15,10 @@ from .protocol import LEAST_BAUD
 
 @dataclass(frozen=True)
 class Board:
-    """`memory` is the bytes for an accelerator, or 0 where none fits, and `vectors` the depth of a core's streams."""
+    """`memory` is the bytes for an accelerator, or 0 where none fits, and `vectors` the depth of a core's streams.
+
+    A chip needs a board that `has_sdram`.
+    """
 
     name: str
     device: Device
@@ -29,6 +34,7 @@ class Board:
     vectors: int
     serial_chip: str
     most_baud: int
+    has_sdram: bool = False
 
     @property
     def top(self) -> str:
@@ -50,7 +56,9 @@ class Board:
             )
         whole_number("--baud", baud, LEAST_BAUD, self.most_baud)
 
-    def holding(self, design: Design, clock_mhz: float | None = None) -> Description:
+    def holding(self, design: Design | Chip, clock_mhz: float | None = None) -> Description:
+        if isinstance(design, Chip):
+            return self._holding_chip(design, self.clock(clock_mhz)[0])
         if not design.traits.fits_boards:
             raise MacgridError(f"a board takes --top core or accelerator, not {design.top}")
         if design.traits.has_memory and not self.memory:
@@ -58,6 +66,15 @@ class Board:
             raise MacgridError(f"the {luts:,} LUTs of {self.name} cannot hold an accelerator; use --top core")
         capacity = self.memory if design.traits.has_memory else max(self.vectors, design.rows, design.cols)
         return Description(self.name, design, capacity, self.clock(clock_mhz)[0])
+
+    def _holding_chip(self, chip: Chip, clock_mhz: float) -> Description:
+        if not self.has_sdram:
+            others = " or ".join(name for name, board in BOARDS.items() if board.has_sdram)
+            raise MacgridError(f"{self.name} has no SDRAM for a chip's memory; use --board {others}")
+        if clock_mhz > sdram.MOST_MHZ:
+            raise MacgridError(f"the SDRAM of {self.name} runs at up to {sdram.MOST_MHZ} MHz; use a lower --clock")
+        chip = replace(chip, capacity=min(chip.reach, sdram.SIZE), clock_mhz=clock_mhz)
+        return Description(self.name, chip.design, chip.capacity, clock_mhz, chip)
 
 
 BOARDS = {
@@ -76,6 +93,7 @@ BOARDS = {
             vectors=2048,
             serial_chip="FT231X",
             most_baud=3_000_000,
+            has_sdram=True,
         ),
         Board(
             "icebreaker",

@@ -23,7 +23,7 @@ from .protocol import CONTROL, CORE_CONTROL, CYCLES, MEMORY, STREAMS, lanes_for
 
 JOB_SECONDS = 60
 """A job takes milliseconds on a board. This leaves room for a simulated one."""
-_FORGOTTEN = "the board has forgotten its job, so it may have been reset; try again"
+FORGOTTEN = "the board has forgotten its job, so it may have been reset; try again"
 
 
 class Driver(ABC):
@@ -42,11 +42,12 @@ class Driver(ABC):
     def run(self, operands: Operands) -> Array:
         """The words of D."""
 
-    def _wait(self, over: Callable[[], object]) -> None:
-        deadline = time.monotonic() + JOB_SECONDS
-        while not over():
-            if time.monotonic() > deadline:
-                raise MacgridError(f"the board has not finished a job in {JOB_SECONDS} s; load its bitstream again")
+
+def wait_until(over: Callable[[], object], seconds: float = JOB_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
+    while not over():
+        if time.monotonic() > deadline:
+            raise MacgridError(f"the board has not finished a job in {seconds:,.0f} s; load its bitstream again")
 
 
 class AcceleratorDriver(Driver):
@@ -59,7 +60,7 @@ class AcceleratorDriver(Driver):
 
     def settle(self) -> None:
         self._write("interrupt", enable=1)
-        self._wait(lambda: not self._status()["busy"])
+        wait_until(lambda: not self._status()["busy"])
         for _ in range(self.design.queue):
             self._write("control", acknowledge=1)
 
@@ -72,11 +73,11 @@ class AcceleratorDriver(Driver):
         descriptor = (job.registers.get(register.name, 0) for register in DESCRIPTOR)
         self.link.write_words(CONTROL + DESCRIPTOR[0].offset // 4, *descriptor)
         self._write("control", start=1)
-        self._wait(lambda: not self._status()["busy"])
+        wait_until(lambda: not self._status()["busy"])
         status = self._status()
         self._write("control", acknowledge=1)
         if not status["done"]:
-            raise MacgridError(_FORGOTTEN)
+            raise MacgridError(FORGOTTEN)
         if status["error"]:
             raise MacgridError(f"the board ended a valid job with the error {Error(status['error']).name}")
         memory[start:end] = np.frombuffer(self.link.read(MEMORY + start // 4, (end - start) // 4), np.uint8)
@@ -99,7 +100,7 @@ class CoreDriver(Driver):
         return n_tiles * k_tiles * max(m, m_blocks * design.cols) <= self.capacity
 
     def settle(self) -> None:
-        self._wait(lambda: not self.link.read_word(CONTROL))
+        wait_until(lambda: not self.link.read_word(CONTROL))
 
     def run(self, operands: Operands) -> Array:
         tiling, before = tile(operands, self.design.array), self.link.read_word(CYCLES)
@@ -114,7 +115,7 @@ class CoreDriver(Driver):
         # A board that was reset is idle too, but has not counted this job's cycles.
         overhead = (self.link.read_word(CYCLES) - before) % 2**32 - cycles(*operands.mnk, design=self.design)
         if not 0 <= overhead < 64:
-            raise MacgridError(_FORGOTTEN)
+            raise MacgridError(FORGOTTEN)
 
         d, lanes = tiling.feeds["d"], lanes_for(self.design.array.vector_bits["c"])
         words = np.frombuffer(self.link.read(STREAMS["d"], len(d) * lanes), np.uint32).reshape(-1, lanes)

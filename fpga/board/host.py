@@ -19,15 +19,23 @@ from .link import Link
 from .protocol import CYCLES, DESCRIPTION
 
 
+def describe_board(link: Link) -> Description:
+    """Ask the board what it holds."""
+    _, size = PREAMBLE.unpack(link.read(DESCRIPTION, 1))
+    description = Description.from_rom(link.read(DESCRIPTION, 1 + -(-size // 4)))
+    if board := BOARDS.get(description.board):
+        board.check_baud(link.port.baudrate)
+    return description
+
+
 class Host:
-    """Asks the board what it holds. `jobs` counts the parts that it has run."""
+    """For a board that holds a core or an accelerator. `jobs` counts the parts that it has run."""
 
     def __init__(self, link: Link) -> None:
-        _, size = PREAMBLE.unpack(link.read(DESCRIPTION, 1))
         self.link, self.jobs = link, 0
-        self.description = Description.from_rom(link.read(DESCRIPTION, 1 + -(-size // 4)))
-        if board := BOARDS.get(self.description.board):
-            board.check_baud(link.port.baudrate)
+        self.description = describe_board(link)
+        if self.description.chip is not None:
+            raise MacgridError("the board holds a chip, which runs whole models; use `macgrid model FILE --port`")
         self.design = self.description.design
         self._driver = (AcceleratorDriver if self.design.traits.has_memory else CoreDriver)(link, self.description)
 

@@ -29,10 +29,10 @@ class AxiMemory(wiring.Component):
     bus : In(`BUS`). The host's words, which take the cycles between bursts.
     """
 
-    def __init__(self, bus_bytes: int, size: int) -> None:
+    def __init__(self, bus_bytes: int, size: int, address_bits: int) -> None:
         self.bus_bytes = bus_bytes
         self.depth = size // bus_bytes
-        super().__init__({"axi": In(axi_signature(bus_bytes)), "bus": In(BUS)})
+        super().__init__({"axi": In(axi_signature(bus_bytes, address_bits=address_bits)), "bus": In(BUS)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

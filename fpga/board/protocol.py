@@ -17,6 +17,8 @@ DESCRIPTION, CYCLES, CONTROL, MEMORY = (region << OFFSET_BITS for region in rang
 STREAMS = {name: region << OFFSET_BITS for region, name in enumerate("abcd", 4)}
 CORE_CONTROL = ("m", "n", "k", "mode", "a", "b", "c", "d")
 """A core's words at CONTROL: the job, and then each stream's length. Writing the last starts the job."""
+SDRAM_PAGE, SDRAM_TAP = 4 << OFFSET_BITS, (4 << OFFSET_BITS) + 1
+"""With a chip: which part of the SDRAM is at MEMORY, and when its read data is sampled. They can only be written."""
 
 
 def frame(message: bytes) -> bytes:

@@ -8,13 +8,15 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 from amaranth.hdl import Cat, Module, Signal
+from amaranth.lib import wiring
 
 from macgrid.rtl.logic import transfers
 from macgrid.sim.bench.base import Bench, blank
 from macgrid.sim.jit.program import Machine, Program
-from macgrid.spec.errors import MacgridError
+from macgrid.spec.errors import MacgridError, Misbehaviour
 
 from .description import Description
+from .sdram_model import RULES, USUAL_DELAY, SdramModel
 from .system import System
 from .uart import LEAST_DIVISOR, Receiver, Transmitter
 
@@ -27,11 +29,13 @@ class _SerialBench(Bench):
     """The system with a second UART on its pins, which sends from the ring `inbox` and receives into `outbox`.
 
     `offered` counts the bytes put into the inbox, and `status` those sent and those received, all modulo the ring.
+    Above those, `status` has the rules of the SDRAM that have been broken.
     """
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, sdram_delay: int) -> None:
         self.description = description
-        super().__init__({"inbox": 8, "offered": 16}, {"outbox": 8, "status": 32})
+        self.sdram_delay = sdram_delay
+        super().__init__({"inbox": 8, "offered": 16}, {"outbox": 8, "status": 64})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -54,6 +58,10 @@ class _SerialBench(Bench):
         m.d.sync += received.eq(received + receiver.o.valid)
 
         m.d.comb += self.status.data.eq(Cat(sent, received))
+        if self.description.chip is not None:
+            m.submodules.sdram = sdram = SdramModel(self.description.clock_mhz, self.sdram_delay)
+            wiring.connect(m, system.sdram, sdram.pins)
+            m.d.comb += self.status.data[32:].eq(sdram.broken)
         m.d.comb += self.status.enable.eq(1)
         return m
 
@@ -61,10 +69,10 @@ class _SerialBench(Bench):
 class SimulatedBoard:
     """Its clock runs only while there is traffic, at the fewest cycles a bit, so it takes any baud rate."""
 
-    def __init__(self, description: Description) -> None:
-        bench = _SerialBench(description)
+    def __init__(self, description: Description, sdram_delay: int = USUAL_DELAY) -> None:
+        bench = _SerialBench(description, sdram_delay)
         self._arrays = {"inbox": blank(_RING, 8), "offered": blank(1, 16)}
-        self._arrays |= {"outbox": blank(_RING, 8), "status": blank(1, 32)}
+        self._arrays |= {"outbox": blank(_RING, 8), "status": blank(1, 64)}
         self._machine = Machine(Program(bench), self._arrays)
         self._offered = self._sent = self._received = self._quiet = 0
 
@@ -74,7 +82,11 @@ class SimulatedBoard:
         arrays["inbox"][(self._offered + np.arange(len(incoming))) % _RING, 0] = list(incoming)
         arrays["offered"][0, 0] = self._offered = (self._offered + len(incoming)) % _RING
         self._machine.advance(_SLICE_CYCLES)
-        received, sent = divmod(int(arrays["status"][0, 0]), _RING)
+        broken, counts = divmod(int(arrays["status"][0, 0]), _RING**2)
+        if broken:
+            rules = "; ".join(rule for bit, rule in enumerate(RULES.values()) if broken >> bit & 1)
+            raise Misbehaviour(f"the board broke a rule of its SDRAM: {rules}")
+        received, sent = divmod(counts, _RING)
         places = (self._received + np.arange((received - self._received) % _RING)) % _RING
         self._quiet = self._quiet + 1 if (sent, received) == (self._sent, self._received) else 0
         self._sent, self._received = sent, received

@@ -8,9 +8,11 @@ from amaranth.lib.wiring import In, Out
 from .accelerator import HostedAccelerator
 from .bridge import Bridge
 from .bus import BUS, answer, attach
+from .chip import HostedChip
 from .core import HostedCore
 from .description import Description
 from .protocol import CYCLES, DESCRIPTION
+from .sdram import PINS
 from .uart import Receiver, Transmitter
 
 
@@ -38,21 +40,23 @@ class System(wiring.Component):
     Members
     -------
     rx : In; tx : Out
+    sdram : Out(`sdram.PINS`). Only with a chip.
     """
 
     def __init__(self, description: Description, divisor: int) -> None:
         self.description = description
         self.divisor = divisor
-        super().__init__({"rx": In(1, init=1), "tx": Out(1)})
+        members = {"rx": In(1, init=1), "tx": Out(1)}
+        if description.chip is not None:
+            members["sdram"] = Out(PINS)
+        super().__init__(members)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        design = self.description.design
         m.submodules.receiver = receiver = Receiver(self.divisor)
         m.submodules.transmitter = transmitter = Transmitter(self.divisor)
         m.submodules.bridge = bridge = Bridge()
-        hosted = HostedAccelerator if design.traits.has_memory else HostedCore
-        m.submodules.machine = machine = hosted(design, self.description.capacity)
+        m.submodules.machine = machine = self._machine(m)
         m.d.comb += receiver.pin.eq(self.rx)
         m.d.comb += self.tx.eq(transmitter.pin)
         wiring.connect(m, receiver.o, bridge.i)
@@ -72,3 +76,12 @@ class System(wiring.Component):
             m.d.sync += cycles.eq(cycles + 1)
         answer(m, timer, cycles)
         return m
+
+    def _machine(self, m: Module) -> HostedAccelerator | HostedChip | HostedCore:
+        held = self.description
+        if held.chip is None:
+            hosted = HostedAccelerator if held.design.traits.has_memory else HostedCore
+            return hosted(held.design, held.capacity)
+        machine = HostedChip(held.chip, held.clock_mhz)
+        wiring.connect(m, machine.sdram, wiring.flipped(self.sdram))
+        return machine

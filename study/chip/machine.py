@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from macgrid.compiler.constants import Tensors
 from macgrid.compiler.linking import Entry, Executable, Port
+from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.chip.interpreter import interpret
 from macgrid.golden.codes import Array
 from macgrid.sim.chip import run_chip
@@ -54,28 +56,38 @@ class Machine:
         checked: bool = False,
         waves: str | os.PathLike[str] | None = None,
         progress: Progress = lambda _: None,
+        board: ChipHost | None = None,
     ) -> tuple[list[Array], Profile]:
-        """The entry with this name. If it is `checked`, the interpreter must leave the same bytes in memory."""
+        """The entry with this name. If it is `checked`, the interpreter must leave the same bytes in memory.
+
+        A `board` takes the simulator's place. It has no timeline, so its profile has only the counters.
+        """
         entry, regions = self.executable.entries[name], self.executable.regions
         launch = Launch(entry.address, len(entry.commands), _all_scalars(scalars))
-        if backend != GOLDEN:  # What building takes is free again before the weights are laid out.
+        if backend != GOLDEN and board is None:  # What building takes is free again before the weights are laid out.
             built(self.chip.hardware, backend, waves)
         for port, values in zip(entry.inputs, inputs, strict=True):
             self._at(port)[...] = values
+
+        changes = range(regions["states"].start, regions["scratch"].stop)
+        if board is None:
+            on_rtl = partial(self._simulate, entry, launch, backend, waves)
+        else:
+            on_rtl = partial(self._run_on_board, name, launch, board, changes if checked else regions["ports"])
 
         if backend == GOLDEN:
             self._interpret(launch, progress)
             profile = self.estimate(name, scalars)
         elif checked:
-            changing = self.memory[regions["states"].start : regions["scratch"].stop]
+            changing = self.memory[changes.start : changes.stop]
             before = changing.copy()
             self._interpret(launch, lambda share: progress(share / 2))
             expected, changing[:] = changing.copy(), before
-            profile = self._simulate(entry, launch, backend, waves, lambda share: progress((1 + share) / 2))
+            profile = on_rtl(lambda share: progress((1 + share) / 2))
             if wrong := np.count_nonzero(changing != expected):
                 raise Mismatch(f"after the {name}, {wrong:,} bytes of memory differ from the interpreter's")
         else:
-            profile = self._simulate(entry, launch, backend, waves, progress)
+            profile = on_rtl(progress)
         return [self._at(port).copy() for port in entry.outputs], profile
 
     def _at(self, port: Port) -> Array:
@@ -102,6 +114,11 @@ class Machine:
             _scalars=launch.scalars,
             _spans=outcome.spans,
         )
+
+    def _run_on_board(self, name: str, launch: Launch, board: ChipHost, wanted: range, progress: Progress) -> Profile:
+        estimate = self.estimate(name, launch.scalars)
+        counters = board.run(self.memory, launch, wanted, estimate.cycles, progress)
+        return replace(estimate, cycles=counters["cycles"], counters=counters, simulated=True, _spans={})
 
 
 def _all_scalars(scalars: Sequence[int]) -> tuple[int, ...]:

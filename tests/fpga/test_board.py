@@ -4,15 +4,13 @@ import json
 import signal
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 import macgrid
+from boards import Wire, served, simulated
 from macgrid.fpga.board import link as link_module
 from macgrid.fpga.board.boards import BOARDS
 from macgrid.fpga.board.description import PREAMBLE, Description, settled
@@ -28,36 +26,6 @@ from support import ROOT
 
 ACCELERATOR = macgrid.Design(("int8", "bf16"), 2, 2, top="accelerator", bus_bits=64)
 CORE = macgrid.Design("int8", 2, 2)
-
-
-@cache
-def simulated(design, capacity):
-    return SimulatedBoard(Description("test", design, capacity, 75))
-
-
-class Wire:
-    """A serial port on a simulated board, and the link's clock. Each way, `faults` changes bytes by number."""
-
-    name, baudrate, in_waiting = "wire", 1_000_000, 0
-
-    def __init__(self, board):
-        self.board, self.now, self.queued = board, 0, b""
-        self.faults, self.moved = {"to": {}, "from": {}}, {"to": 0, "from": 0}
-
-    def monotonic(self):
-        return self.now
-
-    def carry(self, way, octets):
-        first, self.moved[way] = self.moved[way], self.moved[way] + len(octets)
-        return b"".join(self.faults[way].get(at, bytes)(bytes([x])) for at, x in enumerate(octets, first))
-
-    def write(self, octets):
-        self.queued += self.carry("to", octets)
-
-    def read(self, _):
-        self.now += 0.001
-        queued, self.queued = self.queued, b""
-        return self.carry("from", self.board.exchange(queued))
 
 
 FAULTS = {
@@ -184,19 +152,6 @@ def test_a_description_rebuilds_its_design():
         Description.from_rom(PREAMBLE.pack(99, 0))
     with pytest.raises(macgrid.MacgridError, match="cannot understand"):
         Description.from_rom(PREAMBLE.pack(1, 4) + b"junk")
-
-
-@contextmanager
-def served(board):
-    stop = threading.Event()
-    with pseudo_terminal() as (terminal, path):
-        thread = threading.Thread(target=board.serve, args=(terminal, stop))
-        thread.start()
-        try:
-            yield path
-        finally:
-            stop.set()
-            thread.join()
 
 
 def test_flags_may_agree_with_the_board_and_not_contradict_it(cli, tmp_path):

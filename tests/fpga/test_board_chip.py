@@ -1,0 +1,180 @@
+"""A chip on a simulated board, with its SDRAM."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from amaranth.hdl import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+import macgrid
+from boards import Wire, simulated
+from chips import as_module
+from macgrid import Chip, Design, MacgridError, Memory
+from macgrid.fpga.board import link as link_module
+from macgrid.fpga.board import sdram
+from macgrid.fpga.board.boards import BOARDS
+from macgrid.fpga.board.chip_host import ChipHost
+from macgrid.fpga.board.description import PREAMBLE, Description
+from macgrid.fpga.board.host import Host
+from macgrid.fpga.board.link import Link
+from macgrid.fpga.board.protocol import MEMORY, SDRAM_PAGE
+from macgrid.fpga.board.sdram_model import RULES, SdramModel
+from macgrid.fpga.board.simulated import SimulatedBoard
+from macgrid.spec import commands
+from macgrid.spec.chip_registers import ProgramError
+from macgrid.study.chip.program import ENTRY
+from support import trace
+
+ULX3S = BOARDS["ulx3s-85f"]
+CORE = Design("int8", 2, 2)
+CHIP = Chip(Design("bf16", 2, 2), vector_lanes=2, sram=4096, memory=Memory(bandwidth=8))
+
+
+@cache
+def board(chip=CHIP, **options):
+    return SimulatedBoard(ULX3S.holding(chip), **options)
+
+
+@pytest.fixture
+def connect(monkeypatch):
+    def connect(simulated_board):
+        wire = Wire(simulated_board)
+        monkeypatch.setattr(link_module, "time", wire)
+        return Link(wire)
+
+    return connect
+
+
+def check_a_model(host):
+    """Its activations do not fit the SRAM, so loads, stores and commands share the SDRAM."""
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(9, 40), torch.nn.ReLU(), torch.nn.Linear(40, 5))
+    inputs = torch.randn(3, 30, 9)
+    program = macgrid.compile(as_module(model), (inputs[0],), chip=host.chip)
+    expected = [program.run(x, backend="golden").outputs[0] for x in inputs]
+    assert program._machine.executable.regions["scratch"]
+    for x, y, checked in zip(inputs.numpy(), expected, (True, False, False), strict=True):
+        before = host.link.port.moved["to"]
+        (output,), profile = program._machine.run(ENTRY, [x], backend="jit", checked=checked, board=host)
+        np.testing.assert_array_equal(output, y)
+    assert host.link.port.moved["to"] - before < 2 * x.nbytes + 1000, "only the input is sent again"
+    estimate = program.estimate()
+    assert profile.cycles > estimate.cycles and profile.counters["computing"] == estimate.counters["computing"]
+
+
+def test_a_model_runs_again_and_again(connect):
+    check_a_model(ChipHost(connect(board())))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("bandwidth", "delay"), [(4, 2), (32, 14), (128, 7)])
+def test_other_buses_and_other_pads(connect, bandwidth, delay):
+    check_a_model(ChipHost(connect(board(replace(CHIP, memory=Memory(bandwidth)), sdram_delay=delay))))
+
+
+@pytest.mark.full
+def test_an_sdram_that_cannot_be_read_is_named(connect):
+    with pytest.raises(MacgridError, match="does not read back"):
+        ChipHost(connect(board(sdram_delay=40)))
+
+
+def test_every_address_bit_counts(connect):
+    link = ChipHost(connect(board())).link
+    places = [divmod(word, 1 << 20) for word in (0, *(1 << bit for bit in range(23)))]
+    for number, (page, offset) in enumerate(places):
+        link.write_words(SDRAM_PAGE, page)
+        link.write_words(MEMORY + offset, 0x01010101 * number + 0x00102030)
+    for number, (page, offset) in enumerate(places):
+        link.write_words(SDRAM_PAGE, page)
+        assert link.read_word(MEMORY + offset) == 0x01010101 * number + 0x00102030
+
+
+def test_a_program_that_stops_is_an_error_and_the_board_goes_on(connect):
+    host = ChipHost(connect(board()))
+    launch = commands.Launch(0, 1, (0,) * commands.SCALARS)
+    with pytest.raises(ProgramError, match="command 0 with BAD_COMMAND"):
+        host.run(np.full(commands.COMMAND_BYTES, 0xFF, np.uint8), launch, range(0), 0, print)
+    assert host.run(np.zeros(128, np.uint8), replace(launch, commands=0), range(0), 0, print)["computing"] == 0
+    with pytest.raises(MacgridError, match="needs 33,554,560 bytes of memory, and the board has 33,554,432"):
+        host.run(np.zeros(sdram.SIZE + 128, np.uint8), launch, range(0), 0, print)
+
+
+def test_a_host_names_a_board_of_the_wrong_kind(connect, monkeypatch):
+    with pytest.raises(MacgridError, match="holds a chip"):
+        Host(connect(board()))
+    with pytest.raises(MacgridError, match=r"2x2 int8 ws core.*needs a chip"):
+        ChipHost(connect(simulated(CORE, 16)))
+    monkeypatch.setattr(commands, "VERSION", commands.VERSION + 1)
+    with pytest.raises(MacgridError, match="takes other commands"):
+        ChipHost(connect(board()))
+
+
+def test_only_what_version_1_cannot_say_takes_version_2():
+    narrow = Design("int8", 2, 2, top="accelerator", epilogue_lanes=1, axprot=2)
+    for held, version in ((CORE, 1), (Design(top="accelerator"), 1), (narrow, 2), (macgrid.CHIPS["tiny"], 2)):
+        rom = ULX3S.holding(held).to_rom()
+        rebuilt = Description.from_rom(rom)
+        assert PREAMBLE.unpack_from(rom)[0] == version
+        assert str((rebuilt.chip or rebuilt.design).hardware) == str(held.hardware)
+    assert Description.from_rom(ULX3S.holding(narrow).to_rom()).design.hardware == narrow.hardware
+    assert (rebuilt.chip.capacity, rebuilt.chip.hardware.axi) == (32 << 20, held.hardware.axi)
+
+
+class Exerciser(wiring.Component):
+    """A controller and the model, with an access in every cycle."""
+
+    access: In(sdram.ACCESS.size)
+    broken: Out(len(RULES))
+
+    def __init__(self, controller, clock_mhz):
+        self.controller, self.clock_mhz = controller, clock_mhz
+        super().__init__()
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.controller = self.controller
+        m.submodules.model = model = SdramModel(self.clock_mhz)
+        wiring.connect(m, self.controller.pins, model.pins)
+        m.d.comb += self.controller.i.payload.eq(self.access)
+        m.d.comb += self.controller.i.valid.eq(1)
+        m.d.comb += self.broken.eq(model.broken)
+        return m
+
+
+def broken_rules(rng, controller, clock_mhz):
+    cycles = 40_000
+    accesses = rng.integers(1 << sdram.ACCESS.size, size=cycles, dtype=np.uint64)
+    accesses = accesses[np.cumsum(rng.random(cycles) < 0.1)] ^ (rng.random(cycles) < 0.05)  # Bit 0 is `write`.
+    bits = int(np.ravel(trace(Exerciser(controller, clock_mhz), {"access": accesses[:, None]}, cycles)["broken"])[-1])
+    return {rule for bit, rule in enumerate(RULES) if bits >> bit & 1}
+
+
+@pytest.mark.parametrize("clock_mhz", [12.5, 75, 100])
+def test_the_controller_keeps_the_parts_rules(rng, clock_mhz):
+    assert broken_rules(rng, sdram.SdramController(clock_mhz), clock_mhz) == set()
+
+
+def test_the_model_sees_each_time_that_is_too_short(rng, monkeypatch):
+    monkeypatch.setattr(sdram, "_TURNAROUND", 2)
+    hasty = sdram.SdramController(30)
+    hasty._refresh_interval = 3000
+    assert broken_rules(rng, hasty, 200) == {"start", "tRP", "tRCD", "tRAS", "tWR", "tRFC", "tREFI", "DQ"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--chip tiny --board icebreaker", "no SDRAM for a chip's memory; use --board ulx3s-85f"),
+        ("--chip tiny --clock 125", "up to 100 MHz"),
+        ("--chip edge", "the chip does not fit ecp5-85f"),
+        ("--sram 4K", "for a chip"),
+        ("--latency 3", "for a chip"),
+    ],
+)
+def test_a_chip_that_cannot_go_on_a_board_is_refused_at_once(cli, flags, message):
+    status, _, err = cli(f"bitstream --out top.bit {flags}")
+    assert status == 2 and message in err
