@@ -19,7 +19,7 @@ _REGISTER = re.compile(r"\s*(output )?reg\b")
 def names_script(sources: Mapping[str, str], top: str) -> str:
     """For Yosys, after synthesis. That may keep only one name of a net, so this lists all of them from the source."""
     return (
-        f"design -reset\nread_verilog {' '.join(sources)}\nhierarchy -top {top}\nproc\nflatten\n"
+        f"design -reset\nread_verilog {' '.join(sources)}\nhierarchy -top {top}\nproc\nflatten\nopt_expr\n"
         f"delete c:*\nwrite_json {_NAMES}"
     )
 

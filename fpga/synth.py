@@ -23,7 +23,7 @@ from .tools import Report, identity, work_folder
 
 _TOP = "macgrid_harness"
 _TARGET_MHZ = 200  # Out of reach, so that nextpnr does its best.
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 
 
 def synthesize(
