@@ -11,30 +11,21 @@ from torch.fx import Node
 
 from macgrid.spec.formats import Format
 
-from ..builder import Builder
-from ..elementwise import COMPARISONS, FLOAT, INTEGER, to_float, to_int
-from ..encodings import INT32, decoded
-from ..products import Products
+from ..encodings import INT32
+from ..operators import Number, Operators
 from ..values import Value
 from ..views import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
-Number = Value | float | int | bool
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Operators):
     """One use of an operator, at a `node` of the graph."""
 
-    products: Products
     cache_format: Format
     node: Node
     arguments: dict[str, Any]
-    constant: Callable[[torch.Tensor], Value]
-
-    @property
-    def builder(self) -> Builder:
-        return self.products.builder
 
     @property
     def operator(self) -> Any:
@@ -57,23 +48,6 @@ class Call:
     def is_float(self) -> bool:
         return bool(self.result.dtype.is_floating_point)
 
-    def cast(self, number: Number, is_float: bool) -> Value:
-        if not isinstance(number, Value):
-            return Value.uniform(float(number) if is_float else int(min(max(number, INT32.least), INT32.largest)))
-        if number.is_float == is_float:
-            return number
-        return self.builder.map(to_float if is_float else to_int, number, is_float=is_float)
-
-    def compute(self, name: str, *operands: Number, is_float: bool = True) -> Value:
-        """The elementwise operator with this name."""
-        function = (FLOAT if is_float else INTEGER)[name]
-        return self.builder.map(function, *(self.cast(operand, is_float) for operand in operands))
-
-    def compare(self, name: str, *operands: Number) -> Value:
-        is_float = any(each.is_float if isinstance(each, Value) else isinstance(each, float) for each in operands)
-        values = (self.cast(operand, is_float) for operand in operands)
-        return self.builder.map(COMPARISONS[is_float][name], *values, is_float=False)
-
     def in_range(self, value: Value) -> Value:
         """As the result's type holds it: a narrow integer wraps."""
         dtype = self.result.dtype
@@ -81,21 +55,13 @@ class Call:
             return self.compare("ne", value, 0)
         if dtype.is_floating_point or dtype.itemsize >= INT32.stored_bytes(1):
             return value
-        fmt = Format.named(str(dtype).removeprefix("torch."))
-        low_bits = self.compute("bitwise_and", value, (1 << fmt.bits) - 1, is_float=False)
-        return self.builder.map(lambda word: decoded(word, fmt), low_bits)
+        return self.wrapped(value, Format.named(str(dtype).removeprefix("torch.")))
 
     def element(self, number: Number) -> Value:
         """As an element of the result. A Python number is converted to its type."""
         if isinstance(number, Value):
             return self.cast(number, self.is_float)
         return self.in_range(self.cast(bool(number) if self.result.dtype == torch.bool else number, self.is_float))
-
-    def positions(self, shape: Shape, axis: int) -> Value:
-        """Each element's index along the axis."""
-        sizes = [1] * len(shape)
-        sizes[axis] = shape[axis]
-        return self.constant(torch.arange(shape[axis]).reshape(sizes))
 
 
 def name_of(operator: Any) -> str:

@@ -18,13 +18,14 @@ from macgrid.spec.formats import Format
 from ..builder import Builder, Unsupported, constant_source
 from ..constants import Source, digest
 from ..encodings import BYTE, FP32, INT32, word_format
+from ..operators import NARROW_FLOATS, known
 from ..products import Products
 from ..values import Value
 from ..views import View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
 from .decomposition import Decompositions, is_decomposable
-from .tensors import Argument, Recipe, as_array, is_literal
+from .tensors import Argument, Recipe, as_array, is_literal, numpy_type
 
 _RENAMED = {"self": "x", "input": "x"}
 _CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
@@ -106,7 +107,7 @@ class Translator:
         shape, dtype = tuple(example.shape), example.dtype
         plain = FP32 if dtype.is_floating_point else BYTE if dtype == torch.bool else INT32
         source = Source(name, shape, row_major(shape))
-        return Value.of(self._builder.constant(source, pointwise.NARROW_TYPES.get(dtype, plain)))
+        return Value.of(self._builder.constant(source, NARROW_FLOATS.get(numpy_type(dtype).name, plain)))
 
     def _value(self, tensor: Tensor | Value) -> Value:
         if isinstance(tensor, Value):
@@ -117,20 +118,12 @@ class Translator:
         return self._known[place][1]
 
     def _literal(self, tensor: Tensor) -> Value:
-        shape = tuple(tensor.shape)
         if tensor.is_complex():
             raise Unsupported("it takes complex numbers")
-        if not tensor.numel():
-            return Value.uniform(0.0 if tensor.is_floating_point() else 0, shape)
         distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        if tensor.is_floating_point():
-            distinct = distinct.float()
-        elif tensor.dtype != torch.bool:
-            distinct = distinct.long().clamp(int(INT32.least), int(INT32.largest)).int()
-        values = np.array(as_array(distinct), np.uint8 if tensor.dtype == torch.bool else None)
-        if (values == values.flat[0]).all():
-            return Value.uniform(values.flat[0].item(), shape)
-        return self._named(str(self._builder.shared.literal(values).storage), distinct).expand(shape)
+        if tensor.dtype != torch.bool:
+            distinct = distinct.float() if tensor.is_floating_point() else distinct.long()
+        return known(self._builder, np.broadcast_to(as_array(distinct), tuple(tensor.shape)))
 
     def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
         results: dict[Node, Any] = {}
@@ -205,7 +198,7 @@ class Translator:
             arguments["indices"] = self._without_masks(node, arguments["indices"])
         arguments = map_aggregate(arguments, lambda each: self._value(each) if isinstance(each, Tensor) else each)
         renamed = ((_RENAMED.get(key, key), each) for key, each in arguments.items())
-        call = Call(self._products, self.cache_format, node, arguments, self._value)
+        call = Call(self._products, self.cache_format, node, arguments)
         return translation.function(call, **{key: each for key, each in renamed if key in translation.takes})
 
     def _without_masks(self, node: Node, indices: Sequence[Any]) -> list[Any]:

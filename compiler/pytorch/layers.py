@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..builder import Unsupported
 from ..convolutions import convolve
-from ..elementwise import select
 from ..encodings import INT32
 from ..pools import pool
 from ..reductions import mean, softmax
+from ..transposed import convolve_transposed
 from ..values import Value
 from ..windows import Window
 from .call import Call, translates
@@ -77,11 +78,11 @@ def _attention(
     scores = call.products.multiply(query, for_each_head(key))
     logits = call.compute("mul", scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        attn_mask = call.constant(torch.full(logits.shape[-2:], -math.inf).triu(1))
+        attn_mask = call.known(np.triu(np.full(logits.shape[-2:], -np.inf, np.float32), 1))
     if attn_mask is not None and attn_mask.is_float:
         logits = call.compute("add", logits, attn_mask)
     elif attn_mask is not None:
-        logits = builder.map(select, attn_mask, logits, Value.uniform(-math.inf), is_float=True)
+        logits = call.where(attn_mask, logits, -math.inf)
     weights = softmax(builder, logits, -1, may_hide_rows=attn_mask is not None and not is_causal)
     result = call.products.multiply(weights, _transposed(for_each_head(value)))
     return result if isinstance(call.result, torch.Tensor) else [result, None]
@@ -108,22 +109,9 @@ def _convolution(
     if not call.is_float:
         raise Unsupported("it multiplies integer matrices")
     axes = _windows(call.shape[2:], weight.shape[2:], stride, padding, dilation)
-    if not transposed:
-        return convolve(call.products, x, weight, bias, axes)
-
-    # This is a plain convolution of the input with zeros between its elements, by the mirrored weights.
-    builder = call.builder
-    spread_shape = (*x.shape[:2], *((size - 1) * axis.stride + 1 for size, axis in zip(x.shape[2:], axes, strict=True)))
-    spread = places = builder.copy(Value.uniform(0.0, spread_shape))
-    for number, axis in enumerate(axes, 2):
-        places = places.narrow(number, 0, x.shape[number], axis.stride)
-        weight = builder.mirrored(weight, number)
-    builder.assign(places, x)
-    channels, group_filters, *sizes = weight.shape
-    by_group = builder.reshape(weight, (groups, channels // groups, group_filters, *sizes)).move_axis(1, 2)
-    weight = builder.reshape(by_group, (groups * group_filters, channels // groups, *sizes))
-    axes = [axis._replace(stride=1, before=(axis.size - 1) * axis.dilation - axis.before) for axis in axes]
-    return convolve(call.products, Value.of(spread), weight, bias, axes)
+    if transposed:
+        return convolve_transposed(call.products, x, weight, bias, axes, groups)
+    return convolve(call.products, x, weight, bias, axes)
 
 
 def _as_batch(call: Call, x: Value, rank: int) -> Value:
@@ -155,7 +143,7 @@ def _average_pool(call: Call, x: Value, kernel_size: list[int], stride: list[int
     # Each window's divisor has many rules, so PyTorch's own average of ones tells it.
     ones, (_, *settings) = torch.ones(1, *x.shape[-rank:]), call.arguments.values()
     shares = call.operator(ones, *settings) / call.operator(ones, *settings[:-1], 1)
-    return call.builder.reshape(call.compute("mul", sums, call.constant(shares)), call.shape)
+    return call.builder.reshape(call.compute("mul", sums, call.known(shares.numpy())), call.shape)
 
 
 @translates("_adaptive_avg_pool2d _adaptive_avg_pool3d")

@@ -20,6 +20,7 @@ from macgrid.spec.errors import MacgridError
 from ..builder import Builder, Shared
 from ..constants import digest
 from ..linking import Executable, link
+from ..operators import missing_error
 from ..products import Products
 from ..quantization import Formats
 from ..signatures import Signature, TensorType
@@ -27,7 +28,6 @@ from .graph import Translator, stored_tensors
 from .mutation import without_mutation
 from .tensors import ModelTensors, Recipe, as_array, as_tensor, is_literal, numpy_type
 
-_MOST_MODULES = 3
 _CAUSE_LINES = 3
 
 
@@ -95,22 +95,11 @@ def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats)
                 pure = without_mutation(program)
             translator.translate(pure, Products(builders[name], formats.weights), scalars)
     if translator.missing:
-        raise MacgridError(_missing_text(translator.missing))
+        raise missing_error(translator.missing)
     executable = link(builders, shared.literals, chip)
     names = {name for recipe in translator.recipes.values() for name in recipe.ingredients}
     literals = {name: values for name, values in shared.literals.items() if name in names}
     return Compiled(executable, translator.recipes, literals)
-
-
-def _missing_text(missing: Mapping[tuple[str, str], Sequence[str]]) -> str:
-    lines = [f"the chip cannot run {len(missing)} of the model's operators:"]
-    for (name, reason), modules in missing.items():
-        distinct = [module or "the model itself" for module in dict.fromkeys(modules)]
-        places = ", ".join(distinct[:_MOST_MODULES])
-        if len(distinct) > _MOST_MODULES:
-            places += f" and {len(distinct) - _MOST_MODULES} more"
-        lines.append(f"  {name} in {places}" + (f": {reason}" if reason else ""))
-    return "\n".join(lines)
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:

@@ -1,17 +1,17 @@
 """Operators that only move elements: views, joins, and indexing."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .. import indexing
 from ..builder import Unsupported
-from ..elementwise import int_multiply_add
+from ..operators import Number
 from ..values import Value
-from ..views import Shape, View, inverse, row_major
-from .call import Call, Number, along_an_axis, translates
+from ..views import View
+from .call import Call, along_an_axis, translates
 from .pointwise import where
 
 
@@ -70,10 +70,7 @@ def _as_strided(call: Call, x: Value, stride: Sequence[int], storage_offset: int
 
 @translates("repeat")
 def _repeat(call: Call, x: Value, repeats: Sequence[int]) -> Value:
-    sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape
-    spaced = call.builder.reshape(x, tuple(each for size in sizes for each in (1, size)))
-    copies = spaced.expand(tuple(each for pair in zip(repeats, sizes, strict=True) for each in pair))
-    return call.builder.reshape(copies, call.shape)
+    return indexing.repeat(call.builder, x, repeats)
 
 
 @translates("cat")
@@ -119,45 +116,13 @@ def _index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
 @along_an_axis
 def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
-        mirror = call.constant(torch.arange(x.shape[dim]).flip(0))
-        x = call.builder.gather(x.move_axis(dim, 0), mirror).move_axis(0, dim)
+        x = call.builder.mirrored(x, dim)
     return x
-
-
-def _flat_index(call: Call, indices: Sequence[Value], sizes: Shape) -> Value:
-    """Into those axes as one. A negative index counts from the end, and one out of range makes the whole so."""
-    builder = call.builder
-    flat = is_outside = Value.uniform(0)
-    for index, size, stride in zip(indices, sizes, row_major(sizes), strict=True):
-        index = builder.map(int_multiply_add, call.compare("lt", index, 0), Value.uniform(size), index)
-        index = builder.computed(index)
-        flat = builder.map(int_multiply_add, index, Value.uniform(stride), flat)
-        for is_beyond in (call.compare("lt", index, 0), call.compare("ge", index, size)):
-            is_outside = call.compute("bitwise_or", is_outside, is_beyond, is_float=False)
-    return call.compute("bitwise_or", flat, call.compute("neg", is_outside, is_float=False), is_float=False)
-
-
-class _Indexing:
-    """NumPy's indexing by arrays. With the axes in `order`, a tensor is a table whose rows `flat` picks."""
-
-    def __init__(self, call: Call, shape: Shape, indices: Sequence[Value | None]) -> None:
-        axes = [axis for axis, index in enumerate(indices) if index is not None]
-        others = [axis for axis in range(len(shape)) if axis not in axes]
-        sizes = tuple(shape[axis] for axis in axes)
-        self.order = [*axes, *others]
-        self.table_shape = (math.prod(sizes), *(shape[axis] for axis in others))
-        self.flat = _flat_index(call, [index for index in indices if index is not None], sizes)
-        # The indices' axes stand in place of those that they index, if these are neighbours, and otherwise first.
-        first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-        rank = len(self.flat.shape)
-        self.result_order = [*range(rank, rank + first), *range(rank), *range(rank + first, rank + len(others))]
 
 
 @translates("index _unsafe_index")
 def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
-    indexing = _Indexing(call, x.shape, indices)
-    table = call.builder.reshape(x.permute(indexing.order), indexing.table_shape)
-    return call.builder.gather(table, indexing.flat).permute(indexing.result_order)
+    return indexing.index(call, x, indices)
 
 
 @translates("index_put")
@@ -172,31 +137,13 @@ def _index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accu
             axes_after = len(x.shape) - axis - len(index.value.shape)
             mask = builder.reshape(index.value, index.value.shape + (1,) * axes_after)
             return where(call, mask, builder.reshape(values, ()), x)
-    indexing = _Indexing(call, x.shape, indices)
-    if not indexing.flat.size:
-        return x
-    rows_shape = indexing.flat.shape + indexing.table_shape[1:]
-    rows = call.cast(values, x.is_float).expand(tuple(rows_shape[axis] for axis in indexing.result_order))
-    rows = builder.reshape(
-        rows.permute(inverse(indexing.result_order)), (indexing.flat.size, *indexing.table_shape[1:])
-    )
-    result = builder.copy(x.permute(indexing.order))
-    table = result.reshape(indexing.table_shape)
-    assert table is not None
-    builder.scatter(table, indexing.flat, rows)
-    return Value.of(result).permute(inverse(indexing.order))
-
-
-def _along(call: Call, dim: int, index: Value) -> list[Value]:
-    indices = [call.positions(index.shape, axis) for axis in range(len(index.shape))]
-    indices[dim] = index
-    return indices
+    return indexing.index_put(call, x, indices, values)
 
 
 @translates("gather")
 @along_an_axis
 def _gather(call: Call, x: Value, dim: int, index: Value) -> Value:
-    return _index(call, x, _along(call, dim, index))
+    return _index(call, x, indexing.along(call, dim, index))
 
 
 @translates("scatter")
@@ -205,4 +152,4 @@ def _scatter(
     call: Call, x: Value, dim: int, index: Value, src: Value | None = None, value: Number = 0, reduce: str | None = None
 ) -> Value:
     values = call.element(value) if src is None else src.tile([range(size) for size in index.shape])
-    return _index_put(call, x, _along(call, dim, index), values, accumulate=reduce is not None)
+    return _index_put(call, x, indexing.along(call, dim, index), values, accumulate=reduce is not None)

@@ -1,25 +1,18 @@
 """Elementwise operators, and changes of type."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch.fx import Node
 
-from macgrid.spec.formats import FORMATS
-
 from ..builder import Unsupported
-from ..elementwise import COMPARISONS, FLOAT, INTEGER, logical_not, select
-from ..encodings import INT32, decoded, encoded
+from ..elementwise import COMPARISONS, FLOAT, INTEGER, logical_not
+from ..encodings import INT32
+from ..operators import NARROW_FLOATS, Number
 from ..values import Value
-from .call import Call, Number, name_of, translates
+from .call import Call, name_of, translates
+from .tensors import numpy_type
 
-NARROW_TYPES = {
-    torch.bfloat16: FORMATS["bf16"],
-    torch.float16: FORMATS["fp16"],
-    torch.float8_e4m3fn: FORMATS["e4m3"],
-    torch.float8_e5m2: FORMATS["e5m2"],
-}
 _OTHER_NAMES = {
     "__and__": "bitwise_and",
     "__or__": "bitwise_or",
@@ -107,7 +100,7 @@ def _invert(call: Call, x: Value) -> Value:
 def where(call: Call, condition: Value, x: Number | None = None, other: Number | None = None) -> Value:
     if x is None or other is None:
         raise Unsupported("its result's shape depends on the data")
-    return call.builder.map(select, condition, call.element(x), call.element(other), is_float=call.is_float)
+    return call.where(condition, call.element(x), call.element(other))
 
 
 @translates("masked_fill")
@@ -147,10 +140,8 @@ def _convert(call: Call, x: Value) -> Value:
     if dtype == torch.bool:
         return call.compare("ne", x, 0)
     converted = call.in_range(call.cast(x, call.is_float))
-    fmt = NARROW_TYPES.get(dtype)
-    if fmt is None or (x.view and x.view.format == fmt):
-        return converted
-    return replace(call.builder.map(lambda word: decoded(encoded(word, fmt), fmt), converted), logits=x.logits)
+    fmt = NARROW_FLOATS.get(numpy_type(dtype).name)
+    return converted if fmt is None else call.rounded(converted, fmt)
 
 
 @translates("copy")
