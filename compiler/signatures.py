@@ -30,10 +30,11 @@ class TensorType(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """In the order of the program's ports."""
+    """In the order of the program's ports. An input that decides a shape is `built_in`, and can have no other value."""
 
     inputs: list[TensorType]
     outputs: list[TensorType]
+    built_in: Mapping[str, Array] = {}
 
 
 def in_order(names: Sequence[str], given: Sequence[Any]) -> list[Any]:

@@ -55,11 +55,15 @@ def batch_norm(
 
 
 def log_softmax(operators: Operators, x: Value, axis: int) -> Value:
+    """The peak's 1 is kept out of the sum, which would otherwise lose a probability that is nearly 1."""
     builder = operators.builder
     x = builder.computed(x)
     shifted = operators.compute("sub", x, reduce(builder, x, "max", [axis]))
-    total = reduce(builder, operators.compute("exp", shifted), "sum", [axis])
-    return operators.compute("sub", shifted, operators.compute("log", total))
+    is_peak = operators.compare("eq", shifted, 0.0)
+    lower = reduce(builder, operators.where(is_peak, 0.0, operators.compute("exp", shifted)), "sum", [axis])
+    ties = operators.compute("sub", reduce(builder, is_peak, "sum", [axis]), 1)
+    logarithm = builder.computed(operators.compute("log1p", operators.compute("add", lower, ties)))
+    return operators.compute("sub", shifted, logarithm)
 
 
 def extreme(operators: Operators, x: Value, kind: str, axis: int) -> tuple[Value, Value]:

@@ -40,7 +40,7 @@ class Program:
     ) -> None:
         self._machine = machine
         self._flatten = flatten or partial(in_order, [each.name for each in signature.inputs])
-        self.inputs, self.outputs = signature
+        self.inputs, self.outputs, self._built_in = signature
 
     @property
     def chip(self) -> Chip:
@@ -55,6 +55,9 @@ class Program:
         if waves is not None and backend == GOLDEN:
             raise MacgridError("the interpreter has no waves; choose a simulator")
         arrays = [checked(wanted, given) for wanted, given in zip(self.inputs, self._flatten(inputs), strict=True)]
+        for (name, *_), values in zip(self.inputs, arrays, strict=True):
+            if name in self._built_in and not np.array_equal(values, example := self._built_in[name]):
+                raise MacgridError(f"the input {name!r} was compiled as {example}; compile again for another value")
         words, profile = self._machine.run(ENTRY, arrays, backend=backend, waves=waves)
         with np.errstate(over="ignore"):
             outputs = [each.astype(wanted.dtype, copy=False) for each, wanted in zip(words, self.outputs, strict=True)]
