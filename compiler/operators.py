@@ -11,7 +11,7 @@ from macgrid.spec.formats import FORMATS, Format
 
 from .builder import Builder
 from .elementwise import COMPARISONS, FLOAT, INTEGER, select, to_float, to_int
-from .encodings import BYTE, INT32, decoded, encoded, word_format
+from .encodings import BYTE, INT8, INT32, decoded, encoded, word_format
 from .products import Products
 from .signatures import is_integer
 from .values import Value
@@ -24,7 +24,7 @@ Missing = Mapping[tuple[str, str], Sequence[str]]
 NARROW_FLOATS = {FORMATS[name].dtype.name: FORMATS[name] for name in ("bf16", "fp16", "e4m3", "e5m2")}
 """The formats that lanes convert, by the names of their dtypes."""
 
-_BYTES = {"bool": BYTE, "uint8": BYTE, "int8": Format.named("int8")}
+_BYTES = {"bool": BYTE, "uint8": BYTE, "int8": INT8}
 _MOST_MODULES = 3
 
 

@@ -37,11 +37,15 @@ class Signature(NamedTuple):
     built_in: Mapping[str, Array] = {}
 
 
+class Offered(dict[str, Any]):
+    """Inputs by name, of which a model takes those that it has. A tokenizer makes such."""
+
+
 def in_order(names: Sequence[str], given: Sequence[Any]) -> list[Any]:
     """One value for each name, from one for each in order, or from one dictionary of them all."""
     listed = ", ".join(map(repr, names))
     if len(given) == 1 and isinstance(by_name := given[0], Mapping):
-        for name in by_name:
+        for name in () if isinstance(by_name, Offered) else by_name:
             if name not in names:
                 raise MacgridError(f"the model has no input {name!r}; its inputs are {listed or 'none'}")
         for name in names:
@@ -86,6 +90,19 @@ def checked(wanted: TensorType, given: Any) -> Array:
             raise MacgridError(f"the input {name!r} must hold integers from {least:,} to {most:,}")
     with np.errstate(over="ignore"):
         return values.astype(np.int32 if is_integer(dtype) else np.float32, copy=False)
+
+
+def random_inputs(inputs: Sequence[TensorType]) -> list[Array]:
+    """Always the same. Integers of more than a byte are likely to be indices or masks, so they are 0 or 1."""
+    rng = np.random.default_rng(0)
+
+    def random(wanted: TensorType) -> Array:
+        if not is_integer(wanted.dtype):
+            return rng.standard_normal(wanted.shape, np.float32)
+        least, most = integer_range(wanted.dtype) if wanted.dtype.itemsize == 1 else (0, 1)
+        return rng.integers(least, most, wanted.shape, endpoint=True)
+
+    return list(map(random, inputs))
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:

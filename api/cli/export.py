@@ -10,8 +10,8 @@ from macgrid.export import export as design_files
 from macgrid.export import top_module
 from macgrid.export.model.linked import Linked, Tensor
 from macgrid.export.outputs import write_folder
+from macgrid.files.model_data import read_inputs
 from macgrid.files.models import compile
-from macgrid.files.npy import read_npy
 from macgrid.spec.errors import MacgridError
 from macgrid.study.chip.packaging import packaged
 
@@ -46,7 +46,7 @@ def export(
     if model is not None:
         if chip is None:
             raise MacgridError("--model is for a chip; add --chip tiny, or another")
-        examples = tuple(read_npy(Path(each).expanduser()) for each in inputs or ())
+        examples = read_inputs(inputs or ())
         program = compile(model, examples, chip=chip, weights=weights, group=group)
         linked = packaged(program, Path(model).name, examples)
     elif inputs or weights or group != DEFAULT_GROUP:

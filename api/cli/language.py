@@ -87,7 +87,7 @@ takes_request = flags_for("request", Request)
 
 
 class ModelRun(NamedTuple):
-    """`fields` are those of the JSON that only a language model has. Only a chip has `phases`."""
+    """`fields` are those of the JSON that only this kind of model has. Only a chip has `phases`."""
 
     trace: Trace
     fields: dict[str, Any]

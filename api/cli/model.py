@@ -1,4 +1,4 @@
-"""`macgrid model`: a language model or a topology, whole, on one design or chip."""
+"""`macgrid model`: a model or a topology, whole, on one design or chip."""
 
 import sys
 from contextlib import ExitStack
@@ -11,6 +11,7 @@ from typer import Context, Exit, Option
 
 from macgrid.export.outputs import replacing
 from macgrid.files.energy import read_energy_table
+from macgrid.files.model_data import OUTPUT_SUFFIXES, write_outputs
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.commands import Unit
@@ -27,6 +28,7 @@ from macgrid.study.trace import Trace, printable
 
 from .chip_flags import Hardware, takes_hardware
 from .language import ModelRun, Request, run_model, takes_request
+from .network import load_network, network_lines, network_source, run_network
 from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix
 from .output import chip_fields, design_fields, print_json, print_table, progress_bar
 from .workload import WorkloadName, is_model, read_workload
@@ -42,6 +44,11 @@ def model(
     hardware: Hardware,
     source: WorkloadName,
     request: Request,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="[NAME=]FILE", help="Each input, or an .npz of all by name.  [default: random]"),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.npy|FILE.npz", help="Write the first output, or all.")] = None,
     batch: Annotated[int, Option(metavar="N", help="Copies of the prompt, or a factor on each layer's M.")] = 1,
     mode: Mode = None,
     quantize: Quantize = None,
@@ -57,7 +64,7 @@ def model(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Run a causal language model on a prompt, or the layers of a SCALE-Sim topology."""
+    """Run a model file, a Hugging Face model, or the layers of a SCALE-Sim topology."""
     design, memory, chip = hardware
     if chip is None:
         target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
@@ -71,6 +78,12 @@ def model(
     check_suffix("--report", report, ".html", ".htm")
     if not is_model(source) and request != Request():
         raise MacgridError("--prompt, --tokens, --chat, --score, --prompt-tokens and --host are for a language model")
+    check_suffix("--out", out, *OUTPUT_SUFFIXES)
+    network = network_source(source, chip, request)
+    if network is None and (inputs or out):
+        raise MacgridError("--input and --out are for a model file, an encoder or a vision model, on a chip")
+    if network is not None and batch != 1:
+        raise MacgridError("this model's inputs set its batch; leave out --batch")
     table = DEFAULT_TABLE if energy is None else read_energy_table(energy)
     formats = usual_formats(target.arithmetic) if report else ()
     fields: dict[str, Any] = (
@@ -86,10 +99,17 @@ def model(
     fields["memory"] = _memory_fields(target.memory)
 
     with ExitStack() as stack:
-        draft, trace_draft = (path and stack.enter_context(replacing(path)) for path in (report, trace_file))
+        draft, trace_draft, out_draft = (
+            path and stack.enter_context(replacing(path)) for path in (report, trace_file, out)
+        )
         try:
             with progress_bar() as show:
-                if is_model(source):
+                if network is not None and chip is not None:
+                    loaded = load_network(network, request, inputs or (), chip, show)
+                    (trace, language, phases), outputs = run_network(loaded, target, show)
+                    if out and out_draft:
+                        write_outputs(out_draft, out.suffix.lower(), outputs)
+                elif is_model(source):
                     trace, language, phases = run_model(source, request, target, batch, formats, show, json)
                 else:
                     layers = read_workload(source)(batch)
@@ -194,6 +214,7 @@ def _phase_line(phase: dict[str, Any], clock_mhz: float) -> str:
 
 def _lines(fields: dict[str, Any]) -> list[list[str]]:
     lines = [[name, printable(fields[name])] for name in ("prompt", "text") if name in fields]
+    lines += network_lines(fields) if "outputs" in fields else []
     if fields["matches_golden"]:
         what = "all memory matches the interpreter's" if "chip" in fields else "every product matches"
         lines.append(["golden", f"{what}, bit for bit"])

@@ -41,11 +41,11 @@ def read_workload(source: str, prompt_tokens: int = PROMPT_TOKENS, tokens: int =
     return lambda batch: [replace(layer, m=layer.m * batch, transposed=(False, True)) for layer in layers]
 
 
-def language_folder(source: str, *, weights: bool) -> Path:
+def language_folder(source: str, *, weights: bool, tokenizer: bool = True) -> Path:
     """Call this before importing Transformers."""
     require_extra("a language model", "models", "torch", "transformers")
     sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]  # Some models would use it to download code.
-    return model_folder(source, weights=weights)
+    return model_folder(source, weights=weights, tokenizer=tokenizer)
 
 
 def _is_shape(source: str) -> bool:

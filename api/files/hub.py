@@ -4,9 +4,11 @@ import glob
 import posixpath
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from numpy.typing import NDArray
 
@@ -26,6 +28,8 @@ _WEIGHTS = (".safetensors", ".safetensors.index.json")
 _OTHER_FILES = (*SUFFIXES, ".json", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".npy", ".npz", ".csv", ".txt")
 _REVISION_AT_END = re.compile(r"([^@]+/|[^@]+/[^@]+/[^@]+\.safetensors(?:\.index\.json)?)@(.+)", re.IGNORECASE)
 _WHOLE_REVISION = re.compile(r"main|refs/.+/.+|[0-9a-f]{40}")
+_USUAL_MODEL_FILES = ("model.onnx", "onnx/model.onnx")
+_FILES_SHOWN = 8
 _CONFIG = "config.json"
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 _TOKENIZER_FILES = (  # Each model has only some of them.
@@ -76,7 +80,37 @@ def file_fetcher(address: str) -> tuple[str, Callable[[str], Path]]:
     return file, model.download
 
 
-def model_folder(source: str, *, weights: bool) -> Path:
+def lone_model_file(address: str) -> str | None:
+    """If a model on the Hub has model files and no safetensors: the address of the usual one, or of the only one."""
+    model, file = _locate(address)
+    names = [] if file else model.files()
+    candidates = [name for name in names if name.lower().endswith(SUFFIXES)]
+    if not candidates or any(name.endswith(_WEIGHTS) for name in names):
+        return None
+    chosen = [name for name in _USUAL_MODEL_FILES if name in candidates][:1] or candidates
+    if len(chosen) > 1:
+        listed = ", ".join(candidates[:_FILES_SHOWN]) + (" and more" if len(candidates) > _FILES_SHOWN else "")
+        raise MacgridError(f"{address} holds {listed}; name one, as in {model.address_of(candidates[0])}")
+    return model.address_of(chosen[0])
+
+
+def tokenizer_folder(source: str) -> Path:
+    """That of a model, or of a model file, whose tokenizer may also be one folder up."""
+    if is_address(source):
+        model, _ = _locate(source)
+        if not set(model.files()) & set(_VOCABULARIES):
+            model = replace(model, folder=posixpath.dirname(model.folder))
+        return model.download_tokenizer()
+    path = Path(source).expanduser().absolute()
+    for folder in (path, *path.parents[:2]):
+        if any((folder / name).exists() for name in _VOCABULARIES):
+            return folder
+    if path.exists() or source.lower().endswith(SUFFIXES):
+        raise MacgridError(f"there is no tokenizer with {source}; check the path, or give the inputs with --input")
+    return tokenizer_folder(f"hf://{source}")
+
+
+def model_folder(source: str, *, weights: bool, tokenizer: bool = True) -> Path:
     """A local folder as it is, or a copy of a Hub model's configuration: with `weights`, of those and the tokenizer."""
     if (folder := Path(source).expanduser()).exists() or source.startswith(("/", ".", "~")):
         if not (folder / _CONFIG).is_file():
@@ -100,6 +134,7 @@ def model_folder(source: str, *, weights: bool) -> Path:
         file, path = model.checkpoint()
         for shard in checkpoints.shards(path, source) if file.endswith(".json") else ():
             model.download(shard)
+    if weights and tokenizer:
         model.download_tokenizer()
     return folder
 
@@ -147,6 +182,24 @@ class _Model:
     revision: str | None
     folder: str = ""  # Within the repository.
 
+    def address_of(self, file: str) -> str:
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return f"hf://{self.repo}{revision}/{posixpath.join(self.folder, file)}"
+
+    def files(self) -> list[str]:
+        """Those in its folder and below, as far as the Hub or else the local cache tells. Downloads explain errors."""
+        import huggingface_hub
+
+        names = []
+        try:
+            names = huggingface_hub.list_repo_files(self.repo, revision=self.revision)
+        except Exception:
+            with suppress(Exception):
+                copy = Path(huggingface_hub.snapshot_download(self.repo, revision=self.revision, local_files_only=True))
+                names = [path.relative_to(copy).as_posix() for path in copy.rglob("*")]
+        prefix = posixpath.join(self.folder, "")
+        return sorted(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+
     def checkpoint(self) -> tuple[str, Path]:
         """Download the whole checkpoint or, where it is sharded, its index. Return the file's name and its copy."""
         try:
@@ -173,7 +226,7 @@ class _Model:
             raise self._explain(error, f"file {file}") from None
         return Path(copy)
 
-    def download_tokenizer(self) -> None:
+    def download_tokenizer(self) -> Path:
         import huggingface_hub
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -190,6 +243,7 @@ class _Model:
                 f"found no tokenizer in {self.repo} or in the local cache; "
                 "check the model's list of files, the connection, and that HF_HUB_OFFLINE is not set"
             )
+        return folder
 
     def _explain(self, error: Exception, what: str) -> MacgridError:
         from huggingface_hub import errors

@@ -38,11 +38,12 @@ def compile(
 
 
 def is_model_file(source: str) -> bool:
-    name = hub.file_fetcher(source)[0] if hub.is_address(source) else source
-    return name.lower().endswith(SUFFIXES)
+    return (hub.file_fetcher(source)[0] if hub.is_address(source) else source).lower().endswith(SUFFIXES)
 
 
 def find_model_file(source: str) -> ModelFile:
+    if hub.is_address(source):
+        source = hub.lone_model_file(source) or source
     if not is_model_file(source):
         raise MacgridError(f"{source} is not a model file; name one that ends in {' or '.join(SUFFIXES)}")
     if hub.is_address(source):

@@ -27,12 +27,22 @@ def read_npy(path: Path) -> NDArray[Any]:
 
 def read_npz(path: Path, name: str | None) -> NDArray[Any]:
     with _parsing(path, ".npz") as file, zipfile.ZipFile(file) as archive:
-        members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
-        if archive.infolist() and not members:
-            raise ValueError("no member is an array")
+        members = _members(archive)
         name = tensors.choose(path, name, members)
         with archive.open(members[name]) as member:
             return _read(f"{path}:{name}", member, members[name].file_size)
+
+
+def npz_names(path: Path) -> list[str]:
+    with _parsing(path, ".npz") as file, zipfile.ZipFile(file) as archive:
+        return list(_members(archive))
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    if archive.infolist() and not members:
+        raise ValueError("no member is an array")
+    return members
 
 
 @contextmanager

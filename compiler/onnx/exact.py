@@ -18,21 +18,21 @@ from macgrid.spec.formats import Format
 
 from ..builder import Unsupported
 from ..constants import Quantizer
-from ..encodings import FP32
+from ..convolutions import convolve
+from ..encodings import FP32, INT8
 from ..products import Products
 from ..values import Value
-from ..views import even_spans
-from ..windows import Window, convolve
+from ..views import Shape, View, even_spans
+from ..windows import Window
 from .call import Call, Scaled, Tensor
 
-_INT8 = Format.named("int8")
 _FURTHEST = 255
 _MOST_WEIGHT = 2 ** (FP32.fraction_bits + 1) // _FURTHEST  # The most that one part's weights may add up to.
 
 
 class _WideSums(Products):
-    def _result_format(self, size: int) -> Format:
-        return FP32
+    def _target(self, shape: Shape, fmt: Format | None = None) -> View:
+        return View.new(shape, FP32)
 
 
 def is_exact(spec: ChipSpec) -> bool:
@@ -83,7 +83,7 @@ def _sum_of_parts(
         sizes, fits_int8 = np.full(weights.shape[axis], _FURTHEST * area), False
     else:
         sizes = np.moveaxis(np.abs(weights.array).sum(tuple(window_axes), keepdims=True), axis, -1)
-        fits_int8 = _INT8.least <= weights.array.min() and weights.array.max() <= _INT8.largest
+        fits_int8 = INT8.least <= weights.array.min() and weights.array.max() <= INT8.largest
     if sizes.max() > _MOST_WEIGHT:
         raise Unsupported("its window is too large for exact sums")
     k = sizes.shape[-1]
@@ -95,7 +95,7 @@ def _sum_of_parts(
         cut for cut in cuts if all(sizes[..., each.start : each.stop].sum(-1).max() <= _MOST_WEIGHT for each in cut)
     )
 
-    products = _WideSums(call.builder, Quantizer(_INT8, Stored.INT8) if fits_int8 and spec.widens else None)
+    products = _WideSums(call.builder, Quantizer(INT8, Stored.INT8) if fits_int8 and spec.widens else None)
     return reduce(
         partial(call.compute, "add", is_float=False), (call.cast(part(products, each), False) for each in spans)
     )

@@ -9,12 +9,14 @@ from functools import partial
 import numpy as np
 
 from ..builder import Unsupported
+from ..convolutions import convolve
 from ..encodings import INT32
+from ..pools import pool
 from ..reductions import mean, reduce
 from ..transposed import convolve_transposed
 from ..values import Value
 from ..views import Shape
-from ..windows import Window, convolve, pool
+from ..windows import Window
 from .call import Call, Scaled, Tensor, check, translates
 from .exact import convolve_codes, is_exact, multiply_codes
 from .quantized import dequantized, is_zero, scaled

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
 
-from .. import indexing, reductions
+from .. import reductions
 from ..builder import Unsupported
 from ..reductions import mean, reduce
-from ..statistics import affine, extreme, log_softmax, normalized, top
+from ..statistics import affine, batch_norm, extreme, log_softmax, normalized, top
 from ..values import Value
 from .call import Call, Tensor, check, translates
 
@@ -67,7 +66,7 @@ def _position(call: Call, x: Value, axis: int, select_last_index: int = 0) -> Va
     kind = call.name.removeprefix("Arg").lower()
     if not select_last_index:
         return extreme(call, x, kind, axis)[1]
-    _, from_the_end = extreme(call, indexing.flip(call.builder, x, axis), kind, axis)
+    _, from_the_end = extreme(call, call.builder.mirrored(x, axis), kind, axis)
     return call.compute("sub", x.shape[axis] - 1, from_the_end, is_float=False)
 
 
@@ -80,11 +79,11 @@ def _top(call: Call, x: Value, k: int | list[int], axis: int, largest: int = 1) 
 def _running_sum(call: Call, x: Value, axis: int | list[int], exclusive: int, reverse: int) -> Value:
     builder, (axis,) = call.builder, [axis] if isinstance(axis, int) else axis
     if reverse:
-        x = indexing.flip(builder, x, axis)
+        x = builder.mirrored(x, axis)
     if exclusive:
         x = builder.pad(x, axis, 1, -1, call.cast(0, x.is_float))
     sums = reductions.running_sum(builder, x, axis)
-    return indexing.flip(builder, sums, axis) if reverse else sums
+    return builder.mirrored(sums, axis) if reverse else sums
 
 
 @translates("Softmax LogSoftmax Hardmax", folds=False)
@@ -110,16 +109,13 @@ def _instance_norm(call: Call, x: Value, scale: Value, b: Value, epsilon: float)
     return affine(call, result, scale, b, len(x.shape) - 2)
 
 
-@translates("BatchNormalization", folds=False)
+@translates("BatchNormalization")
 def _batch_norm(call: Call, epsilon: float, training_mode: int = 0) -> Value:
-    """Constant statistics fold into one scale and one shift."""
     if training_mode:
         raise Unsupported("the model is in training mode; export it for inference")
-    x, *settings = call.inputs
-    weight, bias, centre, variance = (call.apply("Cast", each, to=TensorProto.FLOAT) for each in settings)
-    scale = call.apply("Div", weight, call.apply("Sqrt", call.apply("Add", variance, Tensor.of(epsilon, np.float32))))
-    shift = call.apply("Sub", bias, call.apply("Mul", centre, scale))
-    return affine(call, call.value(x), call.value(scale), call.value(shift), len(x.shape) - 1 - len(scale.shape))
+    x, weight, bias, centre, variance = map(call.value, call.inputs)
+    check(all(each.shape[:1] == x.shape[1:2] for each in (weight, bias, centre, variance)), "the channels do not fit")
+    return batch_norm(call, x, centre, variance, weight, bias, epsilon)
 
 
 @translates("LpNormalization")

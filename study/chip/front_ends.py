@@ -31,6 +31,14 @@ def compile_module(module: Any, inputs: Any, chip: Chip, formats: Formats) -> Pr
     return Program(_loaded(exported, chip, formats), models.signature(exported), models.input_flattener(exported))
 
 
+def _archived(file: ModelFile, examples: Sequence[Any], chip: Chip, formats: Formats) -> Program:
+    require_extra("reading a .pt2 file", "models", "torch")
+    from macgrid.compiler.pytorch import archives, models
+
+    exported, inputs = archives.load(file.path, examples)
+    return Program(_loaded(exported, chip, formats), models.signature(exported)._replace(inputs=inputs))
+
+
 def _loaded(exported: Any, chip: Chip, formats: Formats) -> Machine:
     from macgrid.compiler.pytorch import graph, models
 
@@ -50,6 +58,7 @@ def _described(name: str, file: ModelFile, examples: Sequence[Any], chip: Chip, 
 
 FRONT_ENDS: dict[str, Callable[[ModelFile, Sequence[Any], Chip, Formats], Program]] = {
     ".onnx": partial(_described, "onnx"),
+    ".pt2": _archived,
     ".tflite": partial(_described, "tflite"),
 }
 SUFFIXES = tuple(FRONT_ENDS)

@@ -11,6 +11,7 @@ import numpy as np
 from macgrid.compiler.signatures import Signature, checked, in_order
 from macgrid.golden.codes import Array
 from macgrid.sim.backends import BACKENDS
+from macgrid.sim.driver import Progress
 from macgrid.spec.chip import Chip
 from macgrid.spec.commands import listing
 from macgrid.spec.errors import MacgridError, one_of
@@ -51,6 +52,16 @@ class Program:
 
         The first run reads the model's weights. `waves` names a VCD file to write.
         """
+        return self._run(inputs, backend, waves=waves)
+
+    def _run(
+        self,
+        inputs: Sequence[Any],
+        backend: str,
+        against_interpreter: bool = False,
+        waves: str | os.PathLike[str] | None = None,
+        progress: Progress = lambda _: None,
+    ) -> Result:
         backend = one_of("back end", backend, [*BACKENDS, GOLDEN])
         if waves is not None and backend == GOLDEN:
             raise MacgridError("the interpreter has no waves; choose a simulator")
@@ -58,7 +69,9 @@ class Program:
         for (name, *_), values in zip(self.inputs, arrays, strict=True):
             if name in self._built_in and not np.array_equal(values, example := self._built_in[name]):
                 raise MacgridError(f"the input {name!r} was compiled as {example}; compile again for another value")
-        words, profile = self._machine.run(ENTRY, arrays, backend=backend, waves=waves)
+        words, profile = self._machine.run(
+            ENTRY, arrays, backend=backend, checked=against_interpreter, waves=waves, progress=progress
+        )
         with np.errstate(over="ignore"):
             outputs = [each.astype(wanted.dtype, copy=False) for each, wanted in zip(words, self.outputs, strict=True)]
         return Result(outputs=outputs, **{each.name: getattr(profile, each.name) for each in fields(Profile)})

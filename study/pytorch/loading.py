@@ -1,4 +1,4 @@
-"""Loads causal language models from a folder, without running its code or its pickles."""
+"""Loads Transformers' models from a folder, without running its code or its pickles."""
 
 import re
 from collections.abc import Iterator
@@ -51,8 +51,12 @@ def _cause(error: Exception) -> str:
     return cause or type(error).__name__
 
 
-def _not_causal(model_type: str) -> MacgridError:
-    return MacgridError(f"this {model_type} model is no causal language model; run it inside macgrid.study.offload")
+class _NotCausal(MacgridError):
+    def __init__(self, model_type: str) -> None:
+        super().__init__(
+            f"this {model_type} model is no causal language model; run it whole with --chip edge, "
+            "or inside macgrid.study.offload"
+        )
 
 
 def load_config(folder: Path) -> Any:
@@ -62,26 +66,40 @@ def load_config(folder: Path) -> Any:
         fields, _ = transformers.PretrainedConfig.get_config_dict(folder, local_files_only=True)
         model_type = fields.get("model_type")
         if model_type in CONFIG_MAPPING_NAMES and model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-            raise _not_causal(model_type)
+            raise _NotCausal(model_type)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         kinds = config.architectures or ["ForCausalLM"]
         known = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
         if not known or re.search("(MaskedLM|Classification|QuestionAnswering|(?<!Head)Model)$", kinds[0]):
-            raise _not_causal(config.model_type)
+            raise _NotCausal(config.model_type)
     return config
+
+
+def is_causal(folder: Path) -> bool:
+    try:
+        load_config(folder)
+    except _NotCausal:
+        return False
+    return True
 
 
 def load_model(folder: Path, *, weights: bool) -> Any:
     """In float32. Without weights, it is on the meta device and takes no memory."""
     config = load_config(folder)
+    if weights:
+        return load_weights(AutoModelForCausalLM, folder, config)
     with explained("load the model"):
-        if not weights:
-            config.pad_token_id = None  # Some models would look for it among tokens that have no values.
-            rope = getattr(config, "rope_parameters", None) or {}
-            if rope.get("rope_type") in ("dynamic", "longrope"):  # These look at values too, and change no shape.
-                rope["rope_type"] = "default"
-            with torch.device("meta"):
-                return AutoModelForCausalLM.from_config(config, **_OPTIONS).eval()
+        config.pad_token_id = None  # Some models would look for it among tokens that have no values.
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") in ("dynamic", "longrope"):  # These look at values too, and change no shape.
+            rope["rope_type"] = "default"
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(config, **_OPTIONS).eval()
+
+
+def load_weights(kind: Any, folder: Path, config: Any) -> Any:
+    """`kind` is the class of the model."""
+    with explained("load the model"):
         if getattr(config, "quantization_config", None):
             raise MacgridError("this model's weights are already quantised; use the original, and choose --arithmetic")
         if (folder / "adapter_config.json").exists():  # Its weights may be a pickle.
@@ -89,7 +107,7 @@ def load_model(folder: Path, *, weights: bool) -> Any:
         named = getattr(config, "transformers_weights", None) or "model.safetensors"
         if ".safetensors" not in named or not any(folder.glob("*.safetensors")):
             raise MacgridError(f"{folder} has no safetensors weights, and pickled ones are never loaded")
-        model, found = AutoModelForCausalLM.from_pretrained(
+        model, found = kind.from_pretrained(
             folder,
             config=config,
             use_safetensors=True,
@@ -99,7 +117,7 @@ def load_model(folder: Path, *, weights: bool) -> Any:
             **_OPTIONS,
         )
     if missing := sorted(found["missing_keys"]):
-        raise MacgridError(f"the checkpoint lacks {len(missing)} of the language model's tensors, such as {missing[0]}")
+        raise MacgridError(f"the checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}")
     return model.eval()
 
 
