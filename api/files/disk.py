@@ -16,6 +16,7 @@ WORKBOOK = "is a spreadsheet workbook; save the sheet as CSV"
 
 # What a file is, by its first bytes. The first match counts.
 _SIGNATURES = {
+    rb"PK\x03\x04.{26}[^/]*/data/(weights|constants|sample_inputs)/": "is a PyTorch program; give it the suffix .pt2",
     rb"\x80[\x02-\x05].(?!.{5}\{)|c(numpy|copy_reg)[\w.]*\n_|\(l?d?p0\n|PK\x03\x04.*data\.pkl": PICKLE,
     rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(Content_Types|xl/|_rels/|docProps/|opendocument)": WORKBOOK,
     rb"\x93NUMPY": "is a NumPy array; give it the suffix .npy",
