@@ -9,7 +9,7 @@ import numpy as np
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
 
-from .encodings import INT32
+from .encodings import INT8, INT32
 from .views import Shape
 
 OpenShape = tuple[int | str, ...]
@@ -17,7 +17,10 @@ OpenShape = tuple[int | str, ...]
 
 
 class TensorType(NamedTuple):
-    """An input or an output, as the model declares it. A quantised one stands for `scale` · (x − `zero_point`)."""
+    """An input or an output, as the model declares it. A quantised one stands for `scale` · (x − `zero_point`).
+
+    If it has a scale and yet is of floats, it is its port that holds such codes, as INT8.
+    """
 
     name: str
     shape: Shape
@@ -88,8 +91,22 @@ def checked(wanted: TensorType, given: Any) -> Array:
         least, most = integer_range(dtype)
         if int(values.min()) < least or int(values.max()) > most:
             raise MacgridError(f"the input {name!r} must hold integers from {least:,} to {most:,}")
+    if is_integer(dtype):
+        return values.astype(np.int32, copy=False)
     with np.errstate(over="ignore"):
-        return values.astype(np.int32 if is_integer(dtype) else np.float32, copy=False)
+        reals = values.astype(np.float32, copy=False)
+        if wanted.scale is None:
+            return reals
+        steps = np.rint(np.nan_to_num(reals / np.float32(wanted.scale)))
+    return np.asarray(np.clip(steps + (wanted.zero_point or 0), INT8.least, INT8.largest), np.int32)
+
+
+def from_port(wanted: TensorType, words: Array) -> Array:
+    """In the type that the model declares."""
+    if wanted.scale is not None and not is_integer(wanted.dtype):
+        words = np.asarray((words.astype(np.float32) - (wanted.zero_point or 0)) * np.float32(wanted.scale))
+    with np.errstate(over="ignore"):
+        return words.astype(wanted.dtype, copy=False)
 
 
 def random_inputs(inputs: Sequence[TensorType]) -> list[Array]:

@@ -12,6 +12,7 @@ from macgrid.spec.formats import Format
 
 from ..builder import Unsupported
 from ..encodings import INT32
+from ..integers import Target
 from ..operators import Operators
 from ..signatures import is_integer
 from ..values import Value
@@ -29,14 +30,24 @@ class Scaled(NamedTuple):
     zero: "Tensor"
 
 
+class Deferred(NamedTuple):
+    """Real numbers that lanes without floats can give only as INT8 `codes`. Those on a `grid` have one that is exact."""
+
+    codes: Callable[[Target], Value]
+    grid: Target | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Either its `array` is known while compiling, or the chip computes its `value`."""
+    """Either its `array` is known while compiling, or the chip computes its `value`, or that is `deferred`."""
 
     shape: Shape
     dtype: np.dtype[Any]
     array: Array | None = field(default=None, repr=False)
     value: Value | None = field(default=None, repr=False)
+    deferred: Deferred | None = None
+    signed: Value | None = field(default=None, repr=False)
+    """If it is unsigned, and was made by adding 128 to INT8 codes: those."""
     scaled: Scaled | None = None
     """If it was dequantised: from what."""
     example: Callable[[], Array] | None = None
@@ -59,15 +70,15 @@ class Tensor:
 class Call(Operators):
     """One use of the operator `name`, as its opset `version` defines it.
 
-    `results` have the inferred shapes and types alone, with None for an output that nothing reads. `users` names the
-    operators that read the first. `apply(name, *inputs, **attributes)` is the result of any other operator, folded if
-    it is constant.
+    `arguments` are its attributes and its constant inputs, by name. `results` have the inferred shapes and types alone,
+    with None for an output that nothing reads. `users` names the operators that read the first.
+    `apply(name, *inputs, **attributes)` is the result of any other operator, folded if it is constant.
     """
 
     name: str
     version: int
     inputs: Sequence[Tensor]
-    attributes: Mapping[str, Any]
+    arguments: Mapping[str, Any]
     results: Sequence[Tensor | None]
     users: frozenset[str]
     apply: Callable[..., Tensor]

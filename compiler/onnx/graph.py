@@ -3,7 +3,6 @@
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,27 +13,23 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
-from macgrid.spec.formats import Format
 
 from ..builder import Unsupported
-from ..encodings import word_format
+from ..encodings import INT8, word_format
 from ..model_file import Damaged, ModelFile
-from ..operators import Operators, missing_error
 from ..products import Products
-from ..signatures import Signature, TensorType, checked, fixed_shapes, in_order, is_integer
 from ..values import Value
 from ..views import View
-from . import layers, moves, pointwise, quantized, recurrent, resizing, statistics  # noqa: F401  They fill the table.
+from . import integer_lanes, layers, moves, pointwise, quantized, recurrent, resizing, statistics  # noqa: F401  They fill the table.
 from .bodies import LAYOUTS, spelled_out
-from .call import TRANSLATIONS, Call, Tensor, check, value_of
+from .call import TRANSLATIONS, Call, Tensor, Translation, check
 from .nodes import Node, defaults_of, schema_of
-from .reading import MOST_ELEMENTS, declared_type, domain_of, is_real, opsets_of, read_model, read_tensor, text
+from .reading import domain_of, is_real, opsets_of, read_tensor, text
 
 _ONLY_TYPE_MATTERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 """The operators that read no value of one input, with its place."""
 _CONSTANT_MAKERS = ("Constant", "ConstantOfShape", "Range")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_MOST_SETTINGS = 16  # The elements of an input that may be built into the program, as a shape or as axes.
 _MOST_DEPTH = 32
 _CAUSE_CHARACTERS = 200
 
@@ -55,75 +50,25 @@ class _Scope(NamedTuple):
     depth: int = 0
 
 
-class _Invalid(Exception):
+class Invalid(Exception):
     """A node cannot take its inputs or its attributes."""
 
 
-def describe(file: ModelFile, examples: Sequence[Any], products: Products) -> Signature:
-    model = read_model(file)
-    graph, builder = model.graph, products.builder
-    weights = {each.name for each in graph.initializer}  # Before IR version 4, they are listed as inputs too.
-    declared = {text(each.name): declared_type(each) for each in graph.input if each.name not in weights}
-    shapes = fixed_shapes({name: shape for name, (_, shape) in declared.items()}, examples)
-    inputs = [
-        TensorType(name, shape, dtype) for (name, (dtype, _)), shape in zip(declared.items(), shapes, strict=True)
-    ]
-    given = in_order(list(declared), examples) if examples else [None] * len(inputs)
-
-    translator = _Translator(file, model, products)
-    tensors = {each.name: translator.input(each, example) for each, example in zip(inputs, given, strict=True)}
-    try:
-        results = translator.run_graph(graph, _Scope(tensors, opsets_of(model)))
-    except _Invalid as invalid:
-        if shapes == [shape for _, shape in declared.values()]:
-            raise Damaged(invalid) from invalid.__cause__
-        raise MacgridError(f"{invalid}; check the shapes of the example inputs") from invalid.__cause__
-
-    builder.module = ""
-    outputs = [TensorType(info.name, each.shape, each.dtype) for info, each in zip(graph.output, results, strict=True)]
-    for output, result in zip(outputs, results, strict=True) if not translator.missing else ():
-        try:
-            builder.output(value_of(translator.operators, result), _port_format(result.dtype))
-        except Unsupported as reason:
-            raise MacgridError(f"the chip cannot give the output {output.name!r}: {reason}") from None
-    if translator.missing:
-        raise missing_error(translator.missing)
-    return Signature(inputs, outputs, translator.built_in)
-
-
-def _port_format(dtype: np.dtype[Any]) -> Format:
-    return Format.named(dtype.name) if dtype.name in ("int8", "uint8") else word_format(not is_integer(dtype))
-
-
-class _Translator:
-    """Gathers the operators that are `missing`, and the inputs whose examples had to be `built_in`."""
+class Translator:
+    """Gathers the operators that are `missing`."""
 
     def __init__(self, file: ModelFile, model: ModelProto, products: Products) -> None:
         self.missing: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self.built_in: dict[str, Array] = {}
-        self.operators = Operators(products)
-        self._builder = products.builder
         self._file = file
+        self._model = model
+        self._products = products
+        self._builder = products.builder
         self._functions = {(domain_of(each), each.name, each.overload): each for each in model.functions}
-        self._examples: dict[str, Array] = {}
 
-    def input(self, wanted: TensorType, given: Any) -> Tensor:
-        name, shape, dtype = wanted.name, wanted.shape, wanted.dtype
-        if math.prod(shape) > MOST_ELEMENTS:
-            raise MacgridError(f"the input {name!r} has the shape {shape}, of more than {MOST_ELEMENTS:,} elements")
-        value = self._builder.input(shape, _port_format(dtype))
-        if not value.size:
-            return Tensor.of(np.empty(shape, dtype))
-        if given is None or len(shape) > 1 or value.size > _MOST_SETTINGS:
-            return Tensor(shape, dtype, value=value)
+    def translate(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        return self._run_graph(self._model.graph, _Scope(inputs, opsets_of(self._model)))
 
-        def evaluate() -> Array:
-            self.built_in[name] = checked(wanted, given)
-            return self.built_in[name].astype(dtype)
-
-        return Tensor(shape, dtype, value=value, example=evaluate)
-
-    def run_graph(self, graph: GraphProto, outer: _Scope) -> list[Tensor]:
+    def _run_graph(self, graph: GraphProto, outer: _Scope) -> list[Tensor]:
         weights = {each.name: Tensor.of(read_tensor(each, self._file)) for each in graph.initializer}
         scope = outer._replace(tensors=ChainMap(weights, outer.tensors))
         return self._run(graph.node, [text(each.name) for each in graph.output], scope)
@@ -176,12 +121,12 @@ class _Translator:
         except Unsupported as reason:
             self.missing[f"{domain}.{name}".lstrip("."), str(reason)].append(self._builder.module)
             return _stand_ins(node)
-        except (MacgridError, Damaged, _Invalid, MemoryError):
+        except (MacgridError, Damaged, Invalid, MemoryError):
             raise
         except Exception as error:  # Inference, the reference and NumPy each have their own for a node that is wrong.
             cause = " ".join(str(error).split("] ")[-1].split())[:_CAUSE_CHARACTERS] or type(error).__name__
             taken = ", ".join(map(str, node.given)) or "no inputs"
-            raise _Invalid(f"the {name} in {self._builder.module!r} cannot take {taken}: {cause}") from error
+            raise Invalid(f"the {name} in {self._builder.module!r} cannot take {taken}: {cause}") from error
 
     def _attributes(self, proto: NodeProto, scope: _Scope) -> Iterator[tuple[str, AttributeProto]]:
         """With the caller's in place of references, and with no data left in other files."""
@@ -199,7 +144,7 @@ class _Translator:
         (condition,) = node.given
         graph = node.attributes["then_branch" if _known(condition, "condition").item() else "else_branch"].g
         check(len(graph.output) == len(node.outputs), "its branch has another number of outputs")
-        return self.run_graph(graph, scope)
+        return self._run_graph(graph, scope)
 
     def _expanded(self, node: Node, function: FunctionProto, depth: int, is_used: Sequence[bool]) -> Results:
         check(depth < _MOST_DEPTH, "its function calls itself")
@@ -225,8 +170,7 @@ class _Translator:
 
         is_constant = all(each.array is not None for each in node.given)
         if is_constant and _can_fold(node) and (translation is None or translation.folds):
-            with suppress(NotImplementedError):  # The reference lacks some old versions.
-                return _folded(node, [each.array for each in node.given if each.array is not None])
+            return _folded(node, [each.array for each in node.given if each.array is not None])
         if translation is None:
             return self._by_definition(node, depth, is_used)
 
@@ -235,10 +179,11 @@ class _Translator:
             raise Unsupported("it gives strings or complex numbers")
         if not any(math.prod(each.shape) for each in filter(None, outlines)):
             return [each and Tensor.of(np.empty(each.shape, each.dtype)) for each in outlines]
-        products, attributes = self.operators.products, node.attribute_values
-        call = Call(products, node.name, node.version, node.given, attributes, outlines, users, self._further)
-        made = translation.function(call, **self._arguments(node, takes))
-        made = made if isinstance(made, list) else [made]
+        call = Call(self._products, node.name, node.version, node.given, node.arguments, outlines, users, self._further)
+        if integer_lanes.takes_part(call):
+            made = integer_lanes.translate(call, partial(self._rerun, translation, call, node))
+        else:
+            made = self._translated(translation, call, node)
         if any(outlines[len(made) :]):
             raise Unsupported("the chip gives only this operator's first result")
         return [
@@ -252,7 +197,7 @@ class _Translator:
             raise Unsupported
         try:
             return self._expanded(node, body, depth, is_used)
-        except _Invalid as invalid:
+        except Invalid as invalid:
             raise Unsupported(f"its definition fails here, as {invalid}") from None
 
     def _further(self, name: str, *inputs: Tensor, **attributes: Any) -> Tensor:
@@ -262,18 +207,25 @@ class _Translator:
         assert result is not None
         return result
 
-    def _arguments(self, node: Node, takes: Mapping[str, type | None]) -> dict[str, Any]:
-        inputs = zip(node.input_names, node.inputs, strict=False)
-        given = node.attribute_values | {name: each for name, each in inputs if each}
-        arguments = {}
-        for name in takes.keys() & given.keys():
-            argument = given[name]
-            if takes[name] is None:
-                arguments[name] = _known(argument, name).tolist() if isinstance(argument, Tensor) else argument
+    def _translated(self, translation: Translation, call: Call, node: Node) -> list[Any]:
+        arguments: dict[str, Any] = {}
+        for name in translation.takes.keys() & {*node.arguments, *node.named_inputs}:
+            kind, given = translation.takes[name], node.arguments.get(name)
+            if kind is None:
+                arguments[name] = given.tolist() if isinstance(given, np.ndarray) else given
                 continue
-            tensor = argument if isinstance(argument, Tensor) else Tensor.of(argument, node.given[0].dtype)
-            arguments[name] = tensor if takes[name] is Tensor else value_of(self.operators, tensor)
-        return arguments
+            tensor = node.named_inputs.get(name) or Tensor.of(given, node.given[0].dtype)
+            arguments[name] = tensor if kind is Tensor else call.value(tensor)
+        made = translation.function(call, **arguments)
+        return made if isinstance(made, list) else [made]
+
+    def _rerun(self, translation: Translation, call: Call, node: Node, given: Sequence[Tensor]) -> list[Value]:
+        """On INT8 codes in place of real numbers."""
+        waiting = iter(given)
+        node = replace(node, inputs=[each and next(waiting) for each in node.inputs])
+        results = [replace(each, dtype=INT8.dtype) if each and each.is_float else each for each in call.results]
+        made = self._translated(translation, replace(call, inputs=given, results=results), node)
+        return [each if isinstance(each, Value) else call.value(each) for each in made]
 
     def _result(self, node: Node, place: int, outline: Tensor, made: Tensor | Value) -> Tensor:
         check(math.prod(made.shape) == math.prod(outline.shape), f"it would give {outline.shape} from {made.shape}")
@@ -355,6 +307,9 @@ def _stand_ins(node: Node) -> Results:
         outlines = node.inferred()
     except Exception:
         return [_UNKNOWN] * len(node.outputs)
-    return [
-        each and replace(each, value=Value.of(View.new(each.shape, word_format(each.is_float)))) for each in outlines
-    ]
+    return [each and _stand_in(each) for each in outlines]
+
+
+def _stand_in(outline: Tensor) -> Tensor:
+    value = Value.of(View.new(outline.shape, word_format(outline.is_float)))
+    return replace(outline, value=value, deferred=integer_lanes.stand_in(outline))

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from macgrid.golden.codes import Array
+
 from ..builder import Unsupported
 from ..convolutions import convolve
 from ..encodings import INT32
@@ -17,9 +19,21 @@ from ..transposed import convolve_transposed
 from ..values import Value
 from ..views import Shape
 from ..windows import Window
+from . import exact_bytes, exact_floats
 from .call import Call, Scaled, Tensor, check, translates
-from .exact import convolve_codes, is_exact, multiply_codes
 from .quantized import dequantized, is_zero, scaled
+
+
+def _sums(call: Call, a: Scaled, b: Scaled, axes: Sequence[Window] = ()) -> Value:
+    """Of a convolution, or without `axes` of a product."""
+    spec = call.builder.spec
+    if exact_floats.is_exact(spec):
+        return exact_floats.convolve_codes(call, a, b, axes) if axes else exact_floats.multiply_codes(call, a, b)
+    if exact_bytes.is_exact(spec):
+        return exact_bytes.convolve_codes(call, a, b, axes) if axes else exact_bytes.multiply_codes(call, a, b)
+    raise Unsupported(
+        f"{spec.arithmetic.name} cannot multiply bytes exactly; choose an arithmetic such as int8 or bf16"
+    )
 
 
 def _transposed(call: Call, x: Tensor) -> Tensor:
@@ -33,7 +47,8 @@ def _transposed(call: Call, x: Tensor) -> Tensor:
 
 def _has_codes(call: Call, x: Tensor, summed_axes: Sequence[int]) -> bool:
     """Whether it was dequantised from bytes, with one scale along the axes that a product sums over."""
-    if x.scaled is None or len(x.shape) < 2 or not is_exact(call.builder.spec):
+    spec = call.builder.spec
+    if x.scaled is None or len(x.shape) < 2 or not (exact_floats.is_exact(spec) or exact_bytes.is_exact(spec)):
         return False
     codes, *settings = x.scaled
     is_uniform = all(each.shape[axis] == 1 for each in settings for axis in summed_axes)
@@ -56,7 +71,7 @@ def _is_same(one: Tensor, other: Tensor) -> bool:
 def _multiply(call: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Value | Tensor:
     if a.scaled and b.scaled and _has_codes(call, a, [-1]) and _has_codes(call, b, [-2]):
         scale = call.apply("Mul", a.scaled.scale, b.scaled.scale)
-        return _real_sums(call, multiply_codes(call, a.scaled, b.scaled), scale, bias)
+        return _real_sums(call, _sums(call, a.scaled, b.scaled), scale, bias)
     if not call.is_float:
         raise Unsupported("it multiplies wide integers; MatMulInteger takes bytes")
     left, right = call.value(a), call.value(b)
@@ -91,7 +106,7 @@ def _matmul_codes(
 ) -> Value:
     x = call.reshaped(x, (1,) * (2 - len(x.shape)) + x.shape)
     b = call.reshaped(b, b.shape + (1,) * (2 - len(b.shape)))
-    return multiply_codes(call, scaled(call, x, None, a_zero_point, -2), scaled(call, b, None, b_zero_point, -1))
+    return _sums(call, scaled(call, x, None, a_zero_point, -2), scaled(call, b, None, b_zero_point, -1))
 
 
 @translates("Einsum")
@@ -138,30 +153,26 @@ def _einsum(call: Call, equation: str) -> Value:
     return arranged(result, labels, wanted)
 
 
-def _windows(call: Call, sizes: Sequence[int]) -> list[Window]:
+def windows(call: Call, sizes: Sequence[int]) -> list[Window]:
     """Of the node's attributes. Inference has counted the windows, so only the padding before them matters."""
-    attributes, ones = call.attributes, [1] * len(sizes)
+    attributes, ones = call.arguments, [1] * len(sizes)
     strides, dilations = attributes.get("strides", ones), attributes.get("dilations", ones)
     check(min(*sizes, *strides, *dilations) > 0, "its window has a size, a stride or a dilation below 1")
     settings = zip(call.shape[2:], sizes, strides, attributes.get("pads", [0] * len(sizes)), dilations, strict=False)
     axes = [Window(*each) for each in settings]
     is_same = attributes["auto_pad"].startswith("SAME")
     if is_same or "output_shape" in attributes:
+        extras = attributes.get("output_padding", [0] * len(axes))
         for number, (axis, size) in enumerate(zip(axes, call.inputs[0].shape[2:], strict=True)):
-            if call.name == "ConvTranspose":
-                total = (
-                    axis._replace(count=size).reach
-                    + attributes.get("output_padding", [0] * len(axes))[number]
-                    - axis.count
-                )
-            else:
-                total = axis.reach - size
+            total = axis.reach - size
+            if call.name == "ConvTranspose":  # Its windows lie on its result.
+                total = axis._replace(count=size).reach + extras[number] - axis.count
             has_more_before = attributes["auto_pad"] != "SAME_UPPER"
             axes[number] = axis._replace(before=(max(0, total) + has_more_before) // 2)
     return axes
 
 
-def _check_channels(x: Tensor, w: Tensor, b: Tensor | None, group: int) -> None:
+def check_channels(x: Tensor, w: Tensor, b: Tensor | None, group: int) -> None:
     check(group > 0 and x.shape[1] == w.shape[1] * group and w.shape[0] % group == 0, "the channels do not fit")
     check(b is None or b.shape == w.shape[:1], "the bias does not fit")
 
@@ -173,63 +184,69 @@ def _per_channel(call: Call, tensor: Tensor, shape: Shape) -> Tensor:
 
 @translates("Conv")
 def _convolution(call: Call, x: Tensor, w: Tensor, group: int, b: Tensor | None = None) -> Value | Tensor:
-    _check_channels(x, w, b, group)
-    axes, all_axes = _windows(call, w.shape[2:]), range(len(x.shape))
-    if not (x.scaled and w.scaled and _has_codes(call, x, all_axes) and _has_codes(call, w, all_axes[1:])):
+    check_channels(x, w, b, group)
+    axes, all_axes = windows(call, w.shape[2:]), range(len(x.shape))
+    spec, is_quantized = call.builder.spec, _has_codes(call, x, all_axes) and _has_codes(call, w, all_axes[1:])
+    if not (
+        is_quantized
+        and x.scaled
+        and w.scaled
+        and (exact_floats.is_exact(spec) or exact_bytes.can_convolve(spec, w.scaled))
+    ):
         return convolve(call.products, call.value(x), call.value(w), b and call.value(b), axes)
     scale = _per_channel(call, call.apply("Mul", x.scaled.scale, w.scaled.scale), x.shape)
     if b:
         codes = b.scaled and Scaled(*(_per_channel(call, each, x.shape) for each in b.scaled))
         b = replace(_per_channel(call, b, x.shape), scaled=codes)
-    return _real_sums(call, convolve_codes(call, x.scaled, w.scaled, axes), scale, b)
+    return _real_sums(call, _sums(call, x.scaled, w.scaled, axes), scale, b)
 
 
 @translates("ConvInteger")
 def _convolution_of_codes(
     call: Call, x: Tensor, w: Tensor, group: int, x_zero_point: Tensor | None = None, w_zero_point: Tensor | None = None
 ) -> Value:
-    _check_channels(x, w, None, group)
+    check_channels(x, w, None, group)
     images, filters = scaled(call, x, None, x_zero_point, 1), scaled(call, w, None, w_zero_point, 0)
-    return convolve_codes(call, images, filters, _windows(call, w.shape[2:]))
+    return _sums(call, images, filters, windows(call, w.shape[2:]))
 
 
 @translates("ConvTranspose")
 def _transposed_convolution(call: Call, x: Value, w: Value, group: int, b: Value | None = None) -> Value:
-    return convolve_transposed(call.products, x, w, b, _windows(call, w.shape[2:]), group)
+    return convolve_transposed(call.products, x, w, b, windows(call, w.shape[2:]), group)
 
 
 @translates("MaxPool")
 def _max_pool(call: Call, x: Value, kernel_shape: Sequence[int]) -> Value:
-    return pool(call.builder, x, _windows(call, kernel_shape), "max", -math.inf if x.is_float else INT32.least)
+    return pool(call.builder, x, windows(call, kernel_shape), "max", -math.inf if x.is_float else INT32.least)
+
+
+def window_counts(call: Call, axes: Sequence[Window]) -> Array:
+    """What each window of an average is divided by. What lies beyond the padding, by `ceil_mode`, never counts."""
+    arguments, counts = call.arguments, np.ones((), int)
+    counts_padding = arguments.get("count_include_pad")
+    ends = arguments.get("pads", [0] * len(axes))[-len(axes) :]
+    for axis, size, after in zip(axes, call.inputs[0].shape[2:], ends, strict=True):
+        starts = np.arange(axis.count)[:, None] * axis.stride - axis.before
+        places = starts + np.arange(axis.size) * axis.dilation
+        padded_end = math.inf if arguments["auto_pad"].startswith("SAME") else size + after
+        if counts_padding and axis.dilation > 1 and places.max() >= padded_end:
+            raise Unsupported("runtimes disagree on how a dilated window counts what lies beyond the padding")
+        is_counted = places < padded_end if counts_padding else (places >= 0) & (places < size)
+        counts = np.multiply.outer(counts, is_counted.sum(axis=1))
+    return np.maximum(counts, 1)
 
 
 @translates("AveragePool")
-def _average_pool(
-    call: Call,
-    x: Value,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    pads: Sequence[int] = (),
-    count_include_pad: int = 0,
-) -> Value:
-    """What lies beyond the padding, as `ceil_mode` lets it, never counts."""
-    axes, counts = _windows(call, kernel_shape), np.ones(())
-    for axis, size, after in zip(axes, x.shape[2:], pads[len(axes) :] or [0] * len(axes), strict=True):
-        starts = np.arange(axis.count)[:, None] * axis.stride - axis.before
-        places = starts + np.arange(axis.size) * axis.dilation
-        padded_end = math.inf if auto_pad.startswith("SAME") else size + after
-        if count_include_pad and axis.dilation > 1 and places.max() >= padded_end:
-            raise Unsupported("runtimes disagree on how a dilated window counts what lies beyond the padding")
-        is_counted = places < padded_end if count_include_pad else (places >= 0) & (places < size)
-        counts = np.multiply.outer(counts, is_counted.sum(axis=1))
-    return call.compute("mul", pool(call.builder, x, axes, "sum", 0), call.known(1 / np.maximum(counts, 1)))
+def _average_pool(call: Call, x: Value, kernel_shape: Sequence[int]) -> Value:
+    axes = windows(call, kernel_shape)
+    return call.compute("mul", pool(call.builder, x, axes, "sum", 0), call.known(1 / window_counts(call, axes)))
 
 
 @translates("LpPool GlobalLpPool")
 def _norm_pool(call: Call, x: Value, p: int, kernel_shape: Sequence[int] = ()) -> Value:
     powers = call.compute("pow", call.compute("abs", x), p)
     if call.name == "LpPool":
-        return call.compute("pow", pool(call.builder, powers, _windows(call, kernel_shape), "sum", 0), 1 / p)
+        return call.compute("pow", pool(call.builder, powers, windows(call, kernel_shape), "sum", 0), 1 / p)
     return call.compute("pow", reduce(call.builder, powers, "sum", range(2, len(x.shape))), 1 / p)
 
 

@@ -50,9 +50,15 @@ class Node:
         return ["x", *(each.name.lower() for each in self.schema.inputs[1:])]
 
     @cached_property
-    def attribute_values(self) -> dict[str, Any]:
-        """With the defaults, as Python's numbers, lists and strings, by their names in lower case."""
-        return {name.lower(): _plain(each) for name, each in (defaults_of(self.schema) | dict(self.attributes)).items()}
+    def named_inputs(self) -> dict[str, Tensor]:
+        return {name: each for name, each in zip(self.input_names, self.inputs, strict=False) if each}
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """Its attributes with their defaults, and its constant inputs, by their names in lower case."""
+        attributes = defaults_of(self.schema) | dict(self.attributes)
+        constants = {name: each.array for name, each in self.named_inputs.items() if each.array is not None}
+        return {name.lower(): _plain(each) for name, each in attributes.items()} | constants
 
     def inferred(self) -> list[Tensor | None]:
         """Tensors without values. Raises `Unsupported` if only the data could tell a shape."""
@@ -76,7 +82,10 @@ class Node:
             [self._proto], self.name, inputs, list(map(helper.make_empty_tensor_value_info, names))
         )
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            evaluator = ReferenceEvaluator(graph, opsets={self.domain: self.version})
+            try:
+                evaluator = ReferenceEvaluator(graph, opsets={self.domain: self.version})
+            except RuntimeError:  # It lacks the old versions of some operators, which later ones only extend.
+                evaluator = ReferenceEvaluator(graph, opsets={self.domain: onnx.defs.onnx_opset_version()})
             results = dict(zip(names, evaluator.run(None, dict(zip(self._types, arrays, strict=True))), strict=True))
         if not all(isinstance(each, np.ndarray | np.generic) for each in results.values()):
             raise Unsupported("its result is no tensor")

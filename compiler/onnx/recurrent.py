@@ -38,7 +38,7 @@ class _Cell:
         """Of their sum."""
         call = self._call
         total = call.compute("add", one, other)
-        if (limit := call.attributes.get("clip")) is not None:
+        if (limit := call.arguments.get("clip")) is not None:
             total = call.compute("minimum", call.compute("maximum", total, -limit), limit)
         return call.compute(self._names[number].lower(), total)
 
@@ -49,7 +49,7 @@ class _Cell:
         call, (hidden,) = self._call, states
         gates = self._activation(0, fed.narrow(-1, 0, 2 * self._hidden), self._recurrence(hidden, 0, 2))
         update, reset = self._gate(gates, 0), self._gate(gates, 1)
-        if call.attributes.get("linear_before_reset"):
+        if call.arguments.get("linear_before_reset"):
             kept = call.compute("mul", reset, self._recurrence(hidden, 2, 1))
         else:
             kept = self._recurrence(call.compute("mul", reset, hidden), 2, 1)

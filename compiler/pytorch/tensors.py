@@ -57,7 +57,9 @@ class Recipe:
     @property
     def ingredients(self) -> set[str]:
         """The names of the tensors that it reads."""
-        return {name for each in tree_leaves(self.arguments) if isinstance(each, Argument) for name in each.source.names}
+        return {
+            name for each in tree_leaves(self.arguments) if isinstance(each, Argument) for name in each.source.names
+        }
 
     def result(self, tensors: Mapping[str, Array]) -> Array:
         def tensor_of(argument: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from macgrid.compiler.signatures import Signature, checked, in_order
+from macgrid.compiler.signatures import Signature, checked, from_port, in_order
 from macgrid.golden.codes import Array
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.driver import Progress
@@ -72,8 +72,7 @@ class Program:
         words, profile = self._machine.run(
             ENTRY, arrays, backend=backend, checked=against_interpreter, waves=waves, progress=progress
         )
-        with np.errstate(over="ignore"):
-            outputs = [each.astype(wanted.dtype, copy=False) for each, wanted in zip(words, self.outputs, strict=True)]
+        outputs = [from_port(wanted, each) for wanted, each in zip(self.outputs, words, strict=True)]
         return Result(outputs=outputs, **{each.name: getattr(profile, each.name) for each in fields(Profile)})
 
     def estimate(self) -> Profile:

@@ -4,7 +4,6 @@ A code minus its zero point is at most 255 from zero, which BF16 holds. FP32 sum
 into parts that cannot pass that, and the lanes add the parts as integers.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -12,6 +11,7 @@ from functools import partial, reduce
 import numpy as np
 from onnx import TensorProto
 
+from macgrid.golden.codes import Array
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Stored
 from macgrid.spec.formats import Format
@@ -76,8 +76,6 @@ def _sum_of_parts(
 ) -> Value:
     """`part` gives the sums over a span of the weights' `axis`, and all of their `window_axes`."""
     spec = call.builder.spec
-    if not is_exact(spec):
-        raise Unsupported(f"{spec.arithmetic.name} cannot multiply integers exactly; choose an arithmetic such as bf16")
     if weights.array is None:
         area = math.prod(weights.shape[each] for each in window_axes)
         sizes, fits_int8 = np.full(weights.shape[axis], _FURTHEST * area), False
@@ -86,16 +84,16 @@ def _sum_of_parts(
         fits_int8 = INT8.least <= weights.array.min() and weights.array.max() <= INT8.largest
     if sizes.max() > _MOST_WEIGHT:
         raise Unsupported("its window is too large for exact sums")
-    k = sizes.shape[-1]
-    cuts = (
-        even_spans(k, -(-k // count), spec.core.tile_k if k > count * spec.core.tile_k else 1)
-        for count in itertools.count(1)
-    )
-    spans = next(
-        cut for cut in cuts if all(sizes[..., each.start : each.stop].sum(-1).max() <= _MOST_WEIGHT for each in cut)
-    )
-
     products = _WideSums(call.builder, Quantizer(INT8, Stored.INT8) if fits_int8 and spec.widens else None)
-    return reduce(
-        partial(call.compute, "add", is_float=False), (call.cast(part(products, each), False) for each in spans)
-    )
+    parts = (call.cast(part(products, span), False) for span in _spans(sizes, spec.core.tile_k))
+    return reduce(partial(call.compute, "add", is_float=False), parts)
+
+
+def _spans(sizes: Array, tile: int) -> list[range]:
+    """The fewest even ones along the last axis, within each of which no row's sizes add up to too much."""
+    k = sizes.shape[-1]
+    for count in range(1, k):
+        spans = even_spans(k, -(-k // count // tile) * tile, tile) if k > count * tile else even_spans(k, k // count)
+        if all(sizes[..., span.start : span.stop].sum(-1).max() <= _MOST_WEIGHT for span in spans):
+            return spans
+    return even_spans(k, 1)
