@@ -31,7 +31,7 @@ class Scaled(NamedTuple):
 
 
 class Deferred(NamedTuple):
-    """Real numbers that lanes without floats can give only as INT8 `codes`. Those on a `grid` have one that is exact."""
+    """Real numbers that lanes without floats can give only as INT8 `codes`. Those for any `grid` are exact."""
 
     codes: Callable[[Target], Value]
     grid: Target | None = None

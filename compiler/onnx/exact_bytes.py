@@ -1,6 +1,7 @@
 """Products of 8-bit integers with zero points, on a matrix unit of INT8.
 
-Unsigned codes and their zero points are lowered by 128. Then Σ (a − α)(b − β) = Σ ab − α Σ (b − β) − β Σ a.
+Unsigned codes and their zero points are lowered by 128. Then, with zero points p and q,
+Σ (a − p)(b − q) = Σ ab − p Σ (b − q) − q Σ a.
 """
 
 from collections.abc import Sequence
@@ -62,10 +63,8 @@ def multiply_codes(call: Call, a: Scaled, b: Scaled) -> Value:
     rows = builder.store(signed_value(call, a.codes), INT8)
     if b.codes.array is not None and len(b.codes.shape) == 2:
         source = builder.shared.literal(signed_array(b.codes).T)
-        left, right = (
-            rows.reshape((rows.size // k, k)),
-            Products(builder, None).weights(source, Quantizer(INT8)).matrices,
-        )
+        left = rows.reshape((rows.size // k, k))
+        right = Products(builder, None).weights(source, Quantizer(INT8)).matrices
         assert left is not None
         shape = (*rows.shape[:-1], n)
     else:

@@ -4,12 +4,14 @@ import math
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
@@ -30,6 +32,17 @@ _ONLY_TYPE_MATTERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 """The operators that read no value of one input, with its place."""
 _CONSTANT_MAKERS = ("Constant", "ConstantOfShape", "Range")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_COMPLAINTS = (
+    ValidationError,
+    InferenceError,
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+"""What the checker, inference, the reference and NumPy raise for a node that is wrong."""
 _MOST_DEPTH = 32
 _CAUSE_CHARACTERS = 200
 
@@ -121,9 +134,9 @@ class Translator:
         except Unsupported as reason:
             self.missing[f"{domain}.{name}".lstrip("."), str(reason)].append(self._builder.module)
             return _stand_ins(node)
-        except (MacgridError, Damaged, Invalid, MemoryError):
+        except MacgridError:
             raise
-        except Exception as error:  # Inference, the reference and NumPy each have their own for a node that is wrong.
+        except _COMPLAINTS as error:
             cause = " ".join(str(error).split("] ")[-1].split())[:_CAUSE_CHARACTERS] or type(error).__name__
             taken = ", ".join(map(str, node.given)) or "no inputs"
             raise Invalid(f"the {name} in {self._builder.module!r} cannot take {taken}: {cause}") from error

@@ -58,8 +58,10 @@ def _tensor(call: Call, outline: Tensor, deferred: Deferred) -> Tensor:
 
     @cache
     def codes(target: Target) -> Value:
-        builder.module = module
-        return builder.reshape(deferred.codes(target), outline.shape, INT8)
+        asking, builder.module = builder.module, module
+        made = builder.reshape(deferred.codes(target), outline.shape, INT8)
+        builder.module = asking
+        return made
 
     return replace(outline, deferred=deferred._replace(codes=codes))
 
