@@ -32,7 +32,7 @@ def export(
         str | None, Option(metavar="FILE", help="Compile this model for the chip, and add a C runtime and a bench.")
     ] = None,
     inputs: Annotated[
-        list[str] | None, Option("--input", metavar="FILE.npy", help="An example of each input.  [default: random]")
+        list[str] | None, Option("--input", metavar="[NAME=]FILE", help="An example of each input.  [default: random]")
     ] = None,
     weights: Annotated[str | None, Option(metavar="NAME", help="How a float model's matrices are stored.")] = None,
     group: Annotated[int, Option(metavar="N", help="The weights along K that share a scale.")] = DEFAULT_GROUP,
@@ -55,9 +55,8 @@ def export(
     contents = design_files(chip or design, prefix, initial_values=not no_initial_values, model=linked)
     files = write_folder(out.expanduser(), contents)
     if json:
-        print_json(
-            design_fields(design) | chip_fields(chip) | _model_fields(linked) | {"module": module, "files": files}
-        )
+        described = design_fields(design) | chip_fields(chip) | _model_fields(linked)
+        print_json(described | {"module": module, "files": files})
         return
     print(f"wrote the module {module}: {' '.join(files)}")
     if linked:

@@ -14,7 +14,8 @@ IMAGE_HEADER_BYTES = 128  # So the weights are as well aligned as the image.
 class Tensor:
     """An input or an output. The `example` has the shape and the type that it has in memory.
 
-    A quantised one stands for `scale` · (element − `zero_point`).
+    A quantised one stands for `scale` · (element − `zero_point`). An input that `is_built_in` decided a shape, and
+    can have no other value than the example.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Tensor:
     example: Array
     scale: float | None = None
     zero_point: int | None = None
+    is_built_in: bool = False
 
     @property
     def octets(self) -> Array:

@@ -53,6 +53,8 @@ def _constants(tensor: Tensor) -> Iterator[tuple[str, object]]:
     yield "SHAPE", f"{{{', '.join(map(str, example.shape or (1,)))}}}"
     yield "ELEMENTS", example.size
     yield "BYTES", example.nbytes
+    if tensor.is_built_in:
+        yield "BUILT_IN", "1 /* The program is right only for the value in the example. */"
     if tensor.scale is not None and np.isfinite(tensor.scale):
         yield "SCALE", f"{np.format_float_scientific(np.float32(tensor.scale), trim='0')}f"
         yield "ZERO_POINT", f"({tensor.zero_point or 0})"

@@ -1,6 +1,7 @@
 """An exported model: its C runtime on the interpreter, and its bench on Icarus and Verilator."""
 
 import ctypes
+import json
 import re
 import shutil
 import struct
@@ -16,7 +17,7 @@ import pytest
 import torch
 
 import macgrid
-from macgrid import Chip, Design, Memory
+from macgrid import CHIPS, Chip, Design, Memory
 from macgrid.export import export
 from macgrid.export.model.runtime import runtime_files
 from macgrid.export.outputs import write_folder
@@ -28,6 +29,7 @@ from macgrid.study.chip.packaging import packaged
 from support import ROOT
 
 CHIP = Chip(Design("bf16", 2, 2), vector_lanes=2, sram=4096, memory=Memory(8), address_bits=40)
+RUNTIME = Path(__file__).parent / "driver/runtime.c"
 STRICT = "-Wall -Wextra -Werror -pedantic -Wconversion -Wshadow"
 TIMEOUT, BUSY, WRONG_CHIP, BAD_IMAGE, WRONG_IMAGE, SMALL_ARENA, OUT_OF_REACH = range(-3, -10, -1)
 
@@ -69,24 +71,29 @@ def build(folder, command):
     return done.stdout
 
 
+def runtime_in(folder):
+    build(folder, f"cc -std=c99 {STRICT} -shared -fPIC -I. -o runtime.so '{RUNTIME}' npu_model.c")
+    return ctypes.CDLL(folder / "runtime.so")
+
+
 @pytest.fixture(scope="module")
 def library(exported):
-    source = Path(__file__).parent / "driver/runtime.c"
-    build(exported.folder, f"cc -std=c99 {STRICT} -shared -fPIC -I. -o runtime.so '{source}' npu_model.c")
-    return ctypes.CDLL(exported.folder / "runtime.so")
+    return runtime_in(exported.folder)
 
 
 class Soc:
     """The interpreter behind the chip's registers. Only the hooks move bytes between `cache` and `memory`."""
 
-    def __init__(self, library, image, *, base=0x12_3456_7800, image_at=0x4003, arena_at=0x105):
+    def __init__(self, library, image, *, chip=CHIP, base=0x12_3456_7800, image_at=0x4003, arena_at=0x105):
         self.library, self.base, self.image_at, self.arena_at = library, base, image_at, arena_at
-        self.cache = np.full(0x8000, 0xA5, np.uint8)
+        self.cache = np.full(image_at + len(image) + 0x8000, 0xA5, np.uint8)
         self.cache[image_at:][: len(image)] = np.frombuffer(image, np.uint8)
         self.memory = np.full_like(self.cache, 0x5A)
         self.is_stuck = False
-        self.words = dict.fromkeys(REGISTERS, 0) | {"version": 0x10000, "features": 0x20001, "array": 0x20002}
-        self.words["sram"] = CHIP.sram
+        self.chip = chip
+        self.words = dict.fromkeys(REGISTERS, 0) | {"version": 0x10000, "sram": chip.sram}
+        self.words["features"] = chip.vector_lanes << 16 | 1
+        self.words["array"] = chip.design.cols << 16 | chip.design.rows
         self.names = {register.offset: name for name, register in REGISTERS.items()}
         self.hooks = {
             "read_register": CFUNCTYPE(c_uint32, c_uint32)(lambda offset: self.words[self.names[offset]]),
@@ -115,7 +122,7 @@ class Soc:
 
     def finish(self):
         launch = Launch(self.words["program_high"] << 32 | self.words["program_low"], self.words["commands"])
-        interpret(CHIP.hardware, self.memory, launch, base=self.base)
+        interpret(self.chip.hardware, self.memory, launch, base=self.base)
         self.words["status"] = 4
 
     def init(self, arena_bytes):
@@ -124,9 +131,13 @@ class Soc:
             c_void_p(start + self.image_at), c_void_p(start + self.arena_at), c_size_t(arena_bytes)
         )
 
+    def tensors(self, count):
+        """The bytes of the first inputs and outputs, as the processor sees them."""
+        pairs = (c_size_t * 2 * count).in_dll(self.library, "model")
+        return [self.cache[self.span(*pair)] for pair in pairs]
+
     def outputs(self):
-        *_, first, first_bytes, second, second_bytes = (c_size_t * 8).in_dll(self.library, "model")
-        scores, best = self.cache[self.span(first, first_bytes)], self.cache[self.span(second, second_bytes)]
+        *_, scores, best = self.tensors(4)
         return [scores.view(np.float32).tolist(), best.view(np.int32).tolist()]
 
 
@@ -146,6 +157,65 @@ def test_the_runtime_runs_the_model_wherever_it_lies(exported, library, image_at
     outside[arena_at:][:arena_bytes] = False
     assert (soc.cache == before)[outside].all()
     assert ((soc.memory == before) | (soc.memory == 0x5A))[outside].all()
+
+
+def tflite_file(name, path):
+    """With every layer as an output."""
+    import tflite_models
+
+    if name != "random":
+        source = ROOT.parent / f"shared/tiny/{name}.tflite"
+        return tflite_models.with_every_layer(source, path) if source.exists() else pytest.skip(f"{source} is absent")
+    model = tflite_models.Model()
+    model.softmax(model.dense(model.conv(model.input(1, 5, 4, 3, scale=0.25, zero_point=-7), 6, (3, 3)), 5))
+    return model.save(path)
+
+
+MLPERF_TINY = ["kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8"]
+
+
+@pytest.mark.parametrize("name", ["random", *(pytest.param(name, marks=pytest.mark.full) for name in MLPERF_TINY)])
+def test_from_a_tflite_file_to_the_bits_of_tflite_micro(cli, tmp_path, rng, name):
+    path = tflite_file(name, tmp_path / "net.tflite")
+    from tflite_models import runtime
+
+    keeping = runtime.InterpreterConfig.kPreserveAllTensors
+    micro = runtime.Interpreter.from_file(path, arena_size=16 << 20, intrepreter_config=keeping)
+    x = rng.integers(-128, 128, micro.get_input_details(0)["shape"], np.int8)
+    micro.set_input(x, 0)
+    micro.invoke()
+    np.save(tmp_path / "x.npy", x)
+
+    status, out, err = cli("export --chip tiny --model net.tflite --input x.npy --prefix npu --out ip --json")
+    assert status == 0, err
+    model = json.loads(out)["model"]
+    assert [(each["shape"], each["dtype"]) for each in model["inputs"]] == [(list(x.shape), "int8")]
+
+    library, image = runtime_in(tmp_path / "ip"), (tmp_path / "ip/npu_model.bin").read_bytes()
+    assert len(image) == model["image_bytes"]
+    soc = Soc(library, image, chip=CHIPS["tiny"], base=0xC000_0000, image_at=0x105 + model["arena_bytes"])
+    assert soc.init(model["arena_bytes"]) == 0
+    library.fill()
+    assert library.run(0) == 0
+    count = len(model["outputs"])
+    expected = [micro.get_output(number).tobytes() for number in range(count)]
+    assert [each.tobytes() for each in soc.tensors(1 + count)] == [x.tobytes(), *expected]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model net.tflite", "--model is for a chip"),
+        ("--chip tiny --input x.npy", "add --model"),
+        ("--chip tiny --model absent.tflite", "absent.tflite"),
+        ("--chip tiny --model net.tflite --input x.npy", "its layout is NHWC"),
+    ],
+)
+def test_a_bad_export_writes_nothing(cli, tmp_path, flags, message):
+    tflite_file("random", tmp_path / "net.tflite")
+    np.save(tmp_path / "x.npy", np.zeros((1, 3, 5, 4), np.int8))
+    status, _, err = cli(f"export --out ip {flags}")
+    assert status == 2 and message in err and not (tmp_path / "ip").exists()
 
 
 def test_a_run_behind_a_stuck_bus_times_out_and_can_be_taken_up_again(exported, library):
@@ -198,8 +268,7 @@ def test_the_image_has_its_documented_layout(exported, library):
 
 
 def test_the_runtime_needs_no_library(exported, tmp_path):
-    source = Path(__file__).parent / "driver/runtime.c"
-    build(tmp_path, f"cc -std=c99 -O2 -ffreestanding -fno-stack-protector -I'{exported.folder}' -c '{source}'")
+    build(tmp_path, f"cc -std=c99 -O2 -ffreestanding -fno-stack-protector -I'{exported.folder}' -c '{RUNTIME}'")
     assert build(tmp_path, "nm --undefined-only runtime.o") == ""
 
 
