@@ -33,7 +33,7 @@ def block_areas(netlist: Path, sources: Mapping[str, str], family: Family, top: 
         return {}
     module, named = (json.loads(file.read_text())["modules"][top] for file in (netlist, netlist.with_name(_NAMES)))
     declared = dict(_registers(named, sources))
-    registers = {}
+    registers: dict[int, tuple[str, ...]] = {}
     for name, net in module["netnames"].items():
         source_bits = named["netnames"].get(name, {}).get("bits", ())
         registers |= {bit: declared[its] for bit, its in zip(net["bits"], source_bits, strict=False) if its in declared}

@@ -93,6 +93,16 @@ def test_every_address_bit_counts(connect):
         assert link.read_word(MEMORY + offset) == 0x01010101 * number + 0x00102030
 
 
+def test_a_state_beside_a_new_input_is_not_sent_again(connect):
+    host = ChipHost(connect(board()))
+    memory, nothing = np.zeros(1024, np.uint8), commands.Launch(0, 0, (0,) * commands.SCALARS)
+    host.run(memory, nothing, range(0), 0, print)
+    host.link.write_words(MEMORY + 31, 7)  # As a program would leave it.
+    memory[129] = 1
+    host.run(memory, nothing, range(0), 0, print)
+    assert host.link.read(MEMORY + 31, 2) == bytes([7, 0, 0, 0, 0, 1, 0, 0])
+
+
 def test_a_program_that_stops_is_an_error_and_the_board_goes_on(connect):
     host = ChipHost(connect(board()))
     launch = commands.Launch(0, 1, (0,) * commands.SCALARS)

@@ -118,6 +118,13 @@ def test_the_same_on_every_back_end(rng, backend):
     assert (ours.cycles, ours.counters) == (theirs.cycles, theirs.counters)
 
 
+@pytest.mark.full
+def test_a_narrow_epilogue_reads_nothing_undefined(rng):
+    design = accelerator("int8", 2, 4, "os", scratchpad=256, epilogue_lanes=1, address_bits=40)
+    products = [any_job(rng, design, 5, 7, 12), any_job(rng, design, 1, 1, 1)]
+    check(design, products, *laid_out(rng, design, products), backend="icarus", address_high=0xA5)
+
+
 @pytest.mark.parametrize(
     ("name", "epilogue"),
     [
