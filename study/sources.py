@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 SIMULATED = "simulated"
+BOARD = "board"
 FORMULA = "formula"
 PERFORMANCE_MODEL = "performance model"
 GOLDEN_MODEL = "golden model"

@@ -17,6 +17,7 @@ from macgrid.spec.errors import MacgridError, one_of
 from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
 
 from .performance import predict
+from .sources import BOARD
 from .workload import Cost, Layer
 
 GOLDEN = "golden"
@@ -51,6 +52,11 @@ class Target:
         return cls(chip.design, chip.hardware.arithmetic, chip.connected_memory, backend, None, checked, chip)
 
     @classmethod
+    def of_board(cls, chip: Chip, checked: bool) -> "Target":
+        """Its memory is the board's own."""
+        return cls(chip.design, chip.hardware.arithmetic, None, BOARD, None, checked, chip)
+
+    @classmethod
     def of(
         cls,
         design: Design,
@@ -74,6 +80,8 @@ class Target:
     @property
     def method(self) -> str:
         """What ran the products. `Trace.sources` says which figures came from that."""
+        if self.backend == BOARD:
+            return "the chip on a board; the timing model shares its cycles out among the layers"
         if self.backend != GOLDEN:
             return f"simulated RTL on {self.backend}"
         if self.memory is None:

@@ -17,7 +17,7 @@ from macgrid.spec.errors import warn
 
 from .accuracy import typical_errors
 from .energy import DEFAULT_TABLE, EnergyTable, estimate_energy
-from .sources import FORMULA, describe_sources, figure_sources
+from .sources import BOARD, FORMULA, PERFORMANCE_MODEL, describe_sources, figure_sources
 from .target import GOLDEN, Target
 from .workload import Cost, Layer
 
@@ -171,13 +171,15 @@ class Trace:
 
     @property
     def sources(self) -> dict[str, str]:
-        """For each kind of figure: "simulated", "formula", "performance model" or "golden model"."""
+        """For each kind of figure: "simulated", "formula", "performance model", "golden model" or "board"."""
         simulated = self.target.backend != GOLDEN
         accelerator = self.target.memory is not None
         sampled = any(row.sampled for row in self.rows)
         sources = figure_sources(simulated=simulated, accelerator=accelerator, sampled=sampled)
         if self.target.chip:  # It has counters for the whole, but a row's bytes follow from its commands.
             sources["bytes"] = FORMULA
+        if self.target.backend == BOARD:
+            sources |= {"cycles": BOARD, "utilization": BOARD, "cycles_by_kind": PERFORMANCE_MODEL}
         if all(row.error is None for row in self.rows):
             del sources["relative_error"]
         return sources

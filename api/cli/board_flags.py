@@ -13,12 +13,13 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError
 
-from .chip_flags import hardware_from_flags
+from .chip_flags import Hardware, hardware_from_flags
 from .options import design_from_flags, flags_for
 
 BoardName = Annotated[str, Option("--board", metavar="|".join(BOARDS), help="It sets --top's and --array's defaults.")]
 _MOST_BAUD = ", ".join(f"{board.most_baud:,} on {name}" for name, board in BOARDS.items())
 Baud = Annotated[int, Option(metavar="N", help=f"The serial line's speed: at most {_MOST_BAUD}.")]
+Port = Annotated[str | None, Option(metavar="DEVICE", help="Run on the board at this serial port.")]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,19 @@ class DesignFlags:
                     "leave the design flags out, or load another bitstream"
                 )
         return asked if "arithmetic" in self.fields else held
+
+
+def check_chip_against(asked: Hardware, held: Chip) -> Chip:
+    """Refuse flags that describe other hardware than a board's chip, and return that."""
+    asked.refuse_lone_memory()
+    if asked.chip is None and asked.design != Design():
+        raise MacgridError("the board says which chip it holds; leave the design flags out, or add --chip")
+    if asked.chip is not None and asked.chip.hardware != held.hardware:
+        other = "other options" if str(asked.chip) == str(held) else f"a {asked.chip}"
+        raise MacgridError(
+            f"the board holds a {held}, and the flags ask for {other}; leave them out, or load another bitstream"
+        )
+    return held
 
 
 def _flags(**flags: Any) -> DesignFlags:

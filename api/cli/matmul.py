@@ -25,7 +25,7 @@ from macgrid.spec.memory import Memory, on_bus
 from macgrid.study.target import Target
 
 from .accelerator_flags import takes_epilogue, takes_memory
-from .board_flags import Baud, DesignFlags, takes_design_flags
+from .board_flags import Baud, DesignFlags, Port, takes_design_flags
 from .matmul_report import check_reportable, matmul_page
 from .matmul_result import comparison, error_fields, result_lines
 from .operands import Sources, takes_sources
@@ -46,7 +46,7 @@ def matmul(
     quantize: Quantize = None,
     backend: BackendName = "jit",
     waves: Annotated[Path | None, Option(metavar="FILE.vcd", help="Record the waveforms.")] = None,
-    port: Annotated[str | None, Option(metavar="DEVICE", help="Run on the board at this serial port.")] = None,
+    port: Port = None,
     baud: Baud = DEFAULT_BAUD,
     out: Annotated[Path | None, Option(metavar="D.npy|D.csv", help="Write the result, in real units.")] = None,
     raw: Annotated[bool, Option("--raw", help="Write what the hardware returned, before any scaling.")] = False,

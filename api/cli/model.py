@@ -12,6 +12,9 @@ from typer import Context, Exit, Option
 from macgrid.export.outputs import replacing
 from macgrid.files.energy import read_energy_table
 from macgrid.files.model_data import OUTPUT_SUFFIXES, write_outputs
+from macgrid.fpga.board.chip_host import ChipHost
+from macgrid.fpga.board.link import open_link
+from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.commands import Unit
@@ -26,6 +29,7 @@ from macgrid.study.sources import FORMULA, GOLDEN_MODEL, SIMULATED
 from macgrid.study.target import GOLDEN, Mismatch, Target
 from macgrid.study.trace import Trace, printable
 
+from .board_flags import Baud, Port, check_chip_against
 from .chip_flags import Hardware, takes_hardware
 from .language import ModelRun, Request, run_model, takes_request
 from .network import load_network, network_lines, network_source, run_network
@@ -62,16 +66,27 @@ def model(
     trace_file: Annotated[
         Path | None, Option("--trace", metavar="FILE.json", help="Write a chip's timeline, for Perfetto.")
     ] = None,
+    port: Port = None,
+    baud: Baud = DEFAULT_BAUD,
     json: Json = False,
 ) -> None:
     """Run a model file, a Hugging Face model, or the layers of a SCALE-Sim topology."""
     design, memory, chip = hardware
-    if chip is None:
+    board = None
+    if port is not None:
+        if backend != "jit" or report or trace_file or _is_given(context, "clock"):
+            raise MacgridError("--backend, --clock, --report and --trace are for a simulation, and not for --port")
+        board = ChipHost(context.with_resource(open_link(port, baud)))
+        chip = check_chip_against(hardware, board.chip)
+        design, target = chip.design, Target.of_board(chip, checked=check)
+    elif baud != DEFAULT_BAUD:
+        raise MacgridError("--baud is for a board; give its --port")
+    elif chip is None:
         target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
     else:
         target = Target.of_chip(chip, backend, checked=check and request.prompt_tokens is None)
     _check_chip_flags(target, source, mode, quantize, trace_file)
-    if chip and getattr(context.get_parameter_source("clock"), "name", "") == "DEFAULT":
+    if chip and not _is_given(context, "clock"):
         clock = float(chip.clock_mhz)
     batch = whole_number("--batch", batch, 1, MAX_DIMENSION)
     check_clock(clock)
@@ -82,6 +97,8 @@ def model(
     network = network_source(source, chip, request)
     if network is None and (inputs or out):
         raise MacgridError("--input and --out are for a model file, an encoder or a vision model, on a chip")
+    if network is None and board is not None:
+        raise MacgridError("--port is for a model file, an encoder or a vision model")
     if network is not None and batch != 1:
         raise MacgridError("this model's inputs set its batch; leave out --batch")
     table = DEFAULT_TABLE if energy is None else read_energy_table(energy)
@@ -106,7 +123,7 @@ def model(
             with progress_bar() as show:
                 if network is not None and chip is not None:
                     loaded = load_network(network, request, inputs or (), chip, show)
-                    (trace, language, phases), outputs = run_network(loaded, target, show)
+                    (trace, language, phases), outputs = run_network(loaded, target, show, board)
                     if out and out_draft:
                         write_outputs(out_draft, out.suffix.lower(), outputs)
                 elif is_model(source):
@@ -122,6 +139,8 @@ def model(
                 print_json(fields | {"matches_golden": False})
             raise Exit(1) from None
         fields |= {"matches_golden": True if target.checked and target.backend != GOLDEN else None} | language
+        if board is not None:
+            fields |= {"board": board.description.board, "port": port, "retries": board.link.retries}
         joules = trace.energy(table)
         fields |= _figures(trace, fields, phases) | {"estimated_joules": joules, "energy_source": table.source}
         if draft is not None:
@@ -136,9 +155,15 @@ def model(
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
     lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
+    if board is not None:
+        lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
     if target.memory is not None:
         lines.append(["memory", f"{target.memory.in_effect}, with a latency of {target.memory.latency:,} cycles"])
     print_table([*lines, *_lines(fields), ["energy", energy_line], ["", f"from {printable(table.source)}"]])
+
+
+def _is_given(context: Context, flag: str) -> bool:
+    return getattr(context.get_parameter_source(flag), "name", "") != "DEFAULT"
 
 
 def _check_chip_flags(target: Target, source: str, mode: str | None, quantize: str | None, trace: Path | None) -> None:

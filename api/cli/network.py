@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from macgrid.compiler.quantization import Formats
 from macgrid.compiler.signatures import Offered, TensorType, random_inputs
 from macgrid.files import hub, models
 from macgrid.files.model_data import read_inputs
+from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
 from macgrid.spec.errors import MacgridError, require_extra
@@ -94,10 +96,14 @@ def _tokenized(source: str, prompt: str) -> Offered:
     return Offered(tokenizer([prompt], return_tensors="np", return_token_type_ids=True, return_attention_mask=True))
 
 
-def run_network(network: Network, target: Target, show: Show) -> tuple[ModelRun, dict[str, Array]]:
+def run_network(
+    network: Network, target: Target, show: Show, board: ChipHost | None
+) -> tuple[ModelRun, dict[str, Array]]:
     """Also returns the outputs, by name."""
     program = network.program
-    result = program._run(network.inputs, target.backend, target.checked, progress=lambda share: show("running", share))
+    result = program._run(
+        network.inputs, target.backend, target.checked, progress=partial(show, "running"), board=board
+    )
     phases = Phases(target)
     phases.add("inference", result)
     outputs = {each.name: values for each, values in zip(program.outputs, result.outputs, strict=True)}

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, one_of, whole_number
+from macgrid.spec.memory import Memory
 
 from ..devices import DEVICES, Device
 from . import sdram
 from .description import Description
 from .pll import ECP5_PLL, ICE40_PLL, Pll, Settings
 from .protocol import LEAST_BAUD
+
+_LEAST_SDRAM_LATENCY = 15
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ class Board:
             raise MacgridError(f"{self.name} has no SDRAM for a chip's memory; use --board {others}")
         if clock_mhz > sdram.MOST_MHZ:
             raise MacgridError(f"the SDRAM of {self.name} runs at up to {sdram.MOST_MHZ} MHz; use a lower --clock")
-        chip = replace(chip, capacity=min(chip.reach, sdram.SIZE), clock_mhz=clock_mhz)
+        memory = Memory(chip.hardware.bus_bytes, _LEAST_SDRAM_LATENCY)  # The same bus, and no slower than the SDRAM.
+        chip = replace(chip, memory=memory, capacity=min(chip.reach, sdram.SIZE), clock_mhz=clock_mhz)
         return Description(self.name, chip.design, chip.capacity, clock_mhz, chip)
 
 

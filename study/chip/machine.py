@@ -60,7 +60,7 @@ class Machine:
     ) -> tuple[list[Array], Profile]:
         """The entry with this name. If it is `checked`, the interpreter must leave the same bytes in memory.
 
-        A `board` takes the simulator's place. It has no timeline, so its profile has only the counters.
+        A `board` takes the simulator's place. It records no timeline, so the estimate's is stretched to its cycles.
         """
         entry, regions = self.executable.entries[name], self.executable.regions
         launch = Launch(entry.address, len(entry.commands), _all_scalars(scalars))
@@ -118,7 +118,9 @@ class Machine:
     def _run_on_board(self, name: str, launch: Launch, board: ChipHost, wanted: range, progress: Progress) -> Profile:
         estimate = self.estimate(name, launch.scalars)
         counters = board.run(self.memory, launch, wanted, estimate.cycles, progress)
-        return replace(estimate, cycles=counters["cycles"], counters=counters, simulated=True, _spans={})
+        cycles = counters["cycles"]
+        spans = {unit: own * cycles // max(1, estimate.cycles) for unit, own in estimate._spans.items()}
+        return replace(estimate, cycles=cycles, counters=counters, simulated=True, _spans=spans)
 
 
 def _all_scalars(scalars: Sequence[int]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from macgrid.compiler.signatures import Signature, checked, from_port, in_order
+from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.codes import Array
 from macgrid.sim.backends import BACKENDS
 from macgrid.sim.driver import Progress
@@ -52,7 +53,7 @@ class Program:
 
         The first run reads the model's weights. `waves` names a VCD file to write.
         """
-        return self._run(inputs, backend, waves=waves)
+        return self._run(inputs, one_of("back end", backend, [*BACKENDS, GOLDEN]), waves=waves)
 
     def _run(
         self,
@@ -61,8 +62,8 @@ class Program:
         against_interpreter: bool = False,
         waves: str | os.PathLike[str] | None = None,
         progress: Progress = lambda _: None,
+        board: ChipHost | None = None,
     ) -> Result:
-        backend = one_of("back end", backend, [*BACKENDS, GOLDEN])
         if waves is not None and backend == GOLDEN:
             raise MacgridError("the interpreter has no waves; choose a simulator")
         arrays = [checked(wanted, given) for wanted, given in zip(self.inputs, self._flatten(inputs), strict=True)]
@@ -70,7 +71,7 @@ class Program:
             if name in self._built_in and not np.array_equal(values, example := self._built_in[name]):
                 raise MacgridError(f"the input {name!r} was compiled as {example}; compile again for another value")
         words, profile = self._machine.run(
-            ENTRY, arrays, backend=backend, checked=against_interpreter, waves=waves, progress=progress
+            ENTRY, arrays, backend=backend, checked=against_interpreter, waves=waves, progress=progress, board=board
         )
         outputs = [from_port(wanted, each) for wanted, each in zip(self.outputs, words, strict=True)]
         return Result(outputs=outputs, **{each.name: getattr(profile, each.name) for each in fields(Profile)})

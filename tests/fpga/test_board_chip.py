@@ -1,9 +1,11 @@
 """A chip on a simulated board, with its SDRAM."""
 
+import json
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from amaranth.hdl import Module
@@ -11,7 +13,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 import macgrid
-from boards import Wire, simulated
+from boards import Wire, served, simulated
 from chips import as_module
 from macgrid import Chip, Design, MacgridError, Memory
 from macgrid.fpga.board import link as link_module
@@ -66,13 +68,9 @@ def check_a_model(host):
     assert profile.cycles > estimate.cycles and profile.counters["computing"] == estimate.counters["computing"]
 
 
-def test_a_model_runs_again_and_again(connect):
-    check_a_model(ChipHost(connect(board())))
-
-
 @pytest.mark.full
-@pytest.mark.parametrize(("bandwidth", "delay"), [(4, 2), (32, 14), (128, 7)])
-def test_other_buses_and_other_pads(connect, bandwidth, delay):
+@pytest.mark.parametrize(("bandwidth", "delay"), [(8, 9), (4, 2), (32, 14), (128, 7)])
+def test_a_model_runs_again_and_again_on_any_bus_and_any_pads(connect, bandwidth, delay):
     check_a_model(ChipHost(connect(board(replace(CHIP, memory=Memory(bandwidth)), sdram_delay=delay))))
 
 
@@ -80,6 +78,36 @@ def test_other_buses_and_other_pads(connect, bandwidth, delay):
 def test_an_sdram_that_cannot_be_read_is_named(connect):
     with pytest.raises(MacgridError, match="does not read back"):
         ChipHost(connect(board(sdram_delay=40)))
+
+
+def test_the_model_command_runs_a_file_on_the_board(cli, tmp_path):
+    nodes = [onnx.helper.make_node("MatMul", ["x", "w"], ["h"]), onnx.helper.make_node("Relu", ["h"], ["y"])]
+    x, w = np.random.default_rng(0).integers(-4, 5, (2, 6, 6)).astype(np.float32)
+    ends = ([onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape)] for name in "xy")
+    graph = onnx.helper.make_graph(nodes, "net", *ends, [onnx.numpy_helper.from_array(w, "w")])
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", x)
+
+    with served(board()) as path:
+        command = f"model net.onnx --port {path} --input x.npy"
+        status, out, err = cli(f"{command} --out y.npy --json")
+        assert status == 0, err
+        report = json.loads(out)
+        np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), (x @ w).clip(0))
+        assert (report["backend"], report["sources"]["cycles"], report["matches_golden"]) == ("board", "board", True)
+        assert report["cycles"] == report["counters"]["cycles"] > 100 and report["clock_mhz"] == 75
+
+        same_chip = "--chip edge --array 2x2 --vector-lanes 2 --sram 4K --bandwidth 8"
+        assert f"ulx3s-85f at {path}, 75 MHz" in cli(f"{command} {same_chip}")[1]
+        for flags, message in {
+            "--chip tiny": "the flags ask for a 8x8 int8",
+            f"{same_chip} --axprot 1": "the flags ask for other options",
+            "--array 2x2": "leave the design flags out",
+            "--trace run.json": "not for --port",
+        }.items():
+            status, _, err = cli(f"{command} {flags}")
+            assert status == 2 and message in err
+    assert "give its --port" in cli("model net.onnx --chip edge --baud 9600")[2]
 
 
 def test_every_address_bit_counts(connect):
