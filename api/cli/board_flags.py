@@ -1,7 +1,7 @@
 """The flags of the commands in which a board has a say: it sets the design's defaults, or holds a design."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,6 +10,7 @@ from macgrid.files.design import array_fields, read_design
 from macgrid.fpga.board.boards import BOARDS, Board, find_board
 from macgrid.fpga.board.description import settled
 from macgrid.spec.chip import Chip
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError
 
@@ -61,12 +62,17 @@ def check_chip_against(asked: Hardware, held: Chip) -> Chip:
     asked.refuse_lone_memory()
     if asked.chip is None and asked.design != Design():
         raise MacgridError("the board says which chip it holds; leave the design flags out, or add --chip")
-    if asked.chip is not None and asked.chip.hardware != held.hardware:
+    if asked.chip is not None and _settled_hardware(asked.chip) != held.hardware:
         other = "other options" if str(asked.chip) == str(held) else f"a {asked.chip}"
         raise MacgridError(
             f"the board holds a {held}, and the flags ask for {other}; leave them out, or load another bitstream"
         )
     return held
+
+
+def _settled_hardware(chip: Chip) -> ChipSpec:
+    """As a board describes it: with the default depth of its accumulator worked out."""
+    return replace(chip, design=replace(chip.design, accumulator_depth=chip.hardware.core.accumulator)).hardware
 
 
 def _flags(**flags: Any) -> DesignFlags:

@@ -29,9 +29,10 @@ from macgrid.fpga.board.simulated import SimulatedBoard
 from macgrid.spec import commands
 from macgrid.spec.chip_registers import ProgramError
 from macgrid.study.chip.program import ENTRY
-from support import trace
+from support import ROOT, trace
 
 ULX3S = BOARDS["ulx3s-85f"]
+TINY_MODELS = ROOT.parent / "shared/tiny"
 CORE = Design("int8", 2, 2)
 CHIP = Chip(Design("bf16", 2, 2), vector_lanes=2, sram=4096, memory=Memory(bandwidth=8))
 
@@ -108,6 +109,24 @@ def test_the_model_command_runs_a_file_on_the_board(cli, tmp_path):
             status, _, err = cli(f"{command} {flags}")
             assert status == 2 and message in err
     assert "give its --port" in cli("model net.onnx --chip edge --baud 9600")[2]
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not TINY_MODELS.is_dir(), reason="MLPerf Tiny's models are not in ../shared/tiny")
+@pytest.mark.parametrize("name", ["kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8"])
+def test_mlperf_tiny_on_the_tiny_chip_gives_tflite_micros_bits(cli, tmp_path, rng, name):
+    runtime = pytest.importorskip("tflite_micro").runtime
+    path = TINY_MODELS / f"{name}.tflite"
+    micro = runtime.Interpreter.from_file(str(path), arena_size=1 << 20)
+    x = rng.integers(-40, 40, micro.get_input_details(0)["shape"], np.int8)
+    micro.set_input(x, 0)
+    micro.invoke()
+    np.save(tmp_path / "x.npy", x)
+    with served(board(macgrid.CHIPS["tiny"])) as port:
+        status, out, err = cli(f"model --chip tiny --port {port} --input x.npy --out y.npy", path)
+    print(out)
+    assert status == 0 and "all memory matches" in out, err
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), micro.get_output(0))
 
 
 def test_every_address_bit_counts(connect):
