@@ -1,10 +1,12 @@
 """A program as an export takes it: its memory, and an example that the interpreter has run."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from macgrid.compiler.linking import Port
-from macgrid.compiler.signatures import TensorType, checked, in_order, random_inputs
+from macgrid.compiler.signatures import TensorType, checked, in_order, integer_range, random_inputs
 from macgrid.export.model.linked import Linked, Tensor
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
@@ -12,17 +14,33 @@ from macgrid.spec.errors import MacgridError
 from ..target import GOLDEN
 from .program import ENTRY, Program
 
+_QUIETER = (4, 32)
+
+
+class _Example(NamedTuple):
+    inputs: list[Array]
+    outputs: list[Array]
+    cycles: int
+
+    def variety(self) -> int:
+        return sum(len(np.unique(each)) for each in self.outputs)
+
 
 def packaged(program: Program, name: str, inputs: Sequence[Any] = ()) -> Linked:
     """Without `inputs`, the example is random. A model's state is exported as earlier runs have left it."""
     machine = program._machine
     entry, regions = machine.executable.entries[ENTRY], machine.executable.regions
-    given = in_order([wanted.name for wanted in program.inputs], inputs or random_inputs(program.inputs))
-    examples = [checked(wanted, values) for wanted, values in zip(program.inputs, given, strict=True)]
-
     memory = machine.memory.copy()
-    outputs, estimate = machine.run(ENTRY, examples, backend=GOLDEN)
-    machine.memory[:] = memory
+
+    def run(given: Sequence[Any]) -> _Example:
+        ordered = in_order([wanted.name for wanted in program.inputs], given)
+        arrays = [checked(wanted, values) for wanted, values in zip(program.inputs, ordered, strict=True)]
+        outputs, estimate = machine.run(ENTRY, arrays, backend=GOLDEN)
+        machine.memory[:] = memory
+        return _Example(arrays, outputs, estimate.cycles)
+
+    candidates = [inputs] if inputs else _noises(program.inputs)
+    examples, outputs, cycles = max(map(run, candidates), key=_Example.variety)
     if not any(each.size for each in outputs):
         raise MacgridError(f"{name} has no output with any elements, so there is nothing to export")
 
@@ -39,5 +57,20 @@ def packaged(program: Program, name: str, inputs: Sequence[Any] = ()) -> Linked:
         code=regions["code"],
         inputs=list(map(tensor, program.inputs, entry.inputs, examples)),
         outputs=list(map(tensor, program.outputs, entry.outputs, outputs)),
-        cycles=estimate.cycles,
+        cycles=cycles,
     )
+
+
+def _noises(inputs: Sequence[TensorType]) -> Iterator[list[Array]]:
+    """Loud noise saturates many quantised models, and their outputs then hide errors. So those get quieter ones too."""
+    loud = random_inputs(inputs)
+    yield loud
+    if any(each.zero_point is not None for each in inputs):
+        for divisor in _QUIETER:
+            yield [_quieter(each, values, divisor) for each, values in zip(inputs, loud, strict=True)]
+
+
+def _quieter(declared: TensorType, values: Array, divisor: int) -> Array:
+    if declared.zero_point is None:
+        return values
+    return np.asarray(np.clip(declared.zero_point + values // divisor, *integer_range(declared.dtype)))

@@ -1,4 +1,5 @@
 /* Uses the accelerator as a processor would. test_export_driver.py has put the operands at these addresses. */
+#define NPU_PATIENCE 20 /* Far fewer polls than a job takes. */
 #include "hooks.h"
 
 void firmware(void) {
@@ -20,7 +21,10 @@ void firmware(void) {
     CHECK(NPU_GET(NPU_ARRAY_COLS, NPU_READ(BASE, NPU_REG_ARRAY)) == NPU_COLS);
     CHECK(npu_wait(BASE) == NPU_NO_JOB);
 
+    hold_reads(true);
     CHECK(npu_start(BASE, &job) && npu_poll(BASE) == NPU_RUNNING);
+    CHECK(npu_wait(BASE) == NPU_TIMEOUT && npu_wait_for(BASE, 10) == NPU_TIMEOUT);
+    hold_reads(false);
     CHECK(npu_start(BASE, &bad));
     CHECK(!npu_start(BASE, &job));
     CHECK(npu_wait(BASE) == NPU_ERROR_NONE && !interrupted());

@@ -10,6 +10,7 @@ uint32_t bus_read(uintptr_t address);
 void bus_write(uintptr_t address, uint32_t value);
 void barrier(void);
 int interrupted(void);
+void hold_reads(int held);
 void firmware(void);
 #ifdef __cplusplus
 }

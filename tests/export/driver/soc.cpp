@@ -16,7 +16,7 @@ struct Burst {
 Vnpu_accelerator *npu;
 std::vector<uint32_t> memory(1024);
 std::deque<Burst> reads, writes;
-int responses, cycles;
+int responses, cycles, reads_held;
 
 void advance(std::deque<Burst> &bursts) {
     bursts.front().word++;
@@ -29,7 +29,7 @@ bool tick(const CData &watched) {
     npu->m_axi_arready = npu->m_axi_awready = 1;
     npu->m_axi_wready = !writes.empty();
     npu->m_axi_bvalid = responses > 0;
-    if ((npu->m_axi_rvalid = !reads.empty())) {
+    if ((npu->m_axi_rvalid = !reads.empty() && !reads_held)) {
         npu->m_axi_rdata = memory.at(reads.front().word);
         npu->m_axi_rlast = reads.front().beats == 1;
     }
@@ -81,6 +81,8 @@ void bus_write(uintptr_t address, uint32_t value) {
 }
 
 void barrier() {}
+
+void hold_reads(int held) { reads_held = held; }
 
 int interrupted() { return tick(npu->irq); }
 
