@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from macgrid.spec.commands import INSTRUCTIONS_PER_DEFINE, REGISTERS, Define, Instruction, Origin, Source
+from macgrid.spec.chip_spec import ChipSpec
+from macgrid.spec.commands import REGISTERS, Define, Instruction, Origin, Source
 from macgrid.spec.lanes import Operation
 
 from .expressions import Constant, Expression, Input, Scalar, Step, as_expression, nodes_of
@@ -51,9 +52,9 @@ class _OutOfRegisters(Exception):
     pass
 
 
-def definitions(instructions: Sequence[Instruction], slot: int) -> Iterator[Define]:
-    for first in range(0, len(instructions), INSTRUCTIONS_PER_DEFINE):
-        some = tuple(instructions[first : first + INSTRUCTIONS_PER_DEFINE])
+def definitions(instructions: Sequence[Instruction], slot: int, spec: ChipSpec) -> Iterator[Define]:
+    for first in range(0, len(instructions), spec.instructions_per_define):
+        some = tuple(instructions[first : first + spec.instructions_per_define])
         yield Define(slot=slot + first, count=len(some), instructions=some)
 
 

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from .logic import transfers
+from .logic import at_most, transfers
 from .ram import Ram
 
 SKID_LATENCY = 1
@@ -80,7 +80,7 @@ class Queue(wiring.Component):
         do_pop = transfers(self.o)
         m.d.sync += level.eq(level + do_push - do_pop)
 
-        m.d.comb += self.i.ready.eq(level != self.depth)
+        m.d.comb += self.i.ready.eq(at_most(level, self.depth - 1))
         m.d.comb += fifo.i.valid.eq(transfers(self.i))
         m.d.comb += fifo.i.payload.eq(self.i.payload)
 

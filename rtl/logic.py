@@ -16,6 +16,8 @@ def select(index: Value, choices: Mapping[Any, Value]) -> Value:
 
 def at_most(value: Value, limit: Value | int) -> Value:
     """`value <= limit`, with a carry chain no longer than the limit."""
+    if isinstance(limit, int) and limit.bit_count() == limit.bit_length():  # All ones, so it takes no chain at all.
+        return ~value[limit.bit_length() :].any()
     bits = len(Value.cast(limit))
     return ~value[bits:].any() & (value[:bits] <= limit)
 

@@ -47,7 +47,8 @@ class Results(wiring.Component):
         m.d.comb += fifo.i.valid.eq(delayed_flag(m, "ordered", self.order, self.latency))
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
 
-        credits = Signal(range(depth + 1), init=depth)  # The FIFO's places that are neither filled nor reserved.
-        m.d.sync += credits.eq(credits + transfers(self.o) - self.order)
-        m.d.comb += self.room.eq(credits.any())
+        # One less than the FIFO's places that are neither filled nor reserved, so that its sign says if there are any.
+        spare_credits = Signal(range(-1, depth), init=depth - 1)
+        m.d.sync += spare_credits.eq(spare_credits + transfers(self.o) - self.order)
+        m.d.comb += self.room.eq(~spare_credits[-1])
         return m

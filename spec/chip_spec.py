@@ -9,6 +9,7 @@ from .axi import Axi
 from .commands import (
     COMMAND_BYTES,
     COUNT_BITS,
+    INSTRUCTIONS_PER_DEFINE,
     KINDS,
     LEAST_GROUP_LOG2,
     NARROW_SUMS,
@@ -60,6 +61,10 @@ class ChipSpec:
     @property
     def move_modes(self) -> tuple[Mode, ...]:
         return (Mode.PLAIN, Mode.FILL) if self.compact else tuple(Mode)
+
+    @property
+    def instructions_per_define(self) -> int:
+        return 2 if self.compact else INSTRUCTIONS_PER_DEFINE
 
     @property
     def sram_address_bits(self) -> int:

@@ -253,7 +253,7 @@ class Define(Command):
     unit = Unit.VECTOR
 
     slot: int = bits(8, "Where the first goes")
-    count: int = bits(3, "How many there are")
+    count: int = bits(3, "How many there are. A compact chip takes at most 2")
     instructions: tuple[Instruction, ...] = part(Instruction, "The instructions", count=INSTRUCTIONS_PER_DEFINE)
 
 

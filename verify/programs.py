@@ -221,7 +221,7 @@ class Generator:
         prologue, body, epilogue, end = (slot + sum(lengths[:phases]) for phases in range(4))
         slots: dict[str, Any] = {"prologue": prologue, "body": body, "epilogue": epilogue, "end": end}
         vector = c.Vector(planes=planes, rows=rows, columns=columns, streams=tuple(streams), **slots)
-        return [*definitions(routine, slot), vector]
+        return [*definitions(routine, slot, self.spec), vector]
 
     def _routine(self, lengths: Sequence[int]) -> Iterator[Instruction]:
         """It reads only what it has written, and loads no stream that it has stored."""

@@ -161,7 +161,7 @@ class Emitter:
             if self._free_slot + len(code.instructions) > c.ROUTINE_SLOTS:
                 self._forget_routines()
             self._slots[code] = self._free_slot
-            self.commands += definitions(code.instructions, self._free_slot)
+            self.commands += definitions(code.instructions, self._free_slot, self.spec)
             self._free_slot += len(code.instructions)
         return self._slots[code]
 

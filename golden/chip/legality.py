@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import (
-    INSTRUCTIONS_PER_DEFINE,
     LEAST_GROUP_LOG2,
     ROUTINE_SLOTS,
     STREAMS,
@@ -43,11 +42,10 @@ def _rules(command: Command, spec: ChipSpec) -> Rules:
         case Matmul():
             yield from _matmul_rules(command, spec)
         case Define():
-            yield not 1 <= command.count <= INSTRUCTIONS_PER_DEFINE, "its count is out of range"
+            yield not 1 <= command.count <= spec.instructions_per_define, "its count is out of range"
             yield command.slot + command.count > ROUTINE_SLOTS, "it reaches past the last slot"
             for instruction in command.instructions[: command.count]:
                 yield instruction.operation not in spec.operations, "its lanes compute on integers alone"
-            for instruction in command.instructions:
                 yield max(instruction.load, instruction.store) >= STREAMS, "an instruction's stream does not exist"
                 yield 2**instruction.swap > spec.lanes, "an instruction swaps with a lane that does not exist"
         case Vector():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from amaranth.hdl import Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -18,9 +18,10 @@ class Loop(NamedTuple):
     longest: int
     step: int
 
-    def ends(self, left: Value) -> Value:
-        """Whether the step that has so many elements left is the last."""
-        return Const(1) if self.longest <= self.step else at_most(left, self.step)
+    def ends(self, left: Value, steps_on: int = 0) -> Value:
+        """Whether the last step comes so many after the one that has these elements left, or sooner."""
+        reach = (1 + steps_on) * self.step
+        return Const(1) if self.longest <= reach else at_most(left, reach)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class LoopCounters(wiring.Component):
     advance : In. Go to the next index.
     index : Out(`LoopNest.layout`)
     left : Out(`LoopNest.layout`). The elements that each loop has left, with those of this step.
+    ends : Out. A bit for each loop, from a register: this step is its last.
     last : Out. This index is the last.
     """
 
@@ -64,6 +66,7 @@ class LoopCounters(wiring.Component):
                 "advance": In(1),
                 "index": Out(nest.layout),
                 "left": Out(nest.layout),
+                "ends": Out(data.StructLayout(dict.fromkeys(LOOPS, 1))),
                 "last": Out(1),
             }
         )
@@ -71,60 +74,55 @@ class LoopCounters(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         nest = self.nest
-        counter_layout = {name: data.StructLayout({"index": x.shape, "left": x.shape}) for name, x in nest.layout}
+        counter_layout = {
+            name: data.StructLayout({"index": x.shape, "left": x.shape, "ends": 1}) for name, x in nest.layout
+        }
         tile_layout = data.StructLayout({name: counter_layout[name] for name in ("outer", "middle")})
 
-        sizes = Signal(nest.layout, name="current_sizes")
+        first = Signal(data.StructLayout(counter_layout))  # Each loop's counter at its start.
         tile = Signal(tile_layout)
         inner = Signal(counter_layout["inner"])
         slot = Signal(range(nest.slots + 1))
         first_of_round = Signal(tile_layout)
         next_tile = Signal(tile_layout)
 
-        def reset(counter: data.View, size: Value) -> list[object]:
-            return [counter.index.eq(0), counter.left.eq(size)]
+        def stepped(counter: data.View, loop: Loop) -> Value:
+            index, left = ((each + by)[: len(each)] for each, by in ((counter.index, 1), (counter.left, -loop.step)))
+            return Cat(index, left, loop.ends(counter.left, steps_on=1))
 
-        def step(counter: data.View, loop: Loop) -> list[object]:
-            return [counter.index.eq(counter.index + 1), counter.left.eq(counter.left - loop.step)]
+        def started(name: str) -> Value:
+            size = self.sizes[name]
+            return Cat(Const(0, len(size)), size, getattr(nest, name).ends(size))
 
-        outer_ends = nest.outer.ends(tile.outer.left)
-        middle_ends = nest.middle.ends(tile.middle.left)
-        inner_ends = nest.inner.ends(inner.left)
-        is_last_tile = outer_ends & middle_ends
+        for name, counter in zip(LOOPS, (tile.outer, tile.middle, inner), strict=True):
+            m.d.comb += self.index[name].eq(counter.index)
+            m.d.comb += self.left[name].eq(counter.left)
+            m.d.comb += self.ends[name].eq(counter.ends)
+        is_last_tile = tile.outer.ends & tile.middle.ends
+        m.d.comb += self.last.eq(is_last_tile & inner.ends)
 
-        m.d.comb += self.index.outer.eq(tile.outer.index)
-        m.d.comb += self.index.middle.eq(tile.middle.index)
-        m.d.comb += self.index.inner.eq(inner.index)
-        m.d.comb += self.left.outer.eq(tile.outer.left)
-        m.d.comb += self.left.middle.eq(tile.middle.left)
-        m.d.comb += self.left.inner.eq(inner.left)
-        m.d.comb += self.last.eq(is_last_tile & inner_ends)
-
-        m.d.comb += next_tile.outer.index.eq(Mux(middle_ends, tile.outer.index + 1, tile.outer.index))
-        m.d.comb += next_tile.outer.left.eq(Mux(middle_ends, tile.outer.left - nest.outer.step, tile.outer.left))
-        m.d.comb += next_tile.middle.index.eq(Mux(middle_ends, 0, tile.middle.index + 1))
-        m.d.comb += next_tile.middle.left.eq(Mux(middle_ends, sizes.middle, tile.middle.left - nest.middle.step))
+        m.d.comb += next_tile.outer.eq(Mux(tile.middle.ends, stepped(tile.outer, nest.outer), tile.outer))
+        m.d.comb += next_tile.middle.eq(Mux(tile.middle.ends, first.middle, stepped(tile.middle, nest.middle)))
 
         has_rounds = nest.slots > 1
         round_has_more_tiles = (slot != nest.slots - 1) & ~is_last_tile if has_rounds else 0
         with m.If(self.start):
-            m.d.sync += sizes.eq(self.sizes)
+            m.d.sync += first.eq(Cat(map(started, LOOPS)))
             for counters in (tile, first_of_round):
-                m.d.sync += reset(counters.outer, self.sizes.outer)
-                m.d.sync += reset(counters.middle, self.sizes.middle)
-            m.d.sync += reset(inner, self.sizes.inner)
+                m.d.sync += counters.eq(Cat(started("outer"), started("middle")))
+            m.d.sync += inner.eq(started("inner"))
             m.d.sync += slot.eq(0)
         with m.Elif(self.advance & round_has_more_tiles):  # The same step of the round's next tile.
             m.d.sync += tile.eq(next_tile)
             m.d.sync += slot.eq(slot + 1)
-        with m.Elif(self.advance & ~inner_ends):  # The next step of the round's first tile.
+        with m.Elif(self.advance & ~inner.ends):  # The next step of the round's first tile.
             if has_rounds:
                 m.d.sync += tile.eq(first_of_round)
-            m.d.sync += step(inner, nest.inner)
+            m.d.sync += inner.eq(stepped(inner, nest.inner))
             m.d.sync += slot.eq(0)
         with m.Elif(self.advance):  # The next round.
             m.d.sync += tile.eq(next_tile)
             m.d.sync += first_of_round.eq(next_tile)
-            m.d.sync += reset(inner, sizes.inner)
+            m.d.sync += inner.eq(first.inner)
             m.d.sync += slot.eq(0)
         return m

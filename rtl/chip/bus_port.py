@@ -9,7 +9,7 @@ from macgrid.spec.chip_spec import ChipSpec
 from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, set_attributes
 from ..accelerator.writer import WRITES_IN_FLIGHT
 from ..fifo import Queue
-from ..logic import transfers
+from ..logic import at_most, transfers
 
 LATENCY = 1
 BURSTS_AHEAD_OF_DATA = 16
@@ -89,7 +89,7 @@ class BusPort(wiring.Component):
         m.submodules.lengths = lengths = Queue(len(bus.awlen), BURSTS_AHEAD_OF_DATA)  # Of bursts that are owed data.
         open_writes = Signal(range(WRITES_IN_FLIGHT + 1))
 
-        has_room = lengths.i.ready & (open_writes != WRITES_IN_FLIGHT)
+        has_room = lengths.i.ready & at_most(open_writes, WRITES_IN_FLIGHT - 1)
         do_take = lengths.i.valid
         m.d.comb += store.awready.eq(self.running & has_room & (bus.awready | ~bus.awvalid))
         m.d.comb += do_take.eq(transfers(channel(store, "aw")))

@@ -8,7 +8,6 @@ from amaranth.utils import exact_log2
 
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import (
-    INSTRUCTIONS_PER_DEFINE,
     KINDS,
     LEAST_GROUP_LOG2,
     ROUTINE_SLOTS,
@@ -71,13 +70,12 @@ def _matmul_rules(matmul: data.View, spec: ChipSpec) -> Rules:
 
 def _define_rules(define: data.View, spec: ChipSpec) -> Rules:
     yield define.count != 0
-    yield define.count <= INSTRUCTIONS_PER_DEFINE
+    yield define.count <= spec.instructions_per_define
     yield define.slot + define.count <= ROUTINE_SLOTS
-    for place, instruction in enumerate(define.instructions):
-        yield instruction.operation.matches(*spec.operations) | (define.count <= place)
-        yield instruction.load < STREAMS
-        yield instruction.store < STREAMS
-        yield instruction.swap <= exact_log2(spec.lanes)
+    for place, instruction in enumerate(define.instructions[: spec.instructions_per_define]):
+        has_streams = (instruction.load < STREAMS) & (instruction.store < STREAMS)
+        has_lane = instruction.swap <= exact_log2(spec.lanes)
+        yield (instruction.operation.matches(*spec.operations) & has_streams & has_lane) | (define.count <= place)
 
 
 def _vector_rules(vector: data.View, _: ChipSpec) -> Rules:

@@ -27,15 +27,17 @@ def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> str
     """Ask for each row's bursts. Returns the stream of its beats."""
     m.submodules.open_rows = open_rows = Queue(rows.o.payload.shape(), in_flight)
     m.submodules.beats = beats = Beats(rows.spec)
+    m.submodules.ranges = ranges = Skid(bursts.i.payload.shape())
     wiring.connect(m, open_rows.o, beats.i)
+    wiring.connect(m, ranges.o, bursts.i)
 
     row = rows.o.payload
-    m.d.comb += rows.o.ready.eq(open_rows.i.ready & bursts.i.ready)
+    m.d.comb += rows.o.ready.eq(open_rows.i.ready & ranges.i.ready)
     m.d.comb += open_rows.i.valid.eq(transfers(rows.o))
     m.d.comb += open_rows.i.payload.eq(row)
-    m.d.comb += bursts.i.valid.eq(transfers(rows.o) & ~row.is_fill)
-    m.d.comb += bursts.i.payload.address.eq(row.memory)
-    m.d.comb += bursts.i.payload.size.eq(row.size)
+    m.d.comb += ranges.i.valid.eq(transfers(rows.o) & ~row.is_fill)
+    m.d.comb += ranges.i.payload.address.eq(row.memory)
+    m.d.comb += ranges.i.payload.size.eq(row.size)
     return beats.o
 
 

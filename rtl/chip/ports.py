@@ -8,12 +8,12 @@ from macgrid.spec.arrays import FIFO_LATENCY
 from macgrid.spec.chip_spec import ChipSpec
 
 from ..delay import delayed
-from ..fifo import Fifo
+from ..fifo import SKID_LATENCY, Fifo, Skid
 from ..logic import transfers
 from ..results import Results
 
 READ_LATENCY = 3
-BUFFERED_READ_LATENCY = READ_LATENCY + FIFO_LATENCY
+BUFFERED_READ_LATENCY = SKID_LATENCY + READ_LATENCY + FIFO_LATENCY
 READS_AHEAD = 16
 """More than the latency needs, so that a lost turn at the SRAM need not stall the unit."""
 
@@ -69,7 +69,9 @@ class BufferedRead(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        asked, request = self.i.payload, self.port.request
+        asked = self.i.payload
+        m.submodules.requests = requests = Skid(asked.request.shape())
+        wiring.connect(m, requests.o, wiring.flipped(self.port.request))
         m.submodules.tags = tags = Fifo(1 + len(Value.cast(asked.tag)), READS_AHEAD)
         m.submodules.answers = answers = Fifo(len(self.port.data), READS_AHEAD)
 
@@ -77,9 +79,9 @@ class BufferedRead(wiring.Component):
         has_room = ~open_reads[-1]
         has_bytes = asked.request.size.any()
         m.d.sync += open_reads.eq(open_reads + transfers(self.i) - transfers(self.o))
-        m.d.comb += request.valid.eq(self.i.valid & has_room & has_bytes)
-        m.d.comb += request.payload.eq(asked.request)
-        m.d.comb += self.i.ready.eq(has_room & (request.ready | ~has_bytes))
+        m.d.comb += requests.i.valid.eq(self.i.valid & has_room & has_bytes)
+        m.d.comb += requests.i.payload.eq(asked.request)
+        m.d.comb += self.i.ready.eq(has_room & requests.i.ready)
         m.d.comb += tags.i.valid.eq(transfers(self.i))
         m.d.comb += tags.i.payload.eq(Cat(has_bytes, asked.tag))
         m.d.comb += answers.i.valid.eq(self.port.answered)

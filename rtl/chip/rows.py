@@ -10,7 +10,6 @@ from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import INDEX_BYTES, LOOPS, Mode, Move
 
 from ..accelerator.loops import Loop
-from ..fifo import Skid
 from ..logic import at_most, transfers
 from .layouts import FAULT, ORDER, command_in, raise_fault
 from .ports import BufferedRead, address_bits, read_port, request_layout
@@ -42,7 +41,7 @@ def index_ports(spec: ChipSpec) -> dict[str, wiring.Member]:
 class Rows(wiring.Component):
     """Lists the rows of each move. An indexed row's address in memory has its index added.
 
-    Latency is a `Walker`'s and a `Skid`'s, and a `BufferedRead`'s too on a chip with indexed moves. Throughput is one
+    Latency is a `Walker`'s, and a `BufferedRead`'s too on a chip with indexed moves. Throughput is one
     row a cycle.
 
     Members
@@ -64,8 +63,6 @@ class Rows(wiring.Component):
         widths = {"memory": spec.memory_address_bits, "sram": address_bits(spec), "index": address_bits(spec)}
         tag = data.StructLayout({"row": row_layout(spec), "indexing": _INDEXING})
         m.submodules.walker = walker = Walker([Loop(spec.most_count, 1)] * LOOPS, widths, tag)
-        m.submodules.skid = skid = Skid(row_layout(spec))
-        wiring.connect(m, skid.o, wiring.flipped(self.o))
 
         move, walk = command_in(self.order.payload, Move), walker.i.payload
         m.d.comb += walker.i.valid.eq(self.order.valid)
@@ -85,14 +82,16 @@ class Rows(wiring.Component):
         row = Signal(row_layout(spec))
         m.d.comb += row.eq(step.tag.row)
         m.d.comb += row.memory.eq(step.addresses.memory)
+        with m.If(step.tag.row.is_fill):  # Its pattern starts with a beat.
+            m.d.comb += row.memory[: exact_log2(spec.bus_bytes)].eq(0)
         m.d.comb += row.sram.eq(step.addresses.sram)
         m.d.comb += row.last.eq(step.last)
         if index_ports(spec):
-            self._add_indices(m, walker.o, row, skid.i)
+            self._add_indices(m, walker.o, row, self.o)
         else:
-            m.d.comb += skid.i.valid.eq(walker.o.valid)
-            m.d.comb += skid.i.payload.eq(row)
-            m.d.comb += walker.o.ready.eq(skid.i.ready)
+            m.d.comb += self.o.valid.eq(walker.o.valid)
+            m.d.comb += self.o.payload.eq(row)
+            m.d.comb += walker.o.ready.eq(self.o.ready)
         return m
 
     def _add_indices(self, m: Module, steps: stream.Interface, plain_row: data.View, rows: stream.Interface) -> None:
@@ -122,7 +121,7 @@ class Rows(wiring.Component):
 
 
 class Beats(wiring.Component):
-    """Cuts rows where the beats of the bus do. A fill is cut as if it began on a beat.
+    """Cuts rows where the beats of the bus do.
 
     Latency is `BEATS_LATENCY` cycles, and throughput one beat a cycle, also from one row to the next.
 
@@ -140,13 +139,14 @@ class Beats(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         beat = self.o.payload
-        rest = Signal(self.i.payload.shape(), reset_less=True)  # What is left of the row, with the current beat.
-        skip = Signal(range(self.bus_bytes), reset_less=True)
+        offset_bits = exact_log2(self.bus_bytes)
+        rest = Signal(self.i.payload.shape(), reset_less=True)  # Its `sram` is the current beat's.
+        skip = Signal(offset_bits, reset_less=True)
+        last_byte = Signal(len(rest.size) + 1, reset_less=True)  # Of the row, from the start of the current beat.
+        ends_row = Signal(reset_less=True)
 
-        room = (self.bus_bytes - skip)[: len(skip) + 1]
-        ends_row = at_most(rest.size, room)
         m.d.comb += beat.request.address.eq(rest.sram)
-        m.d.comb += beat.request.size.eq(Mux(ends_row, rest.size, room))
+        m.d.comb += beat.request.size.eq(Mux(ends_row, last_byte[:offset_bits], self.bus_bytes - 1) + 1 - skip)
         m.d.comb += beat.request.skip.eq(skip)
         m.d.comb += beat.request.command.eq(rest.command)
         m.d.comb += beat.is_fill.eq(rest.is_fill)
@@ -159,9 +159,12 @@ class Beats(wiring.Component):
         with m.If(transfers(self.i)):
             row = self.i.payload
             m.d.sync += rest.eq(row)
-            m.d.sync += skip.eq(Mux(row.is_fill, 0, row.memory[: exact_log2(self.bus_bytes)]))
+            m.d.sync += skip.eq(row.memory)
+            m.d.sync += last_byte.eq(row.size + (row.memory[:offset_bits] - 1))
+            m.d.sync += ends_row.eq(at_most(row.size, (self.bus_bytes - row.memory[:offset_bits])[: offset_bits + 1]))
         with m.Elif(transfers(self.o)):
-            m.d.sync += rest.sram.eq(rest.sram + room)
-            m.d.sync += rest.size.eq(rest.size - room)
+            m.d.sync += rest.sram.eq(rest.sram + ~skip + 1)
+            m.d.sync += last_byte.eq(last_byte - self.bus_bytes)
+            m.d.sync += ends_row.eq(at_most(last_byte, 2 * self.bus_bytes - 1))
             m.d.sync += skip.eq(0)
         return m

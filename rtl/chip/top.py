@@ -1,6 +1,6 @@
 """The chip's top level."""
 
-from amaranth.hdl import Module, ResetInserter
+from amaranth.hdl import Module, ResetInserter, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -44,7 +44,9 @@ class ChipTop(wiring.Component):
         m.submodules.bus_port = bus_port = BusPort(self.spec)
         # So a fault or an abort needs no logic in any unit, and each program starts from the same state.
         engine = Engine(self.spec)
-        m.submodules.engine = ResetInserter(~control.running)(engine)
+        stopped = Signal(init=1)  # A register of its own, as it reaches every corner of the chip.
+        m.d.sync += stopped.eq(~control.running)
+        m.submodules.engine = ResetInserter(stopped)(engine)
 
         wiring.connect(m, wiring.flipped(self.s_axil), control.bus)
         m.d.comb += self.irq.eq(control.irq)

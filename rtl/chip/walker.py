@@ -18,7 +18,7 @@ ONCE = Loop(1, 1)
 class Walker(wiring.Component):
     """Steps through three nested loops, with addresses that each loop advances by a stride of its own.
 
-    Latency is `LATENCY` cycles, and throughput one step a cycle, also from one walk to the next.
+    Latency is `LATENCY` cycles, and throughput one step a cycle, with a cycle between two walks.
 
     Parameters
     ----------
@@ -54,7 +54,7 @@ class Walker(wiring.Component):
 
         do_start = transfers(self.i)
         do_step = transfers(self.o)
-        m.d.comb += self.i.ready.eq(~self.o.valid | (self.o.ready & loops.last))
+        m.d.comb += self.i.ready.eq(~self.o.valid)
         m.d.comb += loops.start.eq(do_start)
         m.d.comb += loops.sizes.eq(walk.sizes)
         m.d.comb += loops.advance.eq(do_step)
@@ -64,20 +64,19 @@ class Walker(wiring.Component):
 
         tag = Signal(len(Value.cast(walk.tag)), reset_less=True)
         m.d.comb += step.tag.eq(tag)
-        with m.If(self.i.ready):
-            m.d.sync += self.o.valid.eq(self.i.valid)
+        m.d.sync += self.o.valid.eq(Mux(self.o.valid, ~(self.o.ready & loops.last), self.i.valid))
         with m.If(do_start):
             m.d.sync += tag.eq(walk.tag)
 
-        m.d.comb += step.ends_inner.eq(self.nest.inner.ends(loops.left.inner))
-        m.d.comb += step.ends_middle.eq(step.ends_inner & self.nest.middle.ends(loops.left.middle))
+        m.d.comb += step.ends_inner.eq(loops.ends.inner)
+        m.d.comb += step.ends_middle.eq(loops.ends.inner & loops.ends.middle)
         for name, bits in self.address_bits.items():
             strides = Signal(data.ArrayLayout(bits, LOOPS), name=f"{name}_strides", reset_less=True)
             # Where the current step of each loop began. The innermost is the address itself.
             origins = [Signal(bits, name=f"{name}_origin{loop}", reset_less=True) for loop in range(LOOPS)]
             outer, middle, inner = (origin + stride for origin, stride in zip(origins, strides, strict=True))
             moved = Mux(step.ends_middle & (self.nest.outer != ONCE), outer, Mux(step.ends_inner, middle, inner))
-            address = Mux(step.last | ~self.o.valid, walk.paths[name].start, moved)
+            address = Mux(self.o.valid, moved, walk.paths[name].start)
             m.d.comb += step.addresses[name].eq(origins[-1])
             with m.If(do_start):
                 m.d.sync += strides.eq(walk.paths[name].strides)

@@ -3,13 +3,14 @@
 from amaranth.hdl import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Matmul, Window
 
 from ..accelerator.loops import Loop
 from ..fifo import Stages
-from ..logic import at_most, least, transfers
+from ..logic import least, transfers
 from . import walker
 from .layouts import ORDER, command_in, record_layout
 from .ports import address_bits, request_layout
@@ -57,7 +58,7 @@ class Windows(wiring.Component):
         m = Module()
         spec = self.spec
         fields = {"address": spec.sram_address_bits, "pitch": spec.sram_address_bits, "command": spec.count_bits}
-        tag = data.StructLayout(fields | {"window": record_layout(Window, spec)})
+        tag = data.StructLayout(fields | {"window": record_layout(Window, spec), "last_of_run": self._offset})
         m.submodules.walker = steps = Walker(product_loops(spec, spec.core.accumulator), {}, tag)
         matmul, walk = command_in(self.order.payload, Matmul, spec), steps.i.payload
         m.d.comb += steps.i.valid.eq(self.order.valid)
@@ -67,6 +68,7 @@ class Windows(wiring.Component):
         m.d.comb += walk.tag.pitch.eq(matmul.a.elements.pitch)
         m.d.comb += walk.tag.command.eq(self.order.payload.number)
         m.d.comb += walk.tag.window.eq(matmul.window)
+        m.d.comb += walk.tag.last_of_run.eq(matmul.window.run - 1)  # Beyond all of K, if there are no runs.
 
         stages = Stages(m, self.o, steps.o.valid, _STAGES)
         m.d.comb += steps.o.ready.eq(stages.advance)
@@ -93,8 +95,8 @@ class Windows(wiring.Component):
         step, window = steps.payload, steps.payload.tag.window
         y, x, in_run = (Signal(self._offset, name=name) for name in ("run_y", "run_x", "in_run"))
         place = Signal(self.spec.count_bits, init=1)  # Of the run, in its line.
-        run_left = (window.run - in_run)[: len(window.run)]
-        ends_run = window.run.any() & at_most(run_left, self._tile_bytes)
+        in_tile = exact_log2(self._tile_bytes)
+        ends_run = in_run[in_tile:] == step.tag.last_of_run[in_tile:]
         with m.If(transfers(steps) & step.ends_middle):
             m.d.sync += in_run.eq(Mux(step.last | ends_run, 0, in_run + self._tile_bytes))
             with m.If(step.last | (ends_run & (place == window.runs))):
@@ -104,7 +106,7 @@ class Windows(wiring.Component):
             with m.Elif(ends_run):
                 m.d.sync += x.eq(x + window.run_pitch)
                 m.d.sync += place.eq(place + 1)
-        return y, x + in_run, Mux(ends_run, run_left[: self._tile_bytes.bit_length()], self._tile_bytes)
+        return y, x + in_run, Mux(ends_run, step.tag.last_of_run[:in_tile] + 1, self._tile_bytes)
 
     def _locate(
         self, m: Module, stages: Stages, step: data.View, row: tuple[Value, Value], run: tuple[Value, Value, Value]

@@ -6,7 +6,6 @@ from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
 from macgrid.spec.commands import (
-    INSTRUCTIONS_PER_DEFINE,
     KINDS,
     ROUTINE_SLOTS,
     STREAMS,
@@ -22,12 +21,12 @@ from ..chip import walker
 from ..chip.layouts import ORDER, command_in, record_layout
 from ..chip.ports import address_bits, request_layout
 from ..chip.walker import ONCE, Walker, set_path, set_sizes
-from ..fifo import Stages
+from ..fifo import Gatherer, Stages
 from ..logic import at_most, least
 from ..ram import Ram
 
 _STAGES = 4
-LATENCY = walker.LATENCY + _STAGES
+LATENCY = walker.LATENCY + 1 + _STAGES
 INSTRUCTION = record_layout(Instruction)
 _WIDTH_BITS = max(Width).bit_length()
 _NAMES = [f"stream{number}" for number in range(STREAMS)]
@@ -67,7 +66,8 @@ class Sequencer(wiring.Component):
                 for each instruction, the body's once for each vector of a row:
                     for each row of the strip:
 
-    Latency is `LATENCY` cycles, and throughput one operation a cycle. A `Define` takes a cycle for each instruction.
+    Latency is `LATENCY` cycles, and throughput one operation a cycle, with a cycle between two strips. A `Define` takes
+    a cycle for each instruction.
 
     Members
     -------
@@ -100,13 +100,25 @@ class Sequencer(wiring.Component):
             set_path(m, walk.paths[name], each.address, (each.strides[0], STRIP_ROWS * each.strides[1], 0))
 
         self._define(m, routines, command_in(current, Define), self.order.valid & is_define)
-        self._unroll(m, routines, current, strips.o)
+        self._unroll(m, routines, current, self._hold_strip(m, strips.o))
         return m
 
+    def _hold_strip(self, m: Module, steps: stream.Interface) -> stream.Interface:
+        """A register, which keeps the end of a strip away from the walker's many adders."""
+        step = steps.payload
+        layout = data.StructLayout({"addresses": step.addresses.shape(), "last_row": range(STRIP_ROWS), "last": 1})
+        m.submodules.strip = strip = Gatherer(layout, 1)
+        m.d.comb += strip.i.valid.eq(steps.valid)
+        m.d.comb += strip.i.payload.addresses.eq(step.addresses)
+        m.d.comb += strip.i.payload.last_row.eq(least(step.left.middle, STRIP_ROWS) - 1)
+        m.d.comb += strip.i.payload.last.eq(step.last)
+        m.d.comb += steps.ready.eq(strip.i.ready)
+        return strip.o
+
     def _define(self, m: Module, routines: Ram, define: data.View, start: Value) -> None:
-        written = Signal(range(INSTRUCTIONS_PER_DEFINE + 1))
+        written = Signal(range(self.spec.instructions_per_define))
         m.d.comb += routines.write_address.eq(define.slot + written)
-        m.d.comb += routines.write_data.eq(define.instructions[written])
+        m.d.comb += routines.write_data.eq(define.instructions[: self.spec.instructions_per_define][written])
         m.d.comb += self.defined.eq(routines.write & (written + 1 == define.count))
         with m.If(start):
             m.d.sync += routines.write.eq(1)
@@ -119,18 +131,20 @@ class Sequencer(wiring.Component):
         """The first stage reads the instruction, and the others locate its streams."""
         spec, lanes = self.spec, self.spec.lanes
         vector, first = (command_in(order, Vector, spec) for order in (current, self.order.payload))
+        strip = strips.payload[0]
         slot = Signal.like(vector.prologue, reset_less=True)
         next_slot = Signal.like(slot, name="next_slot")
         columns_left = Signal.like(vector.columns, reset_less=True)
         column = Signal(spec.count_bits)
         row = Signal(range(STRIP_ROWS))
 
-        rows = least(strips.payload.left.middle, STRIP_ROWS)
         in_body = (slot >= vector.body) & (slot < vector.epilogue)
-        ends_instruction = (row == STRIP_ROWS - 1) | (row + 1 == strips.payload.left.middle)
+        ends_instruction = row == strip.last_row
         repeats_body = (vector.body != vector.epilogue) & (next_slot == vector.epilogue) & ~at_most(columns_left, lanes)
         ends_strip = ~repeats_body & (next_slot == vector.end)
-        m.d.comb += next_slot.eq(slot + 1)
+
+        def go_to(target: Value) -> list[object]:
+            return [slot.eq(target), next_slot.eq(target + 1)]
 
         stages = Stages(m, self.o, strips.valid, _STAGES)
         do_step = strips.valid & stages.advance
@@ -138,33 +152,33 @@ class Sequencer(wiring.Component):
         m.d.comb += routines.read_address.eq(slot)
         m.d.comb += strips.ready.eq(stages.advance & ends_instruction & ends_strip)
         with m.If(self.order.valid):
-            m.d.sync += slot.eq(first.prologue)
+            m.d.sync += go_to(first.prologue)
             m.d.sync += columns_left.eq(first.columns)
         with m.Elif(do_step):
             m.d.sync += row.eq(Mux(ends_instruction, 0, row + 1))
             with m.If(ends_instruction & ends_strip):
-                m.d.sync += slot.eq(vector.prologue)
+                m.d.sync += go_to(vector.prologue)
                 m.d.sync += columns_left.eq(vector.columns)
                 m.d.sync += column.eq(0)
             with m.Elif(ends_instruction & repeats_body):
-                m.d.sync += slot.eq(vector.body)
+                m.d.sync += go_to(vector.body)
                 m.d.sync += columns_left.eq(columns_left - lanes)
                 m.d.sync += column.eq(column + lanes)
             with m.Elif(ends_instruction):
-                m.d.sync += slot.eq(next_slot)
+                m.d.sync += go_to(next_slot)
 
         position = Signal(position_layout(spec))
         m.d.comb += position.row.eq(row)
-        m.d.comb += position.rows.eq(rows)
+        m.d.comb += position.rows.eq(strip.last_row + 1)
         m.d.comb += position.in_body.eq(in_body)
         m.d.comb += position.live.eq(Mux(in_body, least(columns_left, lanes), lanes))
-        m.d.comb += position.last.eq(ends_instruction & ends_strip & strips.payload.last)
+        m.d.comb += position.last.eq(ends_instruction & ends_strip & strip.last)
 
         # A suffix _N means N stages in.
         instruction_2 = stages.after("instruction", INSTRUCTION(routines.read_data))
         position_2 = stages.after("position", position, 2)
         column_2 = stages.after("column", Mux(in_body, column, 0), 2)
-        strip_addresses_2 = stages.after("strip_addresses", strips.payload.addresses, 2)
+        strip_addresses_2 = stages.after("strip_addresses", strip.addresses, 2)
         position_3 = stages.after("late_position", position_2)
         column_3 = stages.after("late_column", column_2)
 

@@ -55,7 +55,7 @@ def time_commands(chip: Chip, commands: Sequence[Command], work: Sequence[Work])
     model = _Model(chip, commands, work)
     model.clock.run()
     spans = {unit: np.array([model.starts[unit], model.ends[unit]]).T.round().astype(np.int64) for unit in Unit}
-    return max(int(each.max(initial=0)) for each in spans.values()) + 3 * _REGISTER, spans
+    return max(int(each.max(initial=0)) for each in spans.values()) + 4 * _REGISTER, spans
 
 
 class _Model:
@@ -167,7 +167,7 @@ class _Model:
 
     def _rows_latency(self, move: Move) -> int:
         index_read = self.read_latency if move.mode == Mode.INDEXED else FIFO_LATENCY
-        return walker.LATENCY + index_read * (Mode.INDEXED in self.spec.move_modes) + SKID_LATENCY
+        return walker.LATENCY + index_read * (Mode.INDEXED in self.spec.move_modes)
 
     def _load(self, load: Move, work: Work) -> Process:
         yield self.load_orders.put((self.clock.now + self._rows_latency(load), load, work))
@@ -196,7 +196,7 @@ class _Model:
                     if is_last:
                         self._finish(Unit.LOAD, SKID_LATENCY - 1)
 
-                delay = BURST_LATENCY + bus_port.LATENCY + self.latency
+                delay = SKID_LATENCY + BURST_LATENCY + bus_port.LATENCY + self.latency
                 if load.mode == Mode.FILL:
                     delay = FIFO_LATENCY + rows.BEATS_LATENCY
                 self.reads.put((self.clock.now + delay, beats, work.writes / pieces, done))

@@ -126,7 +126,7 @@ def _vector(vector: Vector, routines: Sequence[Instruction], spec: ChipSpec) -> 
     rows, per_row = vector.planes * vector.rows, vector.steps(spec.lanes)
     full_strips, last_rows = divmod(vector.rows, STRIP_ROWS)
     turn = full_strips * STRIP_ROWS + (last_rows and max(last_rows, DEPENDENT_DISTANCE))
-    cycles = vector.planes * per_row * turn
+    cycles = vector.planes * (per_row * turn + full_strips * (not last_rows))  # The sequencer rests between strips.
     if not full_strips:  # Nothing waits for the last turn.
         cycles -= max(0, DEPENDENT_DISTANCE - last_rows)
 

@@ -100,5 +100,5 @@ def check_results(proof, name, results, pipeline):
         ledger.lies_in(f"stage{stage}", value, arrived + sum(line[stage + 1 :]), when=line[stage])
     proof.promise(f"{name}_room_unless_full", ports.room == (ledger.level < ports.depth))
     proof.invariant(f"{name}_counts", ledger.level == arrived + sum(line))
-    proof.invariant(f"{name}_credits", ledger.level + results.credits == ports.depth)
+    proof.invariant(f"{name}_credits", ledger.level + results.spare_credits + 1 == ports.depth)
     proof.invariant(f"{name}_ages", ledger.young[:-1] == line)
