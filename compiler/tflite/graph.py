@@ -67,4 +67,7 @@ def _refuse_unknown(operators: Sequence[Operator], model: Model) -> None:
 def _declared(tensor: Tensor) -> TensorType:
     if tensor.type not in FORMATS or not all(tensor.shape):
         raise MacgridError(f"the chip has no port for {tensor.name!r}, which is {tensor.type} {tensor.shape}")
-    return TensorType(tensor.name, tensor.shape, np.dtype(tensor.type))
+    declared = TensorType(tensor.name, tensor.shape, np.dtype(tensor.type))
+    if tensor.type == "float32" or len(tensor.scales) != 1 or len(tensor.zero_points) != 1:
+        return declared
+    return declared._replace(scale=tensor.scales[0], zero_point=tensor.zero_points[0])

@@ -190,6 +190,12 @@ def test_from_a_tflite_file_to_the_bits_of_tflite_micro(cli, tmp_path, rng, name
     assert status == 0, err
     model = json.loads(out)["model"]
     assert [(each["shape"], each["dtype"]) for each in model["inputs"]] == [(list(x.shape), "int8")]
+    for tensor, details in (
+        (model["inputs"][0], micro.get_input_details),
+        (model["outputs"][0], micro.get_output_details),
+    ):
+        known = details(0)["quantization_parameters"]
+        assert (tensor["scale"], tensor["zero_point"]) == (known["scales"][0], known["zero_points"][0])
 
     library, image = runtime_in(tmp_path / "ip"), (tmp_path / "ip/npu_model.bin").read_bytes()
     assert len(image) == model["image_bytes"]
@@ -200,6 +206,15 @@ def test_from_a_tflite_file_to_the_bits_of_tflite_micro(cli, tmp_path, rng, name
     count = len(model["outputs"])
     expected = [micro.get_output(number).tobytes() for number in range(count)]
     assert [each.tobytes() for each in soc.tensors(1 + count)] == [x.tobytes(), *expected]
+
+
+@pytest.mark.full
+def test_the_default_example_does_not_saturate():
+    path = ROOT.parent / "shared/tiny/kws_ref_model.tflite"
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    (scores,) = packaged(macgrid.compile(path, chip="tiny"), path.name).outputs
+    assert len(np.unique(scores.example)) > 6
 
 
 @pytest.mark.parametrize(
