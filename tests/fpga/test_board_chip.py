@@ -115,7 +115,7 @@ def test_the_model_command_runs_a_file_on_the_board(cli, tmp_path):
 @pytest.mark.skipif(not TINY_MODELS.is_dir(), reason="MLPerf Tiny's models are not in ../shared/tiny")
 @pytest.mark.parametrize("name", ["kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8"])
 def test_mlperf_tiny_on_the_tiny_chip_gives_tflite_micros_bits(cli, tmp_path, rng, name):
-    runtime = pytest.importorskip("tflite_micro").runtime
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     path = TINY_MODELS / f"{name}.tflite"
     micro = runtime.Interpreter.from_file(str(path), arena_size=1 << 20)
     x = rng.integers(-40, 40, micro.get_input_details(0)["shape"], np.int8)
@@ -124,7 +124,6 @@ def test_mlperf_tiny_on_the_tiny_chip_gives_tflite_micros_bits(cli, tmp_path, rn
     np.save(tmp_path / "x.npy", x)
     with served(board(macgrid.CHIPS["tiny"])) as port:
         status, out, err = cli(f"model --chip tiny --port {port} --input x.npy --out y.npy", path)
-    print(out)
     assert status == 0 and "all memory matches" in out, err
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), micro.get_output(0))
 
