@@ -8,10 +8,9 @@ from typer import Option
 from macgrid.fpga.board.bitstream import build_bitstream, find_loader, load_bitstream
 from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.fpga.devices import RESOURCES
-from macgrid.spec.errors import whole_number
 
 from .board_flags import Baud, Contents, takes_contents
-from .options import Json, PlacerSeed
+from .options import Json, PlacerSeed, placer_seeds
 from .output import chip_fields, design_fields, print_json, print_table, progress_bar
 
 
@@ -23,17 +22,18 @@ def bitstream(
     baud: Baud = DEFAULT_BAUD,
     program: Annotated[bool, Option("--program", help="Then load it, with openFPGALoader.")] = False,
     seed: PlacerSeed = 1,
+    seeds: Annotated[int, Option(metavar="N", help="Try up to N seeds, while timing is narrowly missed.")] = 3,
     keep: Annotated[Path | None, Option(metavar="DIR", help="Keep the tools' files here.")] = None,
     json: Json = False,
 ) -> None:
     """Build a board's bitstream: a design or a chip, its memory, and a serial link for `--port`."""
     board, design = contents
-    seed = whole_number("--seed", seed, 1, 2**31 - 1)
+    tries = placer_seeds(seed, seeds)
     if program:
         find_loader()
     with progress_bar() as show:
         figures = build_bitstream(
-            design, board, out, clock_mhz=clock, baud=baud, seed=seed, keep=keep, report=lambda step: show(step, None)
+            design, board, out, clock_mhz=clock, baud=baud, seeds=tries, keep=keep, report=lambda step: show(step, None)
         )
         if program:
             show("programming", None)
@@ -47,5 +47,5 @@ def bitstream(
     lines = [["design", str(design.hardware)], ["board", f"{board.name}, at {baud:,} baud"]]
     for resource, label in RESOURCES.items():
         lines.append([label, f"{figures[resource]:,} ({figures[resource] / board.device.capacity[resource]:.0%})"])
-    lines.append(["clock", "{clock_mhz:g} MHz; it could be {fmax_mhz:g}".format(**figures)])
+    lines.append(["clock", "{clock_mhz:g} MHz; it could be {fmax_mhz:g}, with seed {seed}".format(**figures)])
     print_table([*lines, ["bitstream", f"{out}" + ", loaded" * program]])

@@ -12,11 +12,13 @@ from macgrid.files.design import array_fields, byte_size, read_design
 from macgrid.golden.operands import QUANTIZERS
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.design import Design
-from macgrid.spec.errors import MacgridError
+from macgrid.spec.errors import MacgridError, whole_number
 
 from .own_pe import load_pe
 
 T = TypeVar("T")
+_LARGEST_SEED = 2**31 - 1
+_MOST_SEEDS = 100
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the report.")]
 BackendName = Annotated[str, Option(metavar="|".join(BACKENDS), help="The simulator.")]
@@ -39,6 +41,11 @@ def check_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
 def check_clock(mhz: float | None) -> None:
     if mhz is not None and not 0.001 <= mhz <= 1e6:
         raise MacgridError(f"--clock must be from 0.001 to 1,000,000 MHz, not {mhz}")
+
+
+def placer_seeds(first: int, count: int) -> range:
+    end = whole_number("--seed", first, 1, _LARGEST_SEED) + whole_number("--seeds", count, 1, _MOST_SEEDS)
+    return range(first, min(end, _LARGEST_SEED + 1))
 
 
 def _bits(flag: str, text: str | None) -> int | None:

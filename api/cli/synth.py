@@ -12,11 +12,8 @@ from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.study.trace import format_table
 
 from .chip_flags import Hardware, takes_hardware
-from .options import Json, PlacerSeed
+from .options import Json, PlacerSeed, placer_seeds
 from .output import chip_fields, design_fields, print_json, print_table, progress_bar
-
-_LARGEST_SEED = 2**31 - 1
-_MOST_SEEDS = 100
 
 
 @takes_hardware
@@ -35,10 +32,9 @@ def synth(
     hardware.refuse_lone_memory()
     design, _, chip = hardware
     target = find_device(device)
-    count = whole_number("--seeds", seeds, 1, _MOST_SEEDS)
-    first = whole_number("--seed", seed, 1, _LARGEST_SEED - count + 1)
+    tries = placer_seeds(seed, seeds)
     levels = whole_number("--levels", levels, 0, 100)
-    if count > 1 and not (route and target.family.nextpnr):
+    if seeds > 1 and not (route and target.family.nextpnr):
         raise MacgridError(
             f"--seeds are for the placer, which does not run with {target.name if route else '--no-route'}"
         )
@@ -47,7 +43,7 @@ def synth(
             chip or design,
             target,
             dsps=dsps,
-            seeds=range(first, first + count) if route else (),
+            seeds=tries if route else (),
             keep=keep,
             report=lambda activity: show(activity, None),
         )

@@ -5,6 +5,7 @@ import pkgutil
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from .uart import LEAST_DIVISOR
 
 _SYSTEM = "macgrid_system"
 _BAUD_TOLERANCE = 0.02
+_NARROW_MISS = 0.9  # Seeds differ by about a tenth of the clock.
 _BACK_ENDS = {  # Each nextpnr's arguments, the packer, and its arguments.
     "nextpnr-ecp5": ("--lpf top.lpf --textcfg top.config", "ecppack", "--compress top.config top.bit"),
     "nextpnr-ice40": ("--pcf top.pcf --asc top.asc", "icepack", "top.asc top.bit"),
@@ -81,11 +83,14 @@ def build_bitstream(
     *,
     clock_mhz: float | None = None,
     baud: int = DEFAULT_BAUD,
-    seed: int = 1,
+    seeds: Sequence[int] = (1,),
     keep: Path | None = None,
     report: Report = lambda _: None,
 ) -> dict[str, Any]:
-    """Write the bitstream to `out`, if the design fits and meets timing, and return its figures."""
+    """Write the bitstream to `out`, if the design fits and meets timing, and return its figures.
+
+    If it narrowly misses timing, it is placed again with the next of the `seeds`.
+    """
     device, description, (clock, settings) = board.device, board.holding(design, clock_mhz), board.clock(clock_mhz)
     board.check_baud(baud)
     divisor = _divisor(clock, baud)
@@ -108,12 +113,18 @@ def build_bitstream(
         script = f"read_verilog {' '.join(sources)}\nread_rtlil top.il\n{device.family.script('top')}"
         used = run_yosys(f"{script}\nwrite_json netlist.json", device, folder, report)
         check_fit(used, device, design, at_least=True)
-        arguments = ["--json", "netlist.json", "--freq", str(clock), "--seed", str(seed), *constraints.split()]
-        routed = _route(arguments, board, design, folder, report)
+        arguments = ["--json", "netlist.json", "--freq", str(clock), *constraints.split()]
+        runs = {}
+        for seed in seeds:
+            runs[seed] = _route([*arguments, "--seed", str(seed)], board, design, folder, report)
+            if not _NARROW_MISS * clock <= runs[seed].fmax_mhz < clock:
+                break
+            report(f"seed {seed} reaches only {runs[seed].fmax_mhz:g} MHz")
+        seed, routed = max(runs.items(), key=lambda run: run[1].fmax_mhz)
         _check_timing(routed, clock, board, baud)
         run_tool(packer, packing.split(), folder, "packing", report)
         shutil.copyfile(folder / "top.bit", draft)
-    figures = {"board": board.name, "device": device.name, "clock_mhz": round(clock, 3), "baud": baud}
+    figures = {"board": board.name, "device": device.name, "clock_mhz": round(clock, 3), "baud": baud, "seed": seed}
     return figures | used | routed.used | {"fmax_mhz": routed.fmax_mhz, "critical_path": routed.critical_path}
 
 

@@ -164,6 +164,25 @@ def test_a_late_failure_says_by_how_much_and_keeps_the_old_file(cli, tmp_path, m
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("top.bit", "old")]
 
 
+@pytest.mark.parametrize(
+    ("clocks", "outcome"),
+    [([72, 76], "it could be 76, with seed 2"), ([71, 74, 70], "reaches 74 MHz"), ([60], "reaches 60 MHz")],
+)
+def test_only_a_narrow_miss_is_placed_again(cli, monkeypatch, clocks, outcome):
+    seeds, used = [], dict.fromkeys(("luts", "ffs", "dsps", "brams"), 1)
+
+    def route(arguments, *_):
+        seeds.append(arguments[arguments.index("--seed") + 1])
+        return Routed(used, clocks[len(seeds) - 1], [])
+
+    monkeypatch.setattr(bitstream, "convert", lambda *_: {})
+    monkeypatch.setattr(bitstream, "run_yosys", lambda *_: used)
+    monkeypatch.setattr(bitstream, "run_nextpnr", route)
+    monkeypatch.setattr(bitstream, "run_tool", lambda _, __, folder, *___: (folder / "top.bit").touch())
+    assert outcome in "".join(cli("bitstream --out top.bit")[1:])
+    assert seeds == ["1", "2", "3"][: len(clocks)]
+
+
 def test_a_loader_that_fails_is_quoted(tmp_path, loader):
     loader.write_text("#!/bin/sh\necho unable to open ftdi device >&2\nexit 1\n")
     with pytest.raises(macgrid.MacgridError, match="is written, but openFPGALoader could not load it: unable to open"):

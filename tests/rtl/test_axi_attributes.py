@@ -44,7 +44,7 @@ def test_the_options_reach_the_ports_and_the_exported_page():
     assert "40 address bits. `AxPROT` is `0b010`, and `AxCACHE` is `0b1110`" in page(spec)
 
 
-@pytest.mark.parametrize(("address_bits", "longest_burst"), [(16, 2), (49, 16)])
+@pytest.mark.parametrize(("address_bits", "longest_burst"), [(16, 2), pytest.param(49, 16, marks=pytest.mark.full)])
 def test_the_regression_knows_the_options(address_bits, longest_burst):
     options = {"address_bits": address_bits, "longest_burst": longest_burst, "epilogue_lanes": 1}
     summary = Regression(Design("int8", 2, 2, top="accelerator", **options)).run(range(25), jobs=1)

@@ -48,7 +48,7 @@ def test_the_model_matches_the_rtl_on_both_sides_of_the_ridge(design):
     assert min(bounds.count("memory"), bounds.count("compute")) >= 10
 
 
-@pytest.mark.parametrize("dataflow", ["ws", "os"])
+@pytest.mark.parametrize("dataflow", ["ws", pytest.param("os", marks=pytest.mark.full)])
 def test_the_model_knows_a_narrow_epilogue_and_short_bursts(dataflow):
     design = Design("int8", 4, 4, dataflow, top="accelerator", bus_bits=128, epilogue_lanes=1, longest_burst=2)
     cases = [BENCH["Case"](Layer("", 90, 70, k), design, design.modes[0], Memory()) for k in (1, 8, 70)]
