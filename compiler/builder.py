@@ -10,10 +10,11 @@ from macgrid.golden.codes import Array
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import STREAMS
 from macgrid.spec.formats import Format
+from macgrid.spec.lanes import Operation
 
 from .constants import Contents, Source, digest
-from .encodings import INT32, word_format
-from .expressions import Constant, Operand, Scalar, Step, steps_of
+from .encodings import BF16, FP32, INT32, word_format
+from .expressions import Constant, Input, Operand, Scalar, Step, nodes_of, steps_of
 from .ops import Gather, Graph, Map, Op, Scatter
 from .routines import live_values
 from .values import Value
@@ -23,6 +24,8 @@ _MOST_LEAVES = STREAMS - 1
 _MOST_STEPS = 64
 _MOST_LIVE = 7  # The other registers are for what is the same along a row, and for encoding the result.
 _CHEAP_STEPS = 2
+_LARGE_SHARE = 8  # A result is large if it would take more than one part in this many of the SRAM.
+_PICKING = (Operation.MAX, Operation.MIN, Operation.INT_MAX, Operation.INT_MIN)
 
 
 class Unsupported(Exception):
@@ -122,8 +125,19 @@ class Builder:
         distinct = value.compact()
         guide = distinct.largest_leaf
         order = memory_order(guide) if guide else list(range(len(value.shape)))
-        stored = self.store(distinct.permute(order)).permute(inverse(order))
+        stored = self.store(distinct.permute(order), self._kept_format(distinct)).permute(inverse(order))
         return replace(Value.of(stored.expand(value.shape)), logits=value.logits)
+
+    def float_format(self, size: int) -> Format:
+        """BF16 for so many results as would crowd the SRAM, if the arithmetic is no finer than that."""
+        is_large = FP32.stored_bytes(size) > self.spec.sram_bytes // _LARGE_SHARE
+        return BF16 if is_large and self.spec.arithmetic.a.fraction_bits <= BF16.fraction_bits else FP32
+
+    def _kept_format(self, value: Value) -> Format:
+        """What is made of BF16 alone may stay so."""
+        if value.is_float and {leaf.format for leaf in value.leaves} == {BF16}:
+            return self.float_format(value.size)
+        return _format_of(value)
 
     def store(self, value: Value, fmt: Format | None = None) -> View:
         """In row-major order, in a buffer that nothing else writes."""
@@ -233,8 +247,13 @@ def constant_source(value: Value) -> Source | None:
 
 
 def _format_of(value: Value) -> Format:
-    """One that holds it exactly: that in which it lies, if it needs no computing."""
-    return value.view.format if value.view else word_format(value.is_float)
+    """One that holds it exactly: that of its leaves, if it only picks among those and 0."""
+    formats = {leaf.format for leaf in value.leaves}
+    only_picks = all(
+        node.operation in _PICKING if isinstance(node, Step) else isinstance(node, Input) or node == Constant(0)
+        for node in nodes_of(value.expression)
+    )
+    return formats.pop() if only_picks and len(formats) == 1 else word_format(value.is_float)
 
 
 def _is_zero(value: Value) -> bool:

@@ -9,6 +9,7 @@ from .expressions import Expression, Operand, apply
 from .functions import absolute, multiply
 
 FP32 = FORMATS["fp32"]
+BF16 = FORMATS["bf16"]
 INT32 = Format.named("int32")
 INT8 = Format.named("int8")
 BYTE = Format.named("uint8")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from macgrid.spec.commands import STREAMS
-from macgrid.spec.formats import FORMATS, Format
+from macgrid.spec.formats import Format
 
 from . import functions
 from .allocation import least_staging, tile_budget
@@ -20,8 +20,6 @@ from .values import Value
 from .views import Buffer, Shape, View, even_spans, inverse
 from .windows import Patches, Window, spread
 
-_BF16 = FORMATS["bf16"]
-_LARGE_SHARE = 8  # A result that would take more than one part in this many of the SRAM is kept in BF16.
 _MOST_MASKS = STREAMS - 3
 
 
@@ -86,10 +84,8 @@ class Products:
 
     def _target(self, shape: Shape, fmt: Format | None = None) -> View:
         arithmetic = self.spec.arithmetic
-        is_large = FP32.stored_bytes(math.prod(shape)) > self.spec.sram_bytes // _LARGE_SHARE
-        is_coarse = arithmetic.a.fraction_bits <= _BF16.fraction_bits
         if arithmetic.output == FP32:
-            return View.new(shape, _BF16 if is_large and is_coarse else FP32)
+            return View.new(shape, self.builder.float_format(math.prod(shape)))
         target = View.new(shape, fmt or arithmetic.output)
         self.builder.fixed_formats.add(target.buffer)
         return target

@@ -11,6 +11,9 @@ from ..windows import Band, Window
 from .emitter import Emitter
 from .products import Panel, column_spans, holding_constants, most_rows, multiply_rows
 
+_LEAST_BLOCKS = 4  # So that the lanes can work on one block's results while the grid computes another's.
+_LEAST_ROWS = 256  # With fewer in a block, reading the weights again would cost more than that gains.
+
 
 def lower_convolution(emitter: Emitter, op: Convolution, budget: int) -> None:
     assert op.b.weights is not None
@@ -43,6 +46,7 @@ def _blocks(emitter: Emitter, op: Convolution, budget: int) -> tuple[list[range]
         return images.buffer.in_sram or images.in_bytes(pixels * patches.channels) <= budget
 
     height, width = patches.y.count, patches.x.count
+    most = min(most, max(_LEAST_ROWS, -(-height // _LEAST_BLOCKS) * width))
     lines = next((count for count in range(min(height, most // width), 0, -1) if fits(count, width)), 0)
     places = width if lines else next((count for count in range(min(width, most), 0, -1) if fits(1, count)), 1)
     return even_spans(height, lines), even_spans(width, places)
