@@ -72,6 +72,8 @@ def _size(size: Any) -> int | str:
 def _inspect(path: Path) -> None:
     """PyTorch checks no checksum, would unpickle and run whatever is in the file, and imports no result's class."""
     with zipfile.ZipFile(path) as archive:
+        if min(member.header_offset for member in archive.infolist()):
+            raise EOFError("its directory is missing")  # What was found is that of an archive within it.
         for member in archive.infolist():
             name = member.filename
             contents = archive.read(member) if member.CRC else b""
