@@ -268,8 +268,8 @@ def _prepared(node: Node, place: int, takes: Mapping[str, type | None]) -> Tenso
     name = node.input_names[place] if place < len(node.input_names) else ""
     if node.name in _CONSTANT_MAKERS:
         return Tensor.of(_known(tensor, node.schema.inputs[place].name))
-    if name in takes and takes[name] is None:  # Inference reads some axes only as INT64.
-        return Tensor.of(_known(tensor, name), np.int64 if tensor.dtype == np.int32 else None)
+    if name in takes and takes[name] is None:  # A Pad's axes may be INT32, but inference reads only INT64.
+        return Tensor.of(_known(tensor, name), np.int64 if node.name == "Pad" else None)
     return tensor
 
 
