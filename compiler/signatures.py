@@ -131,7 +131,7 @@ def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """As far as the chip's words reach."""
     if dtype.kind == "b":
         return 0, 1
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return max(int(limits.min), int(INT32.least)), min(int(limits.max), int(INT32.largest))
 
 

@@ -43,6 +43,7 @@ _COMPLAINTS = (
     ValueError,
 )
 """What the checker, inference, the reference and NumPy raise for a node that is wrong."""
+_CEIL_MODE_OPSET = 22  # Before it, inference keeps a last window that is all padding, and runtimes do not.
 _MOST_DEPTH = 32
 _CAUSE_CHARACTERS = 200
 
@@ -177,6 +178,8 @@ class Translator:
             return self._expanded(node, spelled_out(node), depth, is_used)
         if "axis" in node.attributes and "broadcast" in node.attributes:
             raise Unsupported("it broadcasts as before opset 7; convert the model to a later one")
+        if "ceil_mode" in node.attributes:
+            node = replace(node, version=max(node.version, _CEIL_MODE_OPSET))
         translation = None if node.domain else TRANSLATIONS.get(node.name)
         takes = translation.takes if translation else {}
         node = replace(node, inputs=[_prepared(node, place, takes) for place in range(len(node.inputs))])
@@ -311,7 +314,9 @@ def _is_known(node: Node) -> bool:
     if (schema := schema_of(node.name, node.domain, node.version)) is None:
         return False
     is_listed = node.name in (*TRANSLATIONS, *_ONLY_TYPE_MATTERS, *_CONSTANT_MAKERS, "If")
-    return is_listed or bool(onnx.defs.get_schema(schema.name, schema.domain).all_function_opset_versions)
+    return is_listed or (schema.domain, schema.name) in {
+        (each.domain, each.name) for each in onnx.defs.get_function_ops()
+    }
 
 
 def _stand_ins(node: Node) -> Results:

@@ -18,6 +18,7 @@ from ..integers import Codes, Target
 from ..pools import pool
 from ..values import Value
 from ..views import View, inverse, memory_order
+from ..windows import Window
 from .call import Call, Deferred, Tensor, check
 from .exact_bytes import planar, signed_array, signed_value
 from .layers import check_channels, window_counts, windows
@@ -171,7 +172,8 @@ def _weighted(call: Call) -> Deferred:
             raise Unsupported(f"{NO_FLOATS}, so every row must have the same bias")
         offsets = np.rint(bias.array.ravel() * settings.get("beta", 1) / scales).astype(np.int64)
 
-    value, taps, axes = codes.value, weights.astype(np.int8), []
+    value, taps = codes.value, weights.astype(np.int8)
+    axes: list[Window] = []
     if call.name == "Conv":
         check_channels(x, w, bias, settings["group"])
         value, taps, axes = planar(value, taps, windows(call, w.shape[2:]))

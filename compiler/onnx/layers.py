@@ -77,7 +77,7 @@ def _multiply(call: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> V
     left, right = call.value(a), call.value(b)
     rows = call.builder.reshape(left, (1,) * (2 - len(a.shape)) + a.shape)
     columns = right.move_axis(-1, -2) if len(b.shape) > 1 else call.builder.reshape(right, (1, *b.shape))
-    return call.products.multiply(rows, columns, bias and call.value(bias))
+    return call.products.multiply(rows, columns, call.value(bias) if bias else None)
 
 
 @translates("MatMul")
@@ -185,15 +185,11 @@ def _per_channel(call: Call, tensor: Tensor, shape: Shape) -> Tensor:
 @translates("Conv")
 def _convolution(call: Call, x: Tensor, w: Tensor, group: int, b: Tensor | None = None) -> Value | Tensor:
     check_channels(x, w, b, group)
-    axes, all_axes = windows(call, w.shape[2:]), range(len(x.shape))
-    spec, is_quantized = call.builder.spec, _has_codes(call, x, all_axes) and _has_codes(call, w, all_axes[1:])
-    if not (
-        is_quantized
-        and x.scaled
-        and w.scaled
-        and (exact_floats.is_exact(spec) or exact_bytes.can_convolve(spec, w.scaled))
-    ):
-        return convolve(call.products, call.value(x), call.value(w), b and call.value(b), axes)
+    spec, axes, all_axes = call.builder.spec, windows(call, w.shape[2:]), range(len(x.shape))
+    is_quantized = _has_codes(call, x, all_axes) and _has_codes(call, w, all_axes[1:])
+    can_be_exact = w.scaled and (exact_floats.is_exact(spec) or exact_bytes.can_convolve(spec, w.scaled))
+    if not (x.scaled and w.scaled and is_quantized and can_be_exact):
+        return convolve(call.products, call.value(x), call.value(w), call.value(b) if b else None, axes)
     scale = _per_channel(call, call.apply("Mul", x.scaled.scale, w.scaled.scale), x.shape)
     if b:
         codes = b.scaled and Scaled(*(_per_channel(call, each, x.shape) for each in b.scaled))

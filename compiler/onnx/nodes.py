@@ -93,16 +93,19 @@ class Node:
 
     def body(self) -> FunctionProto | None:
         """Its definition in other operators. One that only a later opset spelled out holds for this one too."""
-        for schema in (self.schema, onnx.defs.get_schema(self.name, self.domain)):
-            if versions := schema.all_function_opset_versions:
-                version = max((each for each in versions if each <= self.version), default=min(versions))
-                if version in schema.function_opset_versions:
-                    return FunctionProto.FromString(schema.get_function_with_opset_version(version))
-                types = [self._types.get(name, TypeProto()).SerializeToString() for name in self._proto.input]
-                proto = self._proto.SerializeToString()
-                made = schema.get_context_dependent_function_with_opset_version(version, proto, types)
-                return FunctionProto.FromString(made) if made else None
-        return None
+        schemas: list[Any] = [self.schema, onnx.defs.get_schema(self.name, self.domain)]  # Their stubs lack these.
+        if (schema := next((each for each in schemas if each.all_function_opset_versions), None)) is None:
+            return None
+        versions = schema.all_function_opset_versions
+        version = max((each for each in versions if each <= self.version), default=min(versions))
+        if version in schema.function_opset_versions:
+            made = schema.get_function_with_opset_version(version)
+        else:
+            types = [self._types.get(name, TypeProto()).SerializeToString() for name in self._proto.input]
+            made = schema.get_context_dependent_function_with_opset_version(
+                version, self._proto.SerializeToString(), types
+            )
+        return FunctionProto.FromString(made) if made else None
 
     @cached_property
     def _proto(self) -> NodeProto:

@@ -20,7 +20,7 @@ MOST_ELEMENTS = 1 << 31
 
 def read_model(file: ModelFile) -> ModelProto:
     try:
-        model = ModelProto.FromString(file.path.read_bytes())
+        model: ModelProto = ModelProto.FromString(file.path.read_bytes())
     except DecodeError:
         raise Damaged("it does not parse") from None
     if not model.graph.output or not model.opset_import:

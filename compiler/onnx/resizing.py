@@ -99,7 +99,7 @@ def _places(mode: str, size: int, count: int, exact_count: float, span: tuple[fl
 
 
 def _triangle(distances: Array) -> Array:
-    return np.maximum(0, 1 - distances)
+    return np.asarray(np.maximum(0, 1 - distances))
 
 
 def _cubic(distances: Array, a: float) -> Array:

@@ -87,6 +87,7 @@ def test_a_convolutional_network(path, rng):
             17,
             "c = Conv<pads = [0, 1, 2, 0], group = 2>(x, w) y = BatchNormalization(c, scales, scales, scales, scales)",
         ),
+        (11, "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x)"),
         (17, "y = LRN<size = 3>(x)"),
         (17, 'y = Einsum<equation = "...ij,...kj->...ki">(x, x)'),
     ],

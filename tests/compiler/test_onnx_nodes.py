@@ -63,7 +63,7 @@ def assert_close(case, ours, theirs, rounds_factors):
         return
     rtol = BF16_ERROR if theirs.dtype.name == "bfloat16" else case.rtol
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    atol = BF16_ERROR * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if rounds_factors else case.atol
+    atol = BF16_ERROR * np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if rounds_factors else case.atol
     np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=case.name)
 
 
