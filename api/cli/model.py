@@ -70,7 +70,7 @@ def model(
     baud: Baud = DEFAULT_BAUD,
     json: Json = False,
 ) -> None:
-    """Run a model file, a Hugging Face model, or the layers of a SCALE-Sim topology."""
+    """Run a Hugging Face model, a SCALE-Sim topology, or on a chip an .onnx, .tflite or .pt2 file."""
     design, memory, chip = hardware
     board = None
     if port is not None:

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from macgrid.files import npy
-from macgrid.files.sources import read_array
+from macgrid.files.sources import is_text, read_array
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
 
@@ -37,10 +37,16 @@ def _arrays_in(source: str) -> list[tuple[str | None, Array]]:
     path = Path(os.path.expanduser(source))  # noqa: PTH111  `Path.expanduser` raises for a file such as `~a.npy`.
     name, _, rest = source.partition("=")
     if rest and not os.path.lexists(path):
-        return [(name, read_array(rest))]
+        return [(name, _read(rest))]
     if source.lower().endswith(".npz") and len(names := npy.npz_names(path)) > 1:
         return [(None if _UNNAMED.fullmatch(name) else name, npy.read_npz(path, name)) for name in names]
-    return [(None, read_array(source))]
+    return [(None, _read(source))]
+
+
+def _read(source: str) -> Any:
+    """A table has no type of its own, so it comes as lists, in which 1 may stand for 1.0."""
+    values = read_array(source)
+    return values.tolist() if is_text(source) else values
 
 
 def write_outputs(path: Path, suffix: str, outputs: Mapping[str, Array]) -> None:

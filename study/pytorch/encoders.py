@@ -81,7 +81,7 @@ class Encoder(torch.nn.Module):
 
     def _type_of(self, name: str, values: Array) -> TensorType:
         """Transformers declares none, but its names follow a convention."""
-        is_discrete = name.endswith("_ids") or (name.endswith("mask") and is_integer(values.dtype))
+        is_discrete = name.endswith("_ids") or (name.endswith("mask") and is_integer(np.asarray(values).dtype))
         declared = {"input_ids": ("batch", "tokens"), "pixel_values": ("batch", self._image[0], "height", "width")}
         (shape,) = fixed_shapes({name: declared.get(name)}, [values])
         if name == "input_ids" and 0 < (most := most_positions(self.model)) < shape[1]:

@@ -38,13 +38,13 @@ def test_without_inputs_they_are_random_and_the_same_each_time(cli, rng):
     assert first == second and "image, float32 (1, 3, 12, 12), from seeded random values" in first[1]
 
 
-@pytest.mark.parametrize("inputs", ["named.npz", "unnamed.npz", "a.npy --input b.npy", "b=b.npy --input a=named.npz:a"])
+@pytest.mark.parametrize("inputs", ["named.npz", "unnamed.npz", "a.csv --input b.npy", "b=b.npy --input a=named.npz:a"])
 def test_inputs_come_in_order_or_by_name(cli, inputs):
     saved(Path("net.onnx"), TWO_INPUTS)
     a, b = np.arange(6.0).reshape(2, 3), np.array([7, 8])
     np.savez("named.npz", b=b, a=a)
     np.savez("unnamed.npz", a, b)
-    np.save("a.npy", a)
+    np.savetxt("a.csv", a, "%d", ",")
     np.save("b.npy", b)
     assert cli(f"model net.onnx {GOLDEN} --input {inputs} --out y.npz")[0] == 0
     with np.load("y.npz") as outputs:
