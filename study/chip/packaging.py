@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from macgrid.compiler.linking import Port
-from macgrid.compiler.signatures import TensorType, checked, in_order, integer_range, random_inputs
+from macgrid.compiler.signatures import TensorType, checked, in_order, integer_range, is_integer, random_inputs
 from macgrid.export.model.linked import Linked, Tensor
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import MacgridError
@@ -73,4 +73,6 @@ def _noises(inputs: Sequence[TensorType]) -> Iterator[list[Array]]:
 def _quieter(declared: TensorType, values: Array, divisor: int) -> Array:
     if declared.zero_point is None:
         return values
+    if not is_integer(declared.dtype):  # Only its port holds codes.
+        return values / divisor
     return np.asarray(np.clip(declared.zero_point + values // divisor, *integer_range(declared.dtype)))

@@ -16,7 +16,7 @@ import transformers
 import macgrid
 from chips import PRECISE, SMALL_FLAGS
 from macgrid import MacgridError
-from onnx_models import EXACT, assert_like_runtime, normal, residual_network, runtime_outputs, saved
+from onnx_models import EXACT, assert_like_runtime, normal, quantized, residual_network, runtime_outputs, saved
 
 GOLDEN = f"{SMALL_FLAGS} --backend golden"
 TWO_INPUTS = 'g (float[n,3] a, int64[n] b) => (float[n,3] "a/out", int64[n] file) { "a/out" = Neg(a) file = Neg(b) }'
@@ -30,6 +30,19 @@ def test_a_file_runs_on_the_rtl_and_is_checked(cli, rng):
     assert (status, fields["matches_golden"], fields["macs"], fields["sources"]["cycles"]) == (0, True, 30, "simulated")
     assert (fields["outputs"][0]["name"], fields["outputs"][0]["argmax"]) == ("y", np.load("y.npy").argmax())
     np.testing.assert_allclose(np.load("y.npy"), runtime_outputs(path, x)[0], atol=0.05)
+
+
+@pytest.mark.full
+def test_a_quantised_file_of_floats_runs_on_tiny_and_exports_ports_of_codes(cli, rng):
+    examples = [{"image": normal(rng, 1, 3, 12, 12)} for _ in range(8)]
+    path = quantized(residual_network(Path("net.onnx"), rng), examples, "QDQ", "QUInt8")
+    np.save("x.npy", x := examples[0]["image"])
+    fields = json.loads(cli(f"model {path} --chip tiny --input x.npy --out y.npy --json")[1])
+    step = fields["outputs"][0]["scale"]
+    assert fields["matches_golden"]
+    np.testing.assert_allclose(np.load("y.npy"), runtime_outputs(path, x)[0], atol=2.01 * step)
+    port = json.loads(cli(f"export --chip tiny --model {path} --out ip --json")[1])["model"]["outputs"][0]
+    assert (port["dtype"], port["scale"]) == ("int8", step)
 
 
 def test_without_inputs_they_are_random_and_the_same_each_time(cli, rng):
