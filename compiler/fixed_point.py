@@ -24,7 +24,7 @@ class Multiplier(NamedTuple):
 
     @classmethod
     def of(cls, real: float) -> "Multiplier":
-        return cls(*(int(each[0]) for each in fixed_point([real])))
+        return cls(*(int(each[0]) for each in fixed_point((real,))))
 
 
 def add(x: Operand, y: Operand) -> Expression:
@@ -65,7 +65,7 @@ def divided(total: Operand, power: Operand, fraction: Operand) -> Expression:
 
 
 def _constant(number: float, integer_bits: int = 0) -> int:
-    return round(number * 2 ** (_FRACTION_BITS - integer_bits))
+    return round(number * 2.0 ** (_FRACTION_BITS - integer_bits))
 
 
 def _halved(x: Operand, distance: int) -> Expression:

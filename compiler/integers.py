@@ -1,4 +1,4 @@
-"""Layers on INT8 codes that need only integer lanes, with TensorFlow Lite Micro's roundings."""
+"""Layers on INT8 codes with TensorFlow Lite Micro's roundings. On a chip of INT8, they need only integer lanes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,13 +8,14 @@ import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.golden.epilogue import fixed_point
-from macgrid.spec.lanes import WORD_BITS, Operation
+from macgrid.spec.lanes import SHIFT_BITS, WORD_BITS, Operation
 
 from . import fixed_point as q
 from .builder import Builder, Unsupported
 from .constants import Quantizer
-from .elementwise import int_multiply_add, select
-from .encodings import INT8, INT32
+from .elementwise import int_multiply_add, select, to_float
+from .encodings import FP32, INT8, INT32
+from .exact import exact_convolution, exact_product, has_exact_floats
 from .expressions import Expression, apply
 from .fixed_point import Multiplier
 from .ops import Requantizing
@@ -61,18 +62,49 @@ def weighted_sums(
 
     Each filter has a real multiplier, which takes its sums to the target's scale.
     """
-    builder, spec = products.builder, products.spec
-    if not (spec.requantizes and spec.has_windows and spec.arithmetic.a == spec.arithmetic.b == INT8):
-        raise Unsupported(f"it needs a chip of int8, such as tiny, and this one has {spec.arithmetic.name}")
-    fractions, shifts = fixed_point(multipliers)
+    spec = products.spec
+    fractions, shifts = fixed_point(tuple(multipliers))
     if shifts.max() >= WORD_BITS - 1:
         raise Unsupported("its result's scale is too small for its inputs'")
+    if spec.requantizes and spec.has_windows and spec.arithmetic.a == spec.arithmetic.b == INT8:
+        return _on_matrix_unit(products, x, weights, bias, np.stack([fractions, shifts], axis=1), target, axes)
+    if not (has_exact_floats(spec) and spec.float_lanes):
+        raise Unsupported(
+            f"{spec.arithmetic.name} cannot multiply bytes exactly; choose an arithmetic such as int8 or bf16"
+        )
 
+    builder, known = products.builder, weights.astype(np.float32)
+    centred = builder.map(lambda code: to_float(q.add(code, -x.zero_point)), x.value, is_float=True)
+    if axes:
+        known = np.moveaxis(known, -1, 1)
+        sums = exact_convolution(builder, centred.move_axis(-1, 1), builder.literal(known, FP32), known, axes)
+        sums = sums.move_axis(1, -1)
+    else:
+        sums = exact_product(builder, centred, builder.literal(known.T, FP32), known.T)
+
+    def requantized(total: Expression, power: Expression, offset: Expression, *multiplier: Expression) -> Expression:
+        return target.clamped(q.times(int_multiply_add(total, power, offset), *multiplier))
+
+    powers, distances = 1 << shifts.clip(0), (-shifts).clip(0) + (target.zero_point << SHIFT_BITS)
+    per_filter = (powers, powers * (0 if bias is None else bias), fractions, distances)
+    return _stored(builder, requantized, sums, *(builder.literal(each.astype(np.int32), INT32) for each in per_filter))
+
+
+def _on_matrix_unit(
+    products: Products,
+    x: Codes,
+    weights: Array,
+    bias: Array | None,
+    multipliers: Array,
+    target: Target,
+    axes: Sequence[Window],
+) -> Value:
+    builder = products.builder
     # Padding reads as the zero point, so every window has the same share of it, which the bias can take back.
     filters = len(weights)
     totals = weights.reshape(filters, -1).sum(axis=1, dtype=np.int64)
     offsets = builder.literal(((0 if bias is None else bias) - x.zero_point * totals).astype(np.int32), INT32).view
-    table = builder.literal(np.stack([fractions, shifts], axis=1).astype(np.int32), INT32).view
+    table = builder.literal(multipliers.astype(np.int32), INT32).view
     assert offsets is not None and table is not None
     requantizing = Requantizing(table, target.zero_point, target.low, target.high)
 

@@ -24,9 +24,13 @@ _MOST_MASKS = STREAMS - 3
 
 
 class Products:
-    """`stored_weights` says how constant matrices are stored, if not as the arithmetic takes them."""
+    """`stored_weights` says how constant matrices are stored, if not as the arithmetic takes them.
 
-    def __init__(self, builder: Builder, stored_weights: Quantizer | None) -> None:
+    With `wide_sums`, even large results are not rounded to BF16.
+    """
+
+    def __init__(self, builder: Builder, stored_weights: Quantizer | None, *, wide_sums: bool = False) -> None:
+        self._wide_sums = wide_sums
         self.builder = builder
         self.spec = builder.spec
         self.stored_weights = stored_weights
@@ -85,7 +89,7 @@ class Products:
     def _target(self, shape: Shape, fmt: Format | None = None) -> View:
         arithmetic = self.spec.arithmetic
         if arithmetic.output == FP32:
-            return View.new(shape, self.builder.float_format(math.prod(shape)))
+            return View.new(shape, FP32 if self._wide_sums else self.builder.float_format(math.prod(shape)))
         target = View.new(shape, fmt or arithmetic.output)
         self.builder.fixed_formats.add(target.buffer)
         return target

@@ -1,6 +1,9 @@
 """Runs jobs through a simulated core."""
 
+import ctypes
+import gc
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -64,7 +67,17 @@ def build_once(design: Design | ChipSpec, backend: type[Backend], waves: bool) -
         bench = AcceleratorBench(build(design.accelerator))
     else:
         bench = StreamBench(build(design.array), design.top, in_place=design.array.kind == "mma")
-    return bench, backend(bench, waves=waves)
+    simulator = backend(bench, waves=waves)
+    if isinstance(design, ChipSpec):
+        _release_memory()
+    return bench, simulator
+
+
+def _release_memory() -> None:
+    """Building a chip leaves hundreds of megabytes behind, just before a model's weights need the room."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # Only glibc has it.
+        trim(0)
 
 
 def run_timed(

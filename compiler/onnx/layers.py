@@ -13,6 +13,7 @@ from macgrid.golden.codes import Array
 from ..builder import Unsupported
 from ..convolutions import convolve
 from ..encodings import INT32
+from ..exact import has_exact_floats
 from ..pools import pool
 from ..reductions import mean, reduce
 from ..transposed import convolve_transposed
@@ -27,7 +28,7 @@ from .quantized import dequantized, is_zero, scaled
 def _sums(call: Call, a: Scaled, b: Scaled, axes: Sequence[Window] = ()) -> Value:
     """Of a convolution, or without `axes` of a product."""
     spec = call.builder.spec
-    if exact_floats.is_exact(spec):
+    if has_exact_floats(spec):
         return exact_floats.convolve_codes(call, a, b, axes) if axes else exact_floats.multiply_codes(call, a, b)
     if exact_bytes.is_exact(spec):
         return exact_bytes.convolve_codes(call, a, b, axes) if axes else exact_bytes.multiply_codes(call, a, b)
@@ -48,7 +49,7 @@ def _transposed(call: Call, x: Tensor) -> Tensor:
 def _has_codes(call: Call, x: Tensor, summed_axes: Sequence[int]) -> bool:
     """Whether it was dequantised from bytes, with one scale along the axes that a product sums over."""
     spec = call.builder.spec
-    if x.scaled is None or len(x.shape) < 2 or not (exact_floats.is_exact(spec) or exact_bytes.is_exact(spec)):
+    if x.scaled is None or len(x.shape) < 2 or not (has_exact_floats(spec) or exact_bytes.is_exact(spec)):
         return False
     codes, *settings = x.scaled
     is_uniform = all(each.shape[axis] == 1 for each in settings for axis in summed_axes)
@@ -187,7 +188,7 @@ def _convolution(call: Call, x: Tensor, w: Tensor, group: int, b: Tensor | None 
     check_channels(x, w, b, group)
     spec, axes, all_axes = call.builder.spec, windows(call, w.shape[2:]), range(len(x.shape))
     is_quantized = _has_codes(call, x, all_axes) and _has_codes(call, w, all_axes[1:])
-    can_be_exact = w.scaled and (exact_floats.is_exact(spec) or exact_bytes.can_convolve(spec, w.scaled))
+    can_be_exact = w.scaled and (has_exact_floats(spec) or exact_bytes.can_convolve(spec, w.scaled))
     if not (x.scaled and w.scaled and is_quantized and can_be_exact):
         return convolve(call.products, call.value(x), call.value(w), call.value(b) if b else None, axes)
     scale = _per_channel(call, call.apply("Mul", x.scaled.scale, w.scaled.scale), x.shape)

@@ -61,12 +61,15 @@ order, and puts each into the queue of its unit: load, store, matrix or vector. 
 - **Stops.** A fault or an abort ends the program once its open transfers have been answered. `STATUS.stop` says why,
   and `STOPPED_AT` where. Memory may then be partly written, and the next program needs no reset.
 
-The registers lie behind the AXI4-Lite port `s_axil`. `m_axi` is an AXI4 master with 64-bit addresses and bursts of up
-to 256 beats. It reads commands under ID 1, and all else under ID 0. A start clears the counters.
+The registers lie behind the AXI4-Lite port `s_axil`. `m_axi` is an AXI4 master, by default with 64-bit addresses and
+bursts of up to 256 beats. It reads commands under ID 1, and all else under ID 0. A start clears the
+counters.
 
 ## Commands
 
-Bits count from the start of the command, or of the part. Any bit after the last field must be 0."""
+Bits count from the start of the command, or of the part. Any bit after the last field must be 0. So must the bits of an
+address in memory beyond the chip's `address_bits`. On a compact chip, so must those of a count or an SRAM address
+beyond what the SRAM's size takes, or beyond 16 if that is more."""
 
 
 def chip_page(spec: ChipSpec | None = None, prefix: str = "macgrid") -> str:
@@ -98,6 +101,8 @@ def _commands() -> Iterator[str]:
     named = dict.fromkeys(each for kind in c.KINDS for each in _types_in(kind))
     for kind in (each for each in named if not issubclass(each, enum.Enum)):
         yield f"### The part {kind.__name__}"
+        if not (text := inspect.getdoc(kind) or "").startswith(f"{kind.__name__}("):  # Or else dataclasses wrote it.
+            yield text
         yield _fields(list(fields_of(kind)))
     yield "### Choices"
     values = (

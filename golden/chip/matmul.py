@@ -39,7 +39,7 @@ def _requantized(sums: Array, multipliers: Array, settings: Requantize) -> Array
         np.array([settings.zero_point, settings.low, settings.high], np.uint8).view(np.int8).tolist()
     )
     results = (requantized(sums.astype(np.int64), multiplier, shift) + zero_point).clip(-128, 127)
-    return np.where(results < low, low, np.minimum(results, high))
+    return np.asarray(np.where(results < low, low, np.minimum(results, high)))
 
 
 def _elements(octets: Array, fmt: Format, count: int, room: int = 0) -> Array:

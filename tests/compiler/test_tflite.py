@@ -32,7 +32,8 @@ def path(tmp_path):
         pytest.param(TINY, range(30), id="tiny"),
         pytest.param(replace(TINY, sram=4096), range(30, 40), id="little SRAM"),
         pytest.param(Chip(Design("int8", 16, 4), vector_lanes=8, sram=1 << 14), range(40, 50), id="16x4"),
-        pytest.param(TINY, range(50, 500), id="many", marks=full),
+        pytest.param(CHIPS["edge"], range(50, 60), id="bf16"),
+        pytest.param(TINY, range(60, 500), id="many", marks=full),
     ],
 )
 def test_random_models_give_micros_bits(chip, seeds, path):
@@ -79,11 +80,12 @@ def test_an_average_rounds_ties_away_from_zero(count):
     np.testing.assert_array_equal(ours, np.sign(near_ties) * ((np.abs(near_ties) + count // 2) // count))
 
 
-def test_long_rows_are_summed_in_parts(path):
+@pytest.mark.parametrize("chip", ["tiny", "edge"])
+def test_long_rows_are_summed_in_parts(chip, path):
     model = Model()
     model.dense(model.input(3, 9000), 20)
     model.conv(model.input(1, 4, 5, 700), 9, (3, 3))
-    assert_like_micro(model.save(path))
+    assert_like_micro(model.save(path), chip)
 
 
 def test_a_model_may_take_and_give_other_integers(path):
