@@ -113,6 +113,8 @@ def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: C
     end = regions["scratch"].stop
     for name, builder in builders.items():
         graph = builder.graph
+        if graph.scalars and not spec.has_scalars:
+            raise MacgridError("a compact chip has no run-time scalars, and so cannot generate text; use another")
         staging = Staging(range(used[name][0], spec.sram_bytes), spec.word_bytes)
         commands, parts = _lowered(ops[name], Emitter(spec, staging, Masks(literals, builder.origins, graph.scalars)))
         entries[name] = Entry(commands, parts, _ports(graph.inputs), _ports(graph.outputs), end)

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from .logic import at_most, transfers
+from .logic import at_most, tallied, transfers
 from .ram import Ram
 
 SKID_LATENCY = 1
@@ -78,7 +78,7 @@ class Queue(wiring.Component):
         level = Signal(range(self.depth + 1))  # The items that have entered and not left.
         do_push = fifo.i.valid
         do_pop = transfers(self.o)
-        m.d.sync += level.eq(level + do_push - do_pop)
+        m.d.sync += level.eq(tallied(level, do_push, do_pop))
 
         m.d.comb += self.i.ready.eq(at_most(level, self.depth - 1))
         m.d.comb += fifo.i.valid.eq(transfers(self.i))

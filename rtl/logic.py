@@ -44,3 +44,8 @@ def divided(value: Value, divisor: int) -> Value:
     precision = len(value) + divisor.bit_length()
     reciprocal = (1 << precision) // divisor + 1
     return (value * reciprocal)[precision:]
+
+
+def tallied(count: Value, up: Value, down: Value) -> Value:
+    """count + up - down, with one adder."""
+    return count + Cat(up ^ down, down & ~up).as_signed()

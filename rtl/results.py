@@ -8,7 +8,7 @@ from macgrid.spec.arrays import FIFO_LATENCY
 
 from .delay import delayed_flag
 from .fifo import Fifo
-from .logic import transfers
+from .logic import tallied, transfers
 
 CREDIT_LATENCY = 1  # From a word's leaving until its credit can be used again.
 
@@ -49,6 +49,6 @@ class Results(wiring.Component):
 
         # One less than the FIFO's places that are neither filled nor reserved, so that its sign says if there are any.
         spare_credits = Signal(range(-1, depth), init=depth - 1)
-        m.d.sync += spare_credits.eq(spare_credits + transfers(self.o) - self.order)
+        m.d.sync += spare_credits.eq(tallied(spare_credits, transfers(self.o), self.order))
         m.d.comb += self.room.eq(~spare_credits[-1])
         return m

@@ -104,7 +104,10 @@ ARGUMENTS = (
     Register("program_low", 0x40, "rw", f"The first command's address, a multiple of {COMMAND_BYTES}: bits 31:0"),
     Register("program_high", 0x44, "rw", "Bits 63:32"),
     Register("commands", 0x48, "rw", f"How many commands there are, below 2^{COUNT_BITS}"),
-    *(Register(f"scalar{number}", 0x50 + 4 * number, "rw", f"Run-time scalar {number}") for number in range(SCALARS)),
+    *(
+        Register(f"scalar{number}", 0x50 + 4 * number, "rw", f"Run-time scalar {number}. On a compact chip it stays 0")
+        for number in range(SCALARS)
+    ),
 )
 """A start takes a copy of these."""
 

@@ -63,6 +63,11 @@ class ChipSpec:
         return (Mode.PLAIN, Mode.FILL) if self.compact else tuple(Mode)
 
     @property
+    def has_scalars(self) -> bool:
+        """Without their registers, the run-time scalars are all 0."""
+        return not self.compact
+
+    @property
     def instructions_per_define(self) -> int:
         return 2 if self.compact else INSTRUCTIONS_PER_DEFINE
 

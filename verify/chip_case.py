@@ -53,7 +53,7 @@ class ChipCase:
         bandwidth = rng.choice([2, 1, 0.4]) * spec.bus_bytes
         memory = MemoryOnBus(float(bandwidth), int(rng.choice([0, 20, 150])), bus_bytes=spec.bus_bytes)
         traffic = Traffic(stalls=float(rng.choice([0, 0.1, 0.6])), seed=int(rng.integers(1 << 32)))
-        scalars = tuple(rng.integers(0, 8, c.SCALARS).tolist())
+        scalars = tuple((rng.integers(0, 8, c.SCALARS) * spec.has_scalars).tolist())
         names = [*_upsets(spec, arena), *[_ABORT] * 4]
         upset = names[number // 2 % len(names)] if number % 2 else None
         place = int(rng.integers(len(steps) + 1))

@@ -54,6 +54,8 @@ def interpret(
         or launch.commands > spec.most_count
     ):
         raise ProgramError(Stop.BAD_COMMAND, 0, "the program is misaligned, out of reach, or too long")
+    if not spec.has_scalars:
+        launch = Launch(launch.address, launch.commands)
     space = Space("memory", memory, base, blank)
     interpreter = _Interpreter(spec, space, launch)
     for number in range(launch.commands):

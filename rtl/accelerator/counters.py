@@ -49,10 +49,10 @@ class Counters(wiring.Component):
         return m
 
 
-def counted(m: Module, name: str, event: Value, clear: Value) -> Value:
+def counted(m: Module, name: str, event: Value, clear: Value, bits: int = COUNTER_BITS) -> Value:
     """The cycles with the event since `clear`, 2 cycles later."""
     happened = Signal(name=f"{name}_happened")  # A register, which keeps the event's logic off the carry chain.
-    count = Signal(COUNTER_BITS, name=f"{name}_count")
+    count = Signal(bits, name=f"{name}_count")
     m.d.sync += happened.eq(event & ~clear)
     m.d.sync += count.eq(Mux(clear, 0, count + happened))
     return count

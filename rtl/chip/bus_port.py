@@ -9,7 +9,7 @@ from macgrid.spec.chip_spec import ChipSpec
 from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, set_attributes
 from ..accelerator.writer import WRITES_IN_FLIGHT
 from ..fifo import Queue
-from ..logic import at_most, transfers
+from ..logic import at_most, tallied, transfers
 
 LATENCY = 1
 BURSTS_AHEAD_OF_DATA = 16
@@ -80,7 +80,7 @@ class BusPort(wiring.Component):
         m.d.comb += bus.rready.eq(~self.running | fetch.rvalid | load.rready)
 
         open_reads = Signal(16)
-        m.d.sync += open_reads.eq(open_reads + do_take - (transfers(channel(bus, "r")) & bus.rlast))
+        m.d.sync += open_reads.eq(tallied(open_reads, do_take, transfers(channel(bus, "r")) & bus.rlast))
         return open_reads
 
     def _write(self, m: Module) -> Value:
@@ -116,5 +116,5 @@ class BusPort(wiring.Component):
         m.d.comb += store.bvalid.eq(bus.bvalid)
         m.d.comb += store.bresp.eq(bus.bresp)
         m.d.comb += bus.bready.eq(1)
-        m.d.sync += open_writes.eq(open_writes + do_take - bus.bvalid)
+        m.d.sync += open_writes.eq(tallied(open_writes, do_take, bus.bvalid))
         return open_writes

@@ -7,14 +7,17 @@ from amaranth.utils import exact_log2
 
 from macgrid.spec.chip_registers import ARGUMENTS, COUNTERS, MAP_VERSION, REGISTERS, Stop
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, VERSION
+from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, SCALARS, VERSION
 from macgrid.spec.registers import COUNTER_BITS
 
 from ..accelerator.axi import axi_lite_signature
 from ..accelerator.counters import counted
 from ..accelerator.layouts import register_layout
 from ..accelerator.register_port import counter_words, serve_reads, serve_writes
+from ..logic import resized
 from .layouts import FAULT, LAUNCH
+
+_COMPACT_COUNTER_BITS = 32
 
 EVENTS = data.StructLayout(dict.fromkeys(COUNTERS, 1))
 """Whether each counter counts in this cycle. Those of bytes count beats."""
@@ -60,9 +63,10 @@ class Control(wiring.Component):
         status = Signal(register_layout(REGISTERS["status"]))
         interrupt = Signal(register_layout(REGISTERS["interrupt"]))
         stopped_at = Signal(COUNT_BITS)
-        arguments = {register.name: Signal(32, name=register.name) for register in ARGUMENTS}
+        kept = ARGUMENTS if spec.has_scalars else ARGUMENTS[:-SCALARS]
+        arguments = {register.name: Signal(32, name=register.name) for register in kept}
 
-        self._run(m, control, status, stopped_at, LAUNCH(Cat(arguments.values())))
+        self._run(m, control, status, stopped_at, LAUNCH(resized(Cat(arguments.values()), LAUNCH.size)))
         m.d.sync += self.irq.eq(status.done & interrupt.enable)
 
         major, minor = MAP_VERSION
@@ -113,8 +117,9 @@ class Control(wiring.Component):
 
     def _count(self, m: Module, clear: Value, busy: Value) -> data.View:
         counts = Signal(data.StructLayout(dict.fromkeys(COUNTERS, COUNTER_BITS)))
+        bits = _COMPACT_COUNTER_BITS if self.spec.compact else COUNTER_BITS
         for name in COUNTERS:
             event = busy if name == "cycles" else busy & self.events[name]
             worth = self.spec.bus_bytes if name.startswith("bytes") else 1
-            m.d.comb += counts[name].eq(counted(m, name, event, clear) * worth)
+            m.d.comb += counts[name].eq(counted(m, name, event, clear, bits) * worth)
         return counts

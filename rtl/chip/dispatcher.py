@@ -10,16 +10,19 @@ from macgrid.spec.commands import COUNT_BITS, KINDS, Command, Prefix, Unit
 
 from ..delay import delayed
 from ..fifo import Fifo, Gatherer, Queue
-from ..logic import resized, select, transfers
+from ..logic import resized, select, tallied, transfers
 from .fetcher import fetched_layout
 from .layouts import FAULT, LAUNCH, ORDER, UNIT, command_in, raise_fault, record_layout
 from .legality import is_legal
 
 CHECK_LATENCY = 2
 """From a command's last beat until its verdict enters a queue."""
-QUEUE_DEPTH = 30
 _BEING_CHECKED = 2  # These commands have beats in a queue already.
 _MOST_IN_A_UNIT = 511
+
+
+def queue_depth(spec: ChipSpec) -> int:
+    return (16 if spec.compact else 32) - _BEING_CHECKED
 
 
 class Dispatcher(wiring.Component):
@@ -65,8 +68,8 @@ class Dispatcher(wiring.Component):
         spec = self.spec
         names = [unit.name.lower() for unit in Unit]
         verdict = data.StructLayout({"number": spec.count_bits, "runs": 1})
-        beats = [Fifo(8 * spec.bus_bytes, (QUEUE_DEPTH + _BEING_CHECKED) * spec.command_beats) for _ in Unit]
-        verdicts = [Queue(verdict, QUEUE_DEPTH) for _ in Unit]
+        beats = [Fifo(8 * spec.bus_bytes, (queue_depth(spec) + _BEING_CHECKED) * spec.command_beats) for _ in Unit]
+        verdicts = [Queue(verdict, queue_depth(spec)) for _ in Unit]
         queued = [Signal(spec.count_bits, name=f"{name}_queued") for name in names]
         semaphores = [Signal(spec.count_bits, name=f"{name}_semaphore") for name in names]
         for unit, name in zip(Unit, names, strict=True):
@@ -173,7 +176,6 @@ class Dispatcher(wiring.Component):
         m.d.comb += self.started[unit].eq(transfers(port.order) | do_skip)
         m.d.comb += self.finished[unit].eq(port.finish | do_skip)
         m.d.comb += self.busy[unit].eq(unfinished.any())
-        with m.If(transfers(port.order) != port.finish):
-            m.d.sync += unfinished.eq(unfinished + Mux(port.finish, -1, 1))
+        m.d.sync += unfinished.eq(tallied(unfinished, transfers(port.order), port.finish))
         with m.If(self.finished[unit]):
             m.d.sync += semaphores[unit].eq(semaphores[unit] + 1)

@@ -9,7 +9,7 @@ from macgrid.spec.chip_spec import ChipSpec
 
 from ..delay import delayed
 from ..fifo import SKID_LATENCY, Fifo, Skid
-from ..logic import transfers
+from ..logic import tallied, transfers
 from ..results import Results
 
 READ_LATENCY = 3
@@ -78,7 +78,7 @@ class BufferedRead(wiring.Component):
         open_reads = Signal(range(READS_AHEAD + 1))
         has_room = ~open_reads[-1]
         has_bytes = asked.request.size.any()
-        m.d.sync += open_reads.eq(open_reads + transfers(self.i) - transfers(self.o))
+        m.d.sync += open_reads.eq(tallied(open_reads, transfers(self.i), transfers(self.o)))
         m.d.comb += requests.i.valid.eq(self.i.valid & has_room & has_bytes)
         m.d.comb += requests.i.payload.eq(asked.request)
         m.d.comb += self.i.ready.eq(has_room & requests.i.ready)

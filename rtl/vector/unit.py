@@ -12,7 +12,7 @@ from macgrid.spec.lanes import OPERATION_BITS, WORD_BITS
 from ..chip.layouts import SCALAR_VALUES, UNIT
 from ..chip.ports import BufferedRead, BufferedWrite, read_port, write_port
 from ..delay import delayed, delayed_flag
-from ..logic import select, transfers
+from ..logic import select, tallied, transfers
 from ..mesh import Mesh
 from ..ram import Ram
 from . import lane
@@ -80,7 +80,7 @@ class VectorUnit(wiring.Component):
         in_flight = Signal(range(RESULT_LATENCY + 1))
         m.d.comb += read.o.ready.eq((in_flight < operation.position.rows) & write.room)
         m.d.comb += do_issue.eq(transfers(read.o))
-        m.d.sync += in_flight.eq(in_flight + do_issue - do_retire)
+        m.d.sync += in_flight.eq(tallied(in_flight, do_issue, do_retire))
 
         results = lanes.outputs["x"]
         registers = self._registers(m, operation, do_retire, Cat(results))

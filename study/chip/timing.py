@@ -15,7 +15,7 @@ from macgrid.golden.codes import Array
 from macgrid.rtl.accelerator.addresses import BURST_LATENCY
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
 from macgrid.rtl.chip import bus_port, converters, factors, matrix, mover, rows, sharing, transposer, walker, windows
-from macgrid.rtl.chip.dispatcher import CHECK_LATENCY, QUEUE_DEPTH
+from macgrid.rtl.chip.dispatcher import CHECK_LATENCY, queue_depth
 from macgrid.rtl.chip.fetcher import FETCH_AHEAD
 from macgrid.rtl.chip.ports import BUFFERED_READ_LATENCY
 from macgrid.rtl.fifo import SKID_LATENCY
@@ -80,7 +80,7 @@ class _Model:
 
         self.fetch_credits = Container(clock, init=FETCH_AHEAD)
         self.reads, self.fetched, self.load_orders, self.matrix_orders = (Store(clock) for _ in range(4))
-        self.queues = [Store(clock, QUEUE_DEPTH) for _ in Unit]
+        self.queues = [Store(clock, queue_depth(self.spec)) for _ in Unit]
         self.beats_in_flight = 0.0
         self.rows_in_flight = 0.0
         self.load_arrived = clock.event()
