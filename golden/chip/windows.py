@@ -38,10 +38,6 @@ class Windows:
         end = int((self._offsets + self._end).max(where=is_read, initial=0))
         return range(int((self._offsets + self._first).min(where=is_read, initial=end)), end)
 
-    def tiles_read(self, tile_bytes: int) -> int:
-        """How many of the rows' tiles are more than padding."""
-        return int((-(-self._end // tile_bytes) - self._first // tile_bytes).sum(where=self._end > self._first))
-
     def places(self) -> Array:
         """The offset of each byte of each row, or -1 for padding."""
         in_run = np.arange(self._room)

@@ -81,9 +81,11 @@ class Engine(wiring.Component):
         reads |= {"vector_load": vector.load, "store_rows": store.rows}
         if index_ports(spec):
             reads |= {"load_indices": load.indices, "store_indices": store.indices}
-        if spec.compact:  # But A asks in every cycle, and at a shared port it would leave no turn to the others.
-            reads["a"] = reads.pop("a")
         writes = {"d": matrix.d, "load_rows": load.rows, "vector_store": vector.store}
+        if spec.compact:  # But A and D ask in every cycle, and at a shared port would leave no turn to the lanes.
+            reads = {"vector_load": vector.load} | reads
+            reads["a"] = reads.pop("a")
+            writes = {"vector_store": vector.store} | writes
         widths = [{name: len(port.data) // 8 for name, port in ports.items()} for ports in (reads, writes)]
         m.submodules.sram = sram = (SharedSram if spec.compact else Sram)(spec, *widths)
         for name, port in (reads | writes).items():

@@ -269,7 +269,7 @@ class _Model:
             on_reads = work.reads / work.cycles * self.meeting * has_no_slack
             on_writes = work.writes / work.cycles * self.meeting * (work.writes >= work.cycles)
             rivals = (self.matrix_reads, on_reads), (self.sum_writes, on_writes), (self.load_writes, on_writes)
-            yield from self._busy(work.cycles, *rivals)
+            yield from self._busy(work.cycles, *() if self.spec.compact else rivals)  # There, the lanes go first.
             self.vector_reads.set(0)
             yield self.clock.timeout(RESULT_LATENCY + FIFO_LATENCY - 1)
         self._finish(Unit.VECTOR)

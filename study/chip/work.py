@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from macgrid.golden.chip.windows import Windows
 from macgrid.rtl.vector.unit import DEPENDENT_DISTANCE
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
 from macgrid.spec.commands import (
@@ -19,7 +18,6 @@ from macgrid.spec.commands import (
     Mode,
     Move,
     Vector,
-    Window,
 )
 from macgrid.spec.registers import Convert
 
@@ -110,8 +108,6 @@ def matmul_reads(matmul: Matmul, spec: ChipSpec) -> dict[str, float]:
         length, span = (n, core.cols) if factor.transposed else (k, core.tile_k)
         each = words(spec, fmt.stored_bytes(min(length, span)), rows.address, rows.pitch, fmt.stored_bytes(span))
         reads[side] = each * (k * n_tiles if factor.transposed else vectors)
-    if matmul.window != Window():
-        reads["a"] *= Windows(matmul, spec).tiles_read(spec.factor_bytes("a")) / (m * k_tiles)
     reads["a_scales"] = m * k_tiles * n_tiles * bool(matmul.a.scaled)
     reads["b_scales"] = n * k_tiles * bool(matmul.b.scaled)
     sum_bytes = spec.arithmetic.output.stored_bytes(1)
