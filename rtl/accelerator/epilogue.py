@@ -18,8 +18,10 @@ LANE_BITS = 32
 ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
 
 _CLAMP = ("compare", "clamp")
-_STEPS = (*((name, 1) for name in (*REQUANTIZE_STEPS, *_CLAMP)), *NARROW_STEPS)
-LATENCY = len(_STEPS)
+_STEPS = (*((name, 1) for name in ("arrive", *REQUANTIZE_STEPS, *_CLAMP)), *NARROW_STEPS)
+# A sum comes late from a block RAM, so a register takes it first. The product's last adder shares the next stage.
+_REGISTERS = [int(name != "add") for name, _ in _STEPS]
+LATENCY = sum(_REGISTERS)
 
 _FP32 = FORMATS["fp32"]
 _NARROW_FLOATS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
@@ -58,16 +60,18 @@ class EpilogueLane(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        pipe = Pipeline(m, _STEPS, [1] * LATENCY)
+        pipe = Pipeline(m, _STEPS, _REGISTERS)
         word, settings = self._requantize(pipe)
         word, convert = self._clamp(pipe, word, settings)
         m.d.comb += self.sum_out.eq(self._narrow(pipe, word, convert))
         return m
 
     def _requantize(self, pipe: Pipeline) -> tuple[Value, data.View]:
-        total, multiplier = _saturating(pipe, self.sum_in, self.multiplier)
+        word, multiplier = pipe.end("arrive", (self.sum_in, self.multiplier), "sum multiplier")
+        arrived = pipe.stage
+        total, multiplier = _saturating(pipe, word, multiplier)
         result = requantized(pipe, total, multiplier, self._settings(self.settings).zero_point)
-        word = pipe.carry("sum", self.sum_in)
+        word = pipe.carry("sum", word, since=arrived)
         settings = self._settings(pipe.carry("settings", self.settings))
 
         if any(fmt.name == "int32" for fmt in self._sum_formats.values()):
