@@ -15,7 +15,7 @@ from ..mesh import Mesh
 from ..results import CREDIT_LATENCY, Results
 from . import epilogue
 from .addresses import times
-from .epilogue import LANE_BITS, EpilogueLane, settings_layout, settings_of
+from .epilogue import BOUNDS, BOUNDS_STAGE, LANE_BITS, EpilogueLane, settings_layout, settings_of
 from .feeder import BLOCKS_IN_FLIGHT
 from .layouts import SIZE_LOG2_BITS, d_size_log2, d_sizes_log2, task_layout
 from .operands import row_of_sums
@@ -34,6 +34,7 @@ def destination_layout(spec: AcceleratorSpec) -> data.StructLayout:
             "stride": spec.address_bits,
             "size_log2": SIZE_LOG2_BITS,
             "settings": settings_layout(spec.pe) if spec.epilogue else 0,
+            "bounds": BOUNDS if spec.epilogue else 0,
         }
     )
 
@@ -45,6 +46,7 @@ def destination_of(spec: AcceleratorSpec, job: data.View, task: data.View) -> Va
     fields["stride"] = job.d_stride
     fields["size_log2"] = size_log2
     fields["settings"] = settings_of(spec.pe, job)
+    fields["bounds"] = Cat(job.clamp_low, job.clamp_high)
     return Cat(resized(fields[name], field.width) for name, field in destination_layout(spec))
 
 
@@ -101,12 +103,8 @@ class Drain(wiring.Component):
         request = Signal(write_request_layout(spec))  # At the pipeline's end.
         m.submodules.output_fifo = output_fifo = Results(request.shape().size, depth, output_fifo_depth(spec))
 
-        # A block's destination is there sooner than its first position.
-        m.submodules.destinations = destinations = Fifo(self.destination.payload.shape().size, BLOCKS_IN_FLIGHT)
-        m.d.comb += destinations.i.valid.eq(self.destination.valid)
-        m.d.comb += destinations.i.payload.eq(self.destination.payload)
-        m.d.comb += destinations.o.ready.eq(transfers(self.positions) & position.last)
-        block = destination_layout(spec)(destinations.o.payload)
+        early = data.StructLayout({name: field.shape for name, field in destination_layout(spec) if name != "bounds"})
+        block = early(self._of_block(m, "destinations", self.destination.payload.as_value()[: early.size], 0))
 
         may_enter = output_fifo.room | ~position.tag.is_final
         m.d.comb += self.sums.ready.eq(self.positions.valid & position.ends_vector & may_enter)
@@ -145,6 +143,18 @@ class Drain(wiring.Component):
             with m.If(late_size_log2 == size_log2):
                 m.d.comb += request.data[: len(packed)].eq(packed)
         return m
+
+    def _of_block(self, m: Module, name: str, part: Value, stage: int) -> Value:
+        """A part of the destination of the block that is so many cycles into the pipeline.
+
+        A FIFO is smaller than registers all along the way. It has the part before the block's first position comes.
+        """
+        m.submodules[name] = fifo = Fifo(len(part), BLOCKS_IN_FLIGHT + stage)
+        block_ends = transfers(self.positions) & self.positions.payload.last
+        m.d.comb += fifo.i.valid.eq(self.destination.valid)
+        m.d.comb += fifo.i.payload.eq(part)
+        m.d.comb += fifo.o.ready.eq(delayed_flag(m, f"{name}_used", block_ends, stage) if stage else block_ends)
+        return fifo.o.payload
 
     def _count_elements(self, m: Module, block: data.View) -> Value:
         """How many of the vector's elements lie within D, one cycle later. The others are a tile's padding."""
@@ -223,6 +233,8 @@ class Drain(wiring.Component):
         m.submodules.epilogue = lanes = Mesh(lambda: EpilogueLane(pe), 1, width, epilogue.ROUTES, ["sum"])
         lanes.drive(m, ["sum"], [select(piece, dict(enumerate(sums[lane::width]))) for lane in range(width)])
         lanes.drive(m, ["settings"], [block.settings])
+        bounds = self._of_block(m, "bounds", self.destination.payload.bounds.as_value(), BOUNDS_STAGE)
+        lanes.drive(m, ["bounds"], [bounds])
         lanes.drive(m, ["multiplier"], multipliers)
         if width == cols:
             return list(lanes.outputs["sum"])

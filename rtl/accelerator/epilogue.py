@@ -15,27 +15,29 @@ from ..ordering import is_nan, rank
 from ..pe.pipeline import Pipeline
 
 LANE_BITS = 32
-ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "multiplier": Route.COLUMN}
+ROUTES = {"sum": Route.SOUTH, "settings": Route.ROW, "bounds": Route.ROW, "multiplier": Route.COLUMN}
 
 _CLAMP = ("compare", "clamp")
 _STEPS = (*((name, 1) for name in ("arrive", *REQUANTIZE_STEPS, *_CLAMP)), *NARROW_STEPS)
 # A sum comes late from a block RAM, so a register takes it first. The product's last adder shares the next stage.
 _REGISTERS = [int(name != "add") for name, _ in _STEPS]
 LATENCY = sum(_REGISTERS)
+BOUNDS_STAGE = LATENCY - len(_CLAMP) - len(NARROW_STEPS)
+BOUNDS = data.StructLayout({"low": LANE_BITS, "high": LANE_BITS})
 
 _FP32 = FORMATS["fp32"]
 _NARROW_FLOATS = {Convert.FP16: FORMATS["fp16"], Convert.BF16: FORMATS["bf16"]}
 
 
 def settings_layout(pe: PeSpec) -> data.StructLayout:
-    """What the epilogue needs of a job's descriptor. `low` and `high` are the bounds of the clamp."""
-    return data.StructLayout({"mode": pe.mode_bits, "clamp": 1, "convert": 2, "zero_point": 8, "low": 32, "high": 32})
+    """What the epilogue needs of a job's descriptor, apart from the `BOUNDS` of the clamp."""
+    return data.StructLayout({"mode": pe.mode_bits, "clamp": 1, "convert": 2, "zero_point": 8})
 
 
 def settings_of(pe: PeSpec, job: data.View) -> Value:
     """From a descriptor."""
     fields = {name: job.flags[name] for name in ("mode", "clamp", "convert")}
-    fields |= {"zero_point": job.zero_point, "low": job.clamp_low, "high": job.clamp_high}
+    fields["zero_point"] = job.zero_point
     return Cat(fields[name][: field.width] for name, field in settings_layout(pe))
 
 
@@ -48,6 +50,7 @@ class EpilogueLane(wiring.Component):
     -------
     sum : link south. The sum comes in, and the result goes out in the low bits.
     settings : In(`settings_layout`)
+    bounds : In(`BOUNDS`). They come `BOUNDS_STAGE` cycles after their sum.
     multiplier : In. Two int32, as TensorFlow Lite Micro has them: a multiplier from 0 to 2^31 - 1, in units of
         2^-31, and then a shift from -31 to 30. Other values, and bounds beyond the result's format, are not checked.
     """
@@ -56,6 +59,7 @@ class EpilogueLane(wiring.Component):
         self._sum_formats = {number: mode.output for number, mode in enumerate(pe.modes)}
         self._settings = settings_layout(pe)
         widths = {"sum": LANE_BITS, "settings": self._settings.size, "multiplier": MULTIPLIER_BITS}
+        widths["bounds"] = BOUNDS.size
         super().__init__(cell_members(ROUTES, widths))
 
     def elaborate(self, platform: object) -> Module:
@@ -81,15 +85,16 @@ class EpilogueLane(wiring.Component):
 
     def _clamp(self, pipe: Pipeline, word: Value, settings: data.View) -> tuple[Value, Value]:
         """Returns the clamped word, and the setting `convert`."""
-        comparisons = {number: _outside(word, settings, fmt) for number, fmt in self._sum_formats.items()}
+        comparisons = {number: _outside(word, BOUNDS(self.bounds), fmt) for number, fmt in self._sum_formats.items()}
         outside = Mux(settings.clamp, select(settings.mode, comparisons), 0)
         word, outside, settings_bits = pipe.end(
             "compare", (word, outside, settings.as_value()), "word outside settings"
         )
 
         settings = self._settings(settings_bits)
+        bounds = BOUNDS(pipe.carry("bounds", self.bounds, since=BOUNDS_STAGE))
         is_below, is_above = outside
-        clamped = Mux(is_below, settings.low, Mux(is_above, settings.high, word))
+        clamped = Mux(is_below, bounds.low, Mux(is_above, bounds.high, word))
         own_bits = {number: clamped[: fmt.bits] for number, fmt in self._sum_formats.items()}
         return pipe.end("clamp", (select(settings.mode, own_bits), settings.convert), "word convert")
 
@@ -115,8 +120,8 @@ def _saturating(pipe: Pipeline, total: Value, multiplier_and_shift: Value) -> tu
     return Mux(overflows, Cat(~sign.replicate(31), sign), total), Cat(multiplier, Mux(overflows, 0, shift))
 
 
-def _outside(word: Value, settings: data.View, fmt: Format) -> Value:
+def _outside(word: Value, bounds: data.View, fmt: Format) -> Value:
     """Two bits: whether the word is below the clamp, and whether it is above. NaN is neither."""
     own_rank = rank(word, fmt)
-    outside = Cat(own_rank < rank(settings.low, fmt), own_rank > rank(settings.high, fmt))
+    outside = Cat(own_rank < rank(bounds.low, fmt), own_rank > rank(bounds.high, fmt))
     return Mux(is_nan(word, fmt), 0, outside)
