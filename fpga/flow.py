@@ -11,7 +11,7 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 
-from .devices import RESOURCES, Device
+from .devices import ECP5, RESOURCES, Device
 from .tools import Report, run_tool
 
 _MENDS = {
@@ -81,6 +81,11 @@ def run_yosys(script: str, device: Device, folder: Path, report: Report, *, afte
     (folder / "flow.ys").write_text(f"{script}\ntee -q -o cells.json stat -json\n{afterwards}\n")
     run_tool("yosys", ["-q", "flow.ys"], folder, "synthesising", report)
     return device.family.area(json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"])
+
+
+def placer_arguments(design: Design | Chip, device: Device) -> list[str]:
+    """The default placer scatters a chip's units among its block RAMs and DSPs, which costs a third of the clock."""
+    return ["--placer", "static"] * (isinstance(design, Chip) and device.family is ECP5)
 
 
 def run_nextpnr(arguments: Sequence[str], device: Device, folder: Path, report: Report) -> Routed:

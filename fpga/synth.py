@@ -17,7 +17,7 @@ from macgrid.spec.design import Design
 
 from .blocks import block_areas, names_script
 from .devices import Device
-from .flow import Routed, check_before_synthesis, check_fit, design_of, run_nextpnr, run_yosys
+from .flow import Routed, check_before_synthesis, check_fit, design_of, placer_arguments, run_nextpnr, run_yosys
 from .harness import Harness
 from .tools import Report, identity, work_folder
 
@@ -50,7 +50,7 @@ def synthesize(
 
     placements = {}
     if family.nextpnr:
-        arguments = ["--json", "netlist.json", "--freq", str(_TARGET_MHZ)]
+        arguments = ["--json", "netlist.json", "--freq", str(_TARGET_MHZ), *placer_arguments(design, device)]
         arguments += ["--out-of-context"] * family.out_of_context
         placements = {seed: [*arguments, "--seed", str(seed)] for seed in seeds}
     mapping = Entry("synth", json.dumps(key))

@@ -19,7 +19,7 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, require_extra
 
-from ..flow import Routed, check_before_synthesis, check_fit, run_nextpnr, run_yosys
+from ..flow import Routed, check_before_synthesis, check_fit, placer_arguments, run_nextpnr, run_yosys
 from ..tools import Report, find_tool, run_tool, work_folder
 from .boards import Board
 from .pll import Settings
@@ -150,7 +150,7 @@ def _route(arguments: list[str], board: Board, design: Design | Chip, folder: Pa
     """Packing can show that a design does not fit, though each of Yosys's counts did."""
     family = board.device.family
     try:
-        return run_nextpnr(arguments, board.device, folder, report)
+        return run_nextpnr([*arguments, *placer_arguments(design, board.device)], board.device, folder, report)
     except MacgridError:
         packed = dict(re.findall(r"(\w+): +(\d+)/", (folder / f"{family.nextpnr}.log").read_text()))
         used = {resource: int(packed.get(cell, 0)) for resource, cell in (family.placed or {}).items()}
