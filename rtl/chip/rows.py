@@ -10,12 +10,13 @@ from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import INDEX_BYTES, LOOPS, Mode, Move
 
 from ..accelerator.loops import Loop
+from ..fifo import Stages
 from ..logic import at_most, transfers
 from .layouts import FAULT, ORDER, command_in, raise_fault
 from .ports import BufferedRead, address_bits, read_port, request_layout
 from .walker import Walker, set_path, set_sizes
 
-BEATS_LATENCY = 1
+BEATS_LATENCY = 2
 
 _INDEXING = data.StructLayout({"is_indexed": 1, "step": 32, "limit": 32})
 
@@ -153,11 +154,16 @@ class Beats(wiring.Component):
         m.d.comb += beat.pattern.eq(rest.pattern)
         m.d.comb += beat.last.eq(rest.last & ends_row)
 
-        m.d.comb += self.i.ready.eq(~self.o.valid | (self.o.ready & ends_row))
-        with m.If(self.i.ready):
-            m.d.sync += self.o.valid.eq(self.i.valid)
-        with m.If(transfers(self.i)):
-            row = self.i.payload
+        # Rows come from a block RAM, which leaves no time for an adder.
+        rows = stream.Signature(0).create(path=("row",))
+        stages = Stages(m, rows, self.i.valid, 1)
+        row = stages.after("row", self.i.payload)
+        m.d.comb += self.i.ready.eq(stages.advance)
+
+        m.d.comb += rows.ready.eq(~self.o.valid | (self.o.ready & ends_row))
+        with m.If(rows.ready):
+            m.d.sync += self.o.valid.eq(rows.valid)
+        with m.If(transfers(rows)):
             m.d.sync += rest.eq(row)
             m.d.sync += skip.eq(row.memory)
             m.d.sync += last_byte.eq(row.size + (row.memory[:offset_bits] - 1))
