@@ -73,9 +73,9 @@ class Model:
         return known.scale[0], known.zeroPoint[0]
 
     def tensor(self, shape, scale=None, zero_point=None, kind="INT8", data=None, axis=0):
-        scales = np.atleast_1d(self.rng.uniform(0.01, 0.2) if scale is None else scale).astype(np.float32).tolist()
+        scales = np.atleast_1d(self.rng.uniform(0.01, 0.06) if scale is None else scale).astype(np.float32).tolist()
         if zero_point is None:
-            zero_point = self.rng.choice([-128, 0, self.rng.integers(-128, 128)])
+            zero_point = self.rng.choice([-128, 0, self.rng.integers(-128, 64)])
         quantization = schema.QuantizationParametersT(
             scale=scales, zeroPoint=[int(zero_point)] * len(scales), quantizedDimension=axis
         )
@@ -114,12 +114,13 @@ class Model:
 
     def _weighted(self, name, options, x, weights, axis, places, **fields):
         filters, rng = weights[axis], self.rng
-        scales = rng.uniform(0.002, 0.02, filters if name != "FULLY_CONNECTED" or rng.random() < 0.5 else 1)
+        gain = 100 * np.sqrt(np.prod(weights) / filters)  # So that the layers' scales stay alike.
+        scales = rng.uniform(0.3, 1.7, filters if name != "FULLY_CONNECTED" or rng.random() < 0.5 else 1) / gain
         sum_scales = np.float32(self.quantization(x)[0]) * scales.astype(np.float32)
         inputs = [x, self.tensor(weights, scales, 0, data=rng.integers(-127, 128, weights), axis=axis)]
         if rng.random() < 0.8:
             inputs.append(self.tensor([filters], sum_scales, 0, "INT32", rng.integers(-5000, 5000, filters)))
-        output = self.tensor([*places, filters], sum_scales.mean() * 100 * np.sqrt(np.prod(weights) / filters))
+        output = self.tensor([*places, filters], sum_scales.mean() * gain)
         return self.operator(name, inputs, output, options, fusedActivationFunction=self._activation(), **fields)
 
     def _places(self, x, size, stride, dilation, padding):
@@ -150,7 +151,7 @@ class Model:
 
     def binary(self, name, x, y):
         scales = self.quantization(x)[0], self.quantization(y)[0]
-        scale = (60 * np.prod(scales) if name == "MUL" else sum(scales)) * self.rng.uniform(0.3, 1.5)
+        scale = (60 * np.prod(scales) if name == "MUL" else max(scales)) * self.rng.uniform(0.3, 1.5)
         output = self.tensor(np.broadcast_shapes(self.shape(x), self.shape(y)), scale)
         return self.operator(name, [x, y], output, name.title(), fusedActivationFunction=self._activation())
 

@@ -48,7 +48,7 @@ def test_a_network_of_every_kind_of_layer_gives_micros_bits_on_the_rtl(path):
     pooled = model.pool("AVERAGE_POOL_2D", model.binary("ADD", first, second), (3, 3), (2, 2))
     model.softmax(model.dense(model.pool("MAX_POOL_2D", pooled, (2, 2), padding=VALID), 10))
     result = assert_like_micro(model.save(path), inputs=2, backend="jit")
-    assert all(len(np.unique(each)) > 2 for each in result.outputs)
+    assert all(len(np.unique(each)) > 4 for each in result.outputs)  # No layer is saturated.
 
 
 @needs_mlperf_tiny
