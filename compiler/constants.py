@@ -115,11 +115,12 @@ class Quantizer:
         largest = np.abs(rows).max(axis=-1, keepdims=True).astype(np.float32)
         return np.where(largest > 0, largest / np.float32(self.reach or 1), np.float32(1))
 
-    def words(self, rows: Array) -> tuple[Array, Array | None]:
-        """Of the elements, and of the scales."""
+    def within_reach(self, rows: Array) -> Array:
         rows = rows.astype(np.float32, copy=False)
-        if self.reach:
-            rows = rows / self.row_scales(rows)
+        return rows / self.row_scales(rows) if self.reach else rows
+
+    def words(self, rows: Array) -> tuple[Array, Array | None]:
+        """Of the elements and of the scales, for rows or parts of rows that are `within_reach`."""
         if not self.scaled:
             return rounded(rows + self.zero if self.zero else rows, self.element), None
         count, k = rows.shape
@@ -140,7 +141,7 @@ class Quantizer:
 
 
 class Panel(NamedTuple):
-    """A span of K for all of N, from the byte `offset`. Each row has its elements, and then their scales."""
+    """A span of K for all of N, from the byte `offset`. Each row has its elements, then their groups' scales."""
 
     span: range
     offset: int
@@ -181,13 +182,13 @@ class Weights:
         n, k = values.shape
         octets = np.empty(self.size, np.uint8)
         for rows in even_spans(n, _PIECE // k):
-            elements, scales = quantizer.words(values[rows.start : rows.stop])
+            own = quantizer.within_reach(values[rows.start : rows.stop])
             for span, offset, element_bytes, pitch in self.panels:
+                elements, scales = quantizer.words(own[:, span.start : span.stop])
                 part = octets[offset + rows.start * pitch : offset + rows.stop * pitch].reshape(-1, pitch)
-                part[:, :element_bytes] = to_octets(elements[:, span.start : span.stop], quantizer.element.stored_bits)
+                part[:, :element_bytes] = to_octets(elements, quantizer.element.stored_bits)
                 if scales is not None:
-                    groups = scales[:, span.start // quantizer.group : -(-span.stop // quantizer.group)]
-                    part[:, element_bytes:] = to_octets(groups, 8 * SCALE_BYTES[quantizer.scaled])
+                    part[:, element_bytes:] = to_octets(scales, 8 * SCALE_BYTES[quantizer.scaled])
         return octets
 
 
@@ -204,7 +205,7 @@ class PerRow:
     def octets(self, tensors: Tensors, fmt: Format) -> Array:
         quantizer, rows = self.weights.quantizer, self.weights.source.values(tensors)
         if fmt.is_integer:
-            numbers = decode(quantizer.words(rows)[0], quantizer.element).sum(axis=1)
+            numbers = decode(quantizer.words(quantizer.within_reach(rows))[0], quantizer.element).sum(axis=1)
         else:
             numbers = quantizer.row_scales(rows).ravel()
         return np.asarray(numbers.astype(fmt.dtype).view(np.uint8))

@@ -1,11 +1,14 @@
 """Expressions of INT32 that round as gemmlowp and TensorFlow Lite Micro do. In Qn, n bits lie before the point."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from macgrid.golden.codes import Array
 from macgrid.golden.epilogue import fixed_point
 from macgrid.spec.lanes import SHIFT_BITS, WORD_BITS, Operation
 
+from .builder import Unsupported
 from .elementwise import int_multiply_add, select
 from .expressions import Expression, Operand, apply, as_expression
 
@@ -24,7 +27,15 @@ class Multiplier(NamedTuple):
 
     @classmethod
     def of(cls, real: float) -> "Multiplier":
-        return cls(*(int(each[0]) for each in fixed_point((real,))))
+        return cls(*(int(each[0]) for each in multipliers_of([real])))
+
+
+def multipliers_of(reals: Sequence[float]) -> tuple[Array, Array]:
+    """The fraction and the shift of each."""
+    fractions, shifts = fixed_point(tuple(reals))
+    if shifts.max() >= _FRACTION_BITS:
+        raise Unsupported("its result's scale is too small for its inputs'")
+    return fractions, shifts
 
 
 def add(x: Operand, y: Operand) -> Expression:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from macgrid.golden.codes import Array
-from macgrid.golden.epilogue import fixed_point
 from macgrid.spec.lanes import SHIFT_BITS, WORD_BITS, Operation
 
 from . import fixed_point as q
@@ -26,6 +25,7 @@ from .values import Value
 from .windows import Window
 
 _ADD_BITS = 20  # The terms of a sum are raised so far before they are scaled.
+_LARGEST_LOGIT_SCALE = 2**30 - 1
 _LOGIT_BITS, _TOTAL_BITS = 5, 12  # Before the point, in a softmax.
 
 
@@ -63,9 +63,7 @@ def weighted_sums(
     Each filter has a real multiplier, which takes its sums to the target's scale.
     """
     spec = products.spec
-    fractions, shifts = fixed_point(tuple(multipliers))
-    if shifts.max() >= WORD_BITS - 1:
-        raise Unsupported("its result's scale is too small for its inputs'")
+    fractions, shifts = q.multipliers_of(multipliers)
     if spec.requantizes and spec.has_windows and spec.arithmetic.a == spec.arithmetic.b == INT8:
         return _on_matrix_unit(products, x, weights, bias, np.stack([fractions, shifts], axis=1), target, axes)
     if not (has_exact_floats(spec) and spec.float_lanes):
@@ -198,7 +196,7 @@ def mean(builder: Builder, x: Codes, axes: Sequence[int], target: Target) -> Val
 def softmax(builder: Builder, x: Codes, beta: float, bits: int) -> Value:
     """Along the last axis, to signed codes of so many bits, of which the least stands for 0."""
     logit_one = 2 ** (WORD_BITS - 1 - _LOGIT_BITS)
-    multiplier = Multiplier.of(min(beta * x.scale * logit_one, INT32.largest))
+    multiplier = Multiplier.of(min(beta * x.scale * logit_one, _LARGEST_LOGIT_SCALE))
     if multiplier.shift < 0:
         raise Unsupported("its input's scale is too small")
     least = -((2**_LOGIT_BITS - 1) * logit_one >> multiplier.shift)  # Below this, a logit would overflow.

@@ -20,8 +20,7 @@ def pool(builder: Builder, x: Value, axes: Sequence[Window], kind: str, filler: 
         parts = []
         for taps, alike in itertools.groupby(range(window.count), lambda at: window.taps(at, x.shape[axis])):  # noqa: B023
             numbers = list(alike)
-            part = window.only(range(numbers[0], numbers[-1] + 1))
-            inside = part._replace(size=len(taps), before=part.before - taps.start * part.dilation)
+            inside = window.only(range(numbers[0], numbers[-1] + 1)).only_taps(taps)
             parts.append(_pool_along(builder, x, axis, inside, kind, filler))
         x = builder.concatenate(parts, axis)
     return x

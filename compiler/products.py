@@ -113,11 +113,9 @@ class Products:
 
     def filters(self, source: Source, patches: Patches, native: Quantizer) -> Quantized:
         rows = Source.derived((patches.filters, patches.k), spread, source, patches)
-        quantizer = self.stored_weights or native
-        spans = tuple(patches.panels(self._most_k(patches.y.count * patches.x.count)))
-        if any(span.start % quantizer.group for span in spans):  # A group of scales must lie within one panel.
-            quantizer = native
-        return self._weights(Weights(rows, quantizer, spans))
+        most = self._most_k(patches.y.count * patches.x.count)
+        room = tile_budget(least_staging(self.spec)) // self.spec.arithmetic.a.stored_bytes(1)
+        return self._weights(Weights(rows, self.stored_weights or native, tuple(patches.panels(most, room))))
 
     def convolve(
         self,

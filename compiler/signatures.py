@@ -86,7 +86,8 @@ def checked(wanted: TensorType, given: Any) -> Array:
         values = values.astype(np.float64)
     has_other_sign = {values.dtype.name, dtype.name} == {"int8", "uint8"}
     if is_integer(values.dtype) != is_integer(dtype) or has_other_sign:
-        raise MacgridError(f"the input {name!r} is {dtype}, and cannot take {values.dtype}; convert it first")
+        rule = f": a real x becomes round(x / {wanted.scale:.9g}) + {wanted.zero_point}" if wanted.scale else ""
+        raise MacgridError(f"the input {name!r} is {dtype}, and cannot take {values.dtype}; convert it first{rule}")
     if is_integer(dtype) and values.size:
         least, most = integer_range(dtype)
         if int(values.min()) < least or int(values.max()) > most:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ class Window(NamedTuple):
     def only(self, windows: range) -> "Window":
         return self._replace(count=len(windows), before=self.before - windows.start * self.stride)
 
+    def only_taps(self, taps: range) -> "Window":
+        return self._replace(size=len(taps), before=self.before - taps.start * self.dilation)
+
     def covers(self, length: int) -> range:
         """Which of an input's elements lie from the first window's start to the last one's end."""
         return range(length)[max(0, -self.before) : max(0, self.reach - self.before)]
@@ -42,6 +46,14 @@ class Band(NamedTuple):
 
     channels: range
     filters: range
+
+
+class Part(NamedTuple):
+    """What a span of K reads of a window: some taps along y and x, and of each pixel some channels."""
+
+    y: range
+    x: range
+    channels: range
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ class Patches:
         """The products that each sum really has."""
         return self.y.size * self.x.size * self.channels // self.groups
 
-    @property
+    @cached_property
     def bands(self) -> list[Band]:
         count = self._groups_in_band
         channels, filters = self.channels // self.groups * count, self.filters // self.groups * count
@@ -74,7 +86,7 @@ class Patches:
             for at in range(-(-self.groups // count))
         ]
 
-    @property
+    @cached_property
     def _groups_in_band(self) -> int:
         """So many that all bands together take the fewest tiles."""
 
@@ -86,10 +98,13 @@ class Patches:
         return min(range(min(self.groups, max(self.tile_k, self.tile_n)), 0, -1), key=tiles)
 
     @property
+    def pixels_follow(self) -> bool:
+        return self._groups_in_band == self.groups and self.x.dilation == 1 and self.x.size > 1
+
+    @property
     def runs(self) -> int:
         """In a line."""
-        pixels_follow = self._groups_in_band == self.groups and self.x.dilation == 1
-        return 1 if pixels_follow else self.x.size
+        return 1 if self.pixels_follow else self.x.size
 
     def run(self, band: Band) -> int:
         """Its elements."""
@@ -105,8 +120,44 @@ class Patches:
     def k(self) -> int:
         return self.y.size * self.runs * self.room
 
-    def panels(self, most: int) -> Iterator[range]:
-        """Spans of K that one command can take: whole lines, or whole runs of one line, or a part of one run."""
+    @property
+    def whole(self) -> Part:
+        return Part(range(self.y.size), range(self.x.size), range(self.channels))
+
+    def part(self, band: Band, span: range) -> Part:
+        first_line, first_run = divmod(span.start // self.room, self.runs)
+        last_line, last_run = divmod((span.stop - 1) // self.room, self.runs)
+        lines = range(first_line, last_line + 1)
+        if self.pixels_follow:
+            return self.whole._replace(y=lines)
+        channels = band.channels[span.start % self.room :][: len(span)]
+        return Part(lines, range(first_run, last_run + 1), channels or band.channels[:1])
+
+    def covered(self, part: Part, lines: int, places: int) -> int:
+        """The elements of the rectangle around that part of so many windows, padding included."""
+        y, x = self.y._replace(count=lines).only_taps(part.y), self.x._replace(count=places).only_taps(part.x)
+        return y.reach * x.reach * len(part.channels)
+
+    @property
+    def few_places(self) -> int:
+        """With fewer windows at a time, the grid would mostly wait for weights."""
+        return min(self.x.count, 2 * self.tile_n)
+
+    def panels(self, most: int, room: int) -> Iterator[range]:
+        """Spans of K that one command can take: whole lines, or whole runs of one line, or a part of one run.
+
+        Each has at most `most` elements. What it covers of the image should fit a `room` of so many.
+        """
+        while most > self.tile_k:
+            spans = list(self._panels(most))
+            if self.pixels_follow and most <= self.room:  # Cutting such a run would not make it cover less.
+                break
+            if self.covered(self.part(self.bands[0], spans[0]), 1, self.few_places) <= room:
+                break
+            most = max(len(spans[0]) // 2, self.room * self.pixels_follow)
+        return self._panels(most)
+
+    def _panels(self, most: int) -> Iterator[range]:
         whole = self.k
         for unit in (self.runs * self.room, self.room, self.tile_k):
             if unit <= max(most, self.tile_k):

@@ -1,5 +1,6 @@
 """Walks a model's operators, and gives each the values of its tensors."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ def describe(file: ModelFile, examples: Sequence[Any], products: Products) -> Si
     builder, model = products.builder, read(file.path)
     operators = _needed(model)
     _refuse_unknown(operators, model)
-    inputs = [_declared(model.tensors[number]) for number in model.inputs]
+    if products.stored_weights:
+        raise MacgridError("a TensorFlow Lite model is already quantised; leave the weights' format out")
+    inputs = _ports([model.tensors[number] for number in model.inputs], "input")
     fixed_shapes({each.name: each.shape for each in inputs}, examples)
     values: dict[int, Value] = {
         number: builder.input(each.shape, FORMATS[each.dtype.name])
@@ -38,11 +41,12 @@ def describe(file: ModelFile, examples: Sequence[Any], products: Products) -> Si
         except Damaged as reason:
             raise Damaged(f"in the {layer}, {reason}") from None
 
-    outputs = [_declared(model.tensors[number]) for number in model.outputs]
+    outputs = _ports([model.tensors[number] for number in model.outputs], "output")
     for number, output in zip(model.outputs, outputs, strict=True):
-        if number not in values:
+        fmt, data = FORMATS[output.dtype.name], model.tensors[number].data
+        if data is None and number not in values:
             raise Damaged(f"nothing computes its output {output.name!r}")
-        builder.output(values[number], FORMATS[output.dtype.name])
+        builder.output(values[number] if data is None else builder.literal(data, fmt), fmt)
     return Signature(inputs, outputs)
 
 
@@ -62,6 +66,15 @@ def _refuse_unknown(operators: Sequence[Operator], model: Model) -> None:
     if unknown:
         listed = ", ".join(f"{name} (for {tensor!r})" for name, tensor in sorted(unknown.items()))
         raise MacgridError(f"the compiler lacks these operators of TensorFlow Lite: {listed}")
+
+
+def _ports(tensors: Sequence[Tensor], kind: str) -> list[TensorType]:
+    """The format lets a name be empty, or be used twice."""
+    uses = Counter(tensor.name for tensor in tensors)
+    return [
+        _declared(tensor if tensor.name and uses[tensor.name] == 1 else tensor._replace(name=f"{kind}_{place}"))
+        for place, tensor in enumerate(tensors)
+    ]
 
 
 def _declared(tensor: Tensor) -> TensorType:

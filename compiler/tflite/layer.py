@@ -78,14 +78,8 @@ class Layer:
     def target(self, *types: str, activation: int | None = None) -> Target:
         """By default of INT8, and with the operator's fused activation."""
         scale, zero_point = _quantization(_typed(self.output, types or ["int8"]))
-        fmt = FORMATS[self.output.type]
         activation = self.option("FusedActivationFunction") if activation is None else activation
-        if activation not in _BOUNDS:
-            raise Unsupported("its fused activation is none of RELU, RELU6 and RELU_N1_TO_1")
-        with np.errstate(over="ignore"):
-            steps = (np.array(_BOUNDS[activation], np.float32) / np.float32(scale)).astype(np.float64)
-        low, high = (np.copysign(np.floor(np.abs(steps) + 0.5), steps) + zero_point).clip(fmt.least, fmt.largest)
-        return Target(scale, zero_point, int(low), int(high))
+        return activated(scale, zero_point, FORMATS[self.output.type], activation)
 
     def shaped(self, value: Value) -> Value:
         """In the output's shape."""
@@ -100,6 +94,15 @@ class Layer:
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise Damaged(otherwise)
+
+
+def activated(scale: float, zero_point: int, fmt: Format, activation: int) -> Target:
+    if activation not in _BOUNDS:
+        raise Unsupported("its fused activation is none of RELU, RELU6 and RELU_N1_TO_1")
+    with np.errstate(over="ignore"):
+        steps = (np.array(_BOUNDS[activation], np.float32) / np.float32(scale)).astype(np.float64)
+    low, high = (np.copysign(np.floor(np.abs(steps) + 0.5), steps) + zero_point).clip(fmt.least, fmt.largest)
+    return Target(scale, zero_point, int(low), int(high))
 
 
 def _typed(tensor: Tensor, types: Sequence[str]) -> Tensor:

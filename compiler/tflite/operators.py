@@ -20,7 +20,7 @@ from ..integers import Codes
 from ..values import Value
 from ..views import Shape, View
 from ..windows import Window
-from .layer import FORMATS, Layer
+from .layer import FORMATS, Layer, activated
 
 SHAPE_ONLY = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _INTEGERS = ("int8", "uint8", "int16")
@@ -47,10 +47,7 @@ def _weighted_sums(layer: Layer, x: Codes, weights: Array, axes: Sequence[Window
     layer.require(bias is None or len(bias) == filters, "its bias does not fit its weights")
     if any(tensor.zero_points):
         raise Unsupported("its weights have a zero point other than 0")
-    scales = x.scale * np.array(tensor.scales)
-    if not axes and len(scales) == 1:  # Only this kernel multiplies the scales in FP32.
-        scales = scales.astype(np.float32).astype(np.float64)
-    multipliers = np.broadcast_to(scales / target.scale, filters).tolist()
+    multipliers = np.broadcast_to(x.scale * np.array(tensor.scales) / target.scale, filters).tolist()
     return integers.weighted_sums(layer.products, x, weights, bias, multipliers, target, axes)
 
 
@@ -106,11 +103,16 @@ def _softmax(layer: Layer) -> Value:
     return integers.softmax(layer.builder, x, beta, FORMATS[layer.output.type].bits)
 
 
-def _rectifier(layer: Layer, activation: int) -> Value:
-    x, target = layer.codes(0), layer.target(activation=activation)
-    if activation == Activation.RELU6:  # This kernel takes the output's scale to be the input's.
-        return layer.builder.map(target.clamped, x.value)
-    return integers.requantize(layer.builder, x, float(np.float32(x.scale) / np.float32(target.scale)), target)
+def _relu(layer: Layer) -> Value:
+    x, target = layer.codes(0), layer.target(activation=Activation.RELU)
+    return integers.requantize(layer.builder, x, x.scale / target.scale, target)
+
+
+def _relu6(layer: Layer) -> Value:
+    """This kernel keeps the input's scale, whatever the output declares."""
+    x = layer.codes(0)
+    layer.target()
+    return layer.builder.map(activated(x.scale, x.zero_point, INT8, Activation.RELU6).clamped, x.value)
 
 
 def _require_floats(layer: Layer) -> None:
@@ -187,8 +189,8 @@ OPERATORS: dict[str, Callable[[Layer], Value]] = {
     "SUB": partial(_binary, function=partial(integers.add, sign=-1)),
     "MUL": partial(_binary, function=integers.multiply),
     "SOFTMAX": _softmax,
-    "RELU": partial(_rectifier, activation=Activation.RELU),
-    "RELU6": partial(_rectifier, activation=Activation.RELU6),
+    "RELU": _relu,
+    "RELU6": _relu6,
     "QUANTIZE": _quantize,
     "DEQUANTIZE": _dequantize,
     "PAD": _pad,

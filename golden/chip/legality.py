@@ -45,7 +45,10 @@ def _rules(command: Command, spec: ChipSpec) -> Rules:
             yield not 1 <= command.count <= spec.instructions_per_define, "its count is out of range"
             yield command.slot + command.count > ROUTINE_SLOTS, "it reaches past the last slot"
             for instruction in command.instructions[: command.count]:
-                yield instruction.operation not in spec.operations, "its lanes compute on integers alone"
+                yield (
+                    instruction.operation not in spec.operations,
+                    "its lanes have no floats; use an INT8 model, or --float-lanes",
+                )
                 yield max(instruction.load, instruction.store) >= STREAMS, "an instruction's stream does not exist"
                 yield 2**instruction.swap > spec.lanes, "an instruction swaps with a lane that does not exist"
         case Vector():

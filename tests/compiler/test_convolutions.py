@@ -49,6 +49,14 @@ def test_a_quantised_arithmetic_convolves_too(arithmetic, error):
     assert_like_torch(nn.Conv2d(6, 6, 3, padding=1, groups=2), images, chip=chip, error=error)
 
 
+def test_narrow_weights_take_fewer_bytes_wherever_a_panel_ends():
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(200, 16, 3, padding=1), torch.randn(1, 200, 2, 2)
+    chip = Chip(Design("bf16", 8, 8), vector_lanes=8, sram=128 << 10)
+    wide, narrow = (assert_like_torch(layer, x, chip=chip, error=0.03, weights=each) for each in (None, "int8"))
+    assert narrow.estimate().counters["bytes_read"] < 0.7 * wide.estimate().counters["bytes_read"]
+
+
 def with_statistics(norm):
     for values in (norm.running_mean, norm.running_var, *norm.parameters()):
         values.data.uniform_(0.5, 2)

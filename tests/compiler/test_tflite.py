@@ -1,5 +1,6 @@
 """TensorFlow Lite files, against the bits of TensorFlow Lite Micro."""
 
+import itertools
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import macgrid
 from macgrid import CHIPS, Chip, Design, MacgridError
 from macgrid.compiler import fixed_point
 from macgrid.compiler.expressions import Input, evaluate
-from tflite_models import VALID, Model, assert_like_micro, random_model, runtime, schema, with_every_layer
+from tflite_models import SAME, VALID, Model, assert_like_micro, random_model, runtime, schema, with_every_layer
 
 MLPERF_TINY = Path(__file__).parents[3] / "shared" / "tiny"
 MOST_CYCLES = {"pretrainedResnet_quant": 300_000, "kws_ref_model": 120_000, "vww_96_int8": 400_000, "ad01_int8": 50_000}
@@ -86,6 +87,60 @@ def test_long_rows_are_summed_in_parts(chip, path):
     model.dense(model.input(3, 9000), 20)
     model.conv(model.input(1, 4, 5, 700), 9, (3, 3))
     assert_like_micro(model.save(path), chip)
+
+
+def test_round_scales_give_micros_ties(path):
+    """There, the last bit of a multiplier shows."""
+    model, scales = Model(), [0.05, 0.06, 0.1, 0.35, 0.7, 6 / 255]
+    for first, second in itertools.permutations(scales, 2):
+        x = model.input(100, 1, scale=first, zero_point=3)
+        weights = model.tensor((8, 1), second, 0, data=[1, 2, 3, 5, -1, -3, 10, 25])
+        model.operator("FULLY_CONNECTED", [x, weights], model.tensor((100, 8), second, 0), "FullyConnected")
+        for name in ("RELU", "RELU6"):
+            model.operator(name, [x], model.tensor((100, 1), second, -128))
+    assert_like_micro(model.save(path))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "dilation", "groups"),
+    [
+        ((25, 25, 160), (3, 3), (12, 12), 1),
+        ((1, 2100, 64), (1, 3), (1, 1024), 1),
+        ((14, 14, 200), (14, 14), (1, 1), None),
+    ],
+)
+def test_a_window_may_cover_more_than_the_sram_holds(shape, size, dilation, groups, path):
+    model = Model()
+    model.conv(
+        model.input(1, *shape),
+        16 if groups else shape[-1],
+        size,
+        dilation=dilation,
+        groups=groups,
+        padding=SAME if groups else VALID,
+    )
+    result = assert_like_micro(model.save(path))
+    assert not groups or result.cycles < 2.5 * result.counters["computing"]
+
+
+def test_ports_get_names_of_their_own(path):
+    model = Model()
+    total = model.binary("ADD", model.input(1, 4), model.input(1, 4))
+    for tensor in model.graph.tensors:
+        tensor.name = None
+    program = macgrid.compile(model.save(path, [total, total, model.constant(2)]), chip="tiny")
+    assert [each.name for each in program.inputs + program.outputs] == [
+        "input_0",
+        "input_1",
+        "output_0",
+        "output_1",
+        "t3",
+    ]
+
+
+def test_weights_keep_their_format(path):
+    with pytest.raises(MacgridError, match="already quantised"):
+        macgrid.compile(random_model(0, path), chip="edge", weights="int4")
 
 
 def test_a_model_may_take_and_give_other_integers(path):
