@@ -36,7 +36,7 @@ def test_a_transpose_by_strides_and_a_product():
 
 def test_windows_read_an_image_with_its_padding():
     """Four windows of 2x2 on the image [[0, 1, 2], [3, 4, 5]], which start a line above it and a byte before it."""
-    window = c.Window(width=2, line_pitch=3, run=2, runs=1, run_line_pitch=3, before=(1, 1), extent=(6, 3), fill=9)
+    window = c.Window(width=2, line_pitch=3, run=2, runs=1, run_line_pitch=3, before=(3, 1), extent=(6, 3), fill=9)
     ones = [c.Load(memory=1, sram=16 + 5 * at, size=1) for at in range(4)]
     identity = [c.Load(mode=c.Mode.FILL, sram=16, size=16), *ones]
     factors = {"a": c.Factor(c.Rows(0, 2)), "b": c.Factor(c.Rows(16, 4))}
