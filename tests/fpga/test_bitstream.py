@@ -119,6 +119,15 @@ def test_the_ulx3s_accelerator_meets_75_mhz(cli, tmp_path):
     assert b"LFE5U-85F" in (tmp_path / "top.bit").read_bytes()[:100]
 
 
+@pytest.mark.full
+def test_the_tiny_chip_meets_75_mhz_on_the_ulx3s(cli, tmp_path):
+    status, out, err = cli("bitstream --chip tiny --out top.bit --json")
+    assert status == 0, err
+    report = json.loads(out)
+    assert (report["board"], report["chip"]["capacity"]) == ("ulx3s-85f", 32 << 20) and report["fmax_mhz"] >= 75
+    assert b"LFE5U-85F" in (tmp_path / "top.bit").read_bytes()[:100]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
