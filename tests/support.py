@@ -34,3 +34,9 @@ def assert_same_bits(got, expected):
     expected = np.asarray(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(got.view(f"u{got.itemsize}"), expected.view(f"u{got.itemsize}"))
+
+
+def quick(cases, places):
+    """For `parametrize`: the cases at these places run in `make test`, and the others in `make verify-full`."""
+    spread = (case if type(case) is tuple else (case,) for case in cases)
+    return [pytest.param(*case, marks=() if at in places else pytest.mark.full) for at, case in enumerate(spread)]

@@ -94,6 +94,7 @@ def model(
     if not is_model(source) and request != Request():
         raise MacgridError("--prompt, --tokens, --chat, --score, --prompt-tokens and --host are for a language model")
     check_suffix("--out", out, *OUTPUT_SUFFIXES)
+    request.formats(target)  # Bad flags are refused before any model is looked for.
     network = network_source(source, chip, request)
     if network is None and (inputs or out):
         raise MacgridError("--input and --out are for a model file, an encoder or a vision model, on a chip")

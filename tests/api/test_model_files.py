@@ -22,6 +22,7 @@ GOLDEN = f"{SMALL_FLAGS} --backend golden"
 TWO_INPUTS = 'g (float[n,3] a, int64[n] b) => (float[n,3] "a/out", int64[n] file) { "a/out" = Neg(a) file = Neg(b) }'
 
 
+@pytest.mark.full
 def test_a_file_runs_on_the_rtl_and_is_checked(cli, rng):
     path = saved(Path("net.onnx"), "g (float[2,5] x) => (float[2,3] y) { y = MatMul(x, w) }", w=normal(rng, 5, 3))
     np.save("x.npy", x := normal(rng, 2, 5))

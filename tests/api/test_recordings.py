@@ -18,6 +18,7 @@ def replay(cli, folder, flags="", status=0):
     return json.loads(out)
 
 
+@pytest.mark.full
 @needs_recordings
 def test_every_recording_and_corner_matches(cli):
     report = replay(cli, SILICON)

@@ -26,9 +26,10 @@ from macgrid.export.outputs import write_folder
 from macgrid.export.projects import lint_waivers
 from macgrid.export.verilog.convert import convert
 from macgrid.sim.backends import verilator
+from support import quick
 
 
-@pytest.mark.parametrize("seed", seeds(3, 60))
+@pytest.mark.parametrize("seed", seeds(1, 60))
 def test_icarus_gives_amaranths_values(seed):
     compare(AnyCircuit, seed, 30, "icarus")
 
@@ -55,7 +56,7 @@ class Lookup(Narrow):
         return m
 
 
-@pytest.mark.parametrize("backend", ["jit", "icarus", "verilator"])
+@pytest.mark.parametrize("backend", quick(["jit", "icarus", "verilator"], [0, 1]))
 def test_a_table_a_division_and_a_fifo_give_amaranths_values(monkeypatch, backend):
     monkeypatch.setattr(verilator.Simulator, "make_flags", ("OPT_FAST=-O0", "OPT_GLOBAL=-O0"))
     compare(Lookup, 0, 200, backend)

@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 def test_the_driver_runs_a_job_on_the_verilated_accelerator_after_a_reset_from_a_random_state(folder, tmp_path, rng):
     run(tmp_path, f"cc -std=c99 {STRICT} -c -I", folder, SOURCES / "firmware.c")
     sources = [*folder.glob("*.v"), SOURCES / "soc.cpp", tmp_path / "firmware.o"]

@@ -84,7 +84,7 @@ class Written(Circuit):
         return m
 
 
-@pytest.mark.parametrize("seed", seeds(6, 150))
+@pytest.mark.parametrize("seed", seeds(2, 150))
 def test_icarus_gives_amaranths_values(seed):
     compare(Written, seed, 40, "icarus")
 

@@ -6,6 +6,7 @@ import z3
 from macgrid import Arithmetic, Design
 from macgrid.rtl.pe import ieee, parts
 from macgrid.spec.arithmetic import ROUNDINGS
+from support import quick
 
 from .fma import Comparison
 
@@ -31,7 +32,7 @@ def prove(design, folder):
     assert [name for name, condition in covers.items() if fma.example(condition) is None] == []
 
 
-@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("rounding", quick(ROUNDINGS, [0, 1]))
 def test_small_cell(tmp_path, rounding):
     prove(cell(rounding=rounding), tmp_path)
 

@@ -22,7 +22,7 @@ from macgrid.golden.epilogue import attach
 from macgrid.golden.product import product
 from macgrid.spec.registers import REGISTERS
 from macgrid.verify.stimulus import random_product
-from support import ROOT
+from support import ROOT, quick
 
 ACCELERATOR = macgrid.Design(("int8", "bf16"), 2, 2, top="accelerator", bus_bits=64)
 CORE = macgrid.Design("int8", 2, 2)
@@ -56,17 +56,20 @@ def multiply_and_check(host, operands):
 
 @pytest.mark.parametrize(
     ("design", "capacity", "mnk"),
-    [
-        (ACCELERATOR, 512, (9, 11, 21)),
-        (
-            macgrid.Design("b200-nvfp4-fp32", 1, 1, "os", top="accelerator", bus_bits=32, epilogue=False),
-            512,
-            (3, 2, 208),
-        ),
-        (CORE, 16, (9, 7, 13)),
-        (macgrid.Design("int4", 3, 3, accumulator_depth=4), 64, (19, 7, 20)),
-        (macgrid.Design(("fp16", "e4m3"), 3, 1, "os"), 32, (7, 9, 19)),
-    ],
+    quick(
+        [
+            (ACCELERATOR, 512, (9, 11, 21)),
+            (
+                macgrid.Design("b200-nvfp4-fp32", 1, 1, "os", top="accelerator", bus_bits=32, epilogue=False),
+                512,
+                (3, 2, 208),
+            ),
+            (CORE, 16, (9, 7, 13)),
+            (macgrid.Design("int4", 3, 3, accumulator_depth=4), 64, (19, 7, 20)),
+            (macgrid.Design(("fp16", "e4m3"), 3, 1, "os"), 32, (7, 9, 19)),
+        ],
+        [0, 2, 3],
+    ),
     ids=lambda value: f"{value.name}-{value.dataflow}-{value.top}" if isinstance(value, macgrid.Design) else "",
 )
 def test_split_products_match_golden(connect, rng, design, capacity, mnk):

@@ -81,6 +81,7 @@ def test_an_sdram_that_cannot_be_read_is_named(connect):
         ChipHost(connect(board(sdram_delay=40)))
 
 
+@pytest.mark.full
 def test_the_model_command_runs_a_file_on_the_board(cli, tmp_path):
     nodes = [onnx.helper.make_node("MatMul", ["x", "w"], ["h"]), onnx.helper.make_node("Relu", ["h"], ["y"])]
     x, w = np.random.default_rng(0).integers(-4, 5, (2, 6, 6)).astype(np.float32)

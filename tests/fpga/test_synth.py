@@ -55,6 +55,7 @@ def test_scratchpads_map_to_block_ram(cli):
     assert large["brams"] - small["brams"] >= (262_144 - 16_384) // 2304 and large["ffs"] < 1.2 * small["ffs"]
 
 
+@pytest.mark.full
 def test_few_pins_are_enough(cli):
     found = figures(cli, "--array 2x2 --device ice40-up5k")
     assert (found["dsps"], found["routed"]) == (4, True) and found["brams"] >= 2 and found["fmax_mhz"] > 12
@@ -118,6 +119,7 @@ def test_the_users_own_tools_come_first(tmp_path, monkeypatch):
         tools.find_tool("nextpnr-gowin")
 
 
+@pytest.mark.full
 def test_the_netlist_after_synthesis_equals_golden(rng, tmp_path, monkeypatch):
     """On iCE40, as Yosys has simulation models of that family's DSPs and block RAMs."""
     design, device = Design(("int8", "fp16"), 2, 1), DEVICES["ice40-up5k"]

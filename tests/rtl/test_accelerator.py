@@ -15,7 +15,7 @@ from macgrid.sim.image import Image, Job, lay_out
 from macgrid.sim.jit.program import Machine
 from macgrid.spec.registers import CYCLE_COUNTERS, REGISTERS, Error
 from macgrid.verify.stimulus import hard_words, random_product
-from support import assert_same_bits
+from support import assert_same_bits, quick
 
 MODES = ("int8", "fp16", "bf16")
 SCALED = Arithmetic("e2m1", "e3m2", lanes=4, kept_bits=24, scale="e8m0", scale_block=2, name="scaled")
@@ -76,7 +76,7 @@ def check(design, products, jobs, before, errors=None, memory=None, **options):
     return outcome
 
 
-@pytest.mark.parametrize("design", DESIGNS, ids=range(len(DESIGNS)))
+@pytest.mark.parametrize("design", quick(DESIGNS, range(0, len(DESIGNS), 2)), ids=range(len(DESIGNS)))
 class TestEveryDesign:
     @pytest.mark.parametrize(
         ("memory", "stalls"), [(Memory(latency=0), 0), (Memory(3.5, 70), 0), (Memory(), 0.6)], ids=str
@@ -107,7 +107,7 @@ def test_every_preset(rng, name, dataflow):
     check(design, products, *laid_out(rng, design, products))
 
 
-@pytest.mark.parametrize("backend", ["amaranth", "icarus", "verilator"])
+@pytest.mark.parametrize("backend", quick(["amaranth", "icarus", "verilator"], [1]))
 def test_the_same_on_every_back_end(rng, backend):
     design = accelerator("int8", 2, 2, scratchpad=64)
     products = [any_job(rng, design, 5, 3, 6), any_job(rng, design, 1, 2, 1)]

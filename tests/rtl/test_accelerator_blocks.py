@@ -30,6 +30,7 @@ def test_an_accumulator_for_the_square_block_is_still_enough():
     assert accelerator("e4m3", accumulator_depth=256).accelerator.blocks == (Block(64, 64, 64),) * 3
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("shape", [(4, 256, 256), (256, 4, 256), (1, 256, 256), (70, 70, 70)], ids=str)
 def test_deep_pes_are_about_as_fast_as_shallow_ones(rng, shape):
     m, n, k = shape
@@ -53,6 +54,7 @@ def test_the_regression_holds_the_counters_on_any_memory(dataflow):
     assert (len(summary.results), summary.failures) == (60, [])
 
 
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's figure for the peak of memory")
 def test_a_small_job_does_not_pay_for_a_large_scratchpad():
     script = (

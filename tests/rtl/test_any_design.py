@@ -8,6 +8,7 @@ from macgrid import Arithmetic, Design
 from macgrid.export import export
 from macgrid.verify.regression import Regression
 from strategies import random_design
+from support import quick
 
 AWKWARD = {
     "16-bit sums": Design("v100-fp16-fp16", 2, 2, top="accelerator"),
@@ -28,12 +29,14 @@ def check(design, cases, folder):
     assert len(summary.results) == cases
 
 
-@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("name", quick(AWKWARD, [0]))
 def test_awkward_accelerators(name, tmp_path):
     check(AWKWARD[name], 8, tmp_path)
 
 
-@pytest.mark.parametrize("design", [random_design(33, "core"), Design("h100-e4m3-fp16-viafp16", 1, 1, stages=1)])
+@pytest.mark.parametrize(
+    "design", quick([random_design(33, "core"), Design("h100-e4m3-fp16-viafp16", 1, 1, stages=1)], [0])
+)
 def test_several_passes_in_one_stage(design, tmp_path):
     assert "Yosys" not in export(design)["macgrid_core.v"]
     check(design, 2, tmp_path)

@@ -29,8 +29,8 @@ def build(arithmetic, rows, cols, dataflow, bus_bits, cases, *, full=False, **op
     ("design", "cases"),
     [
         build("int8", 2, 3, "ws", 32, f"{PRODUCTS} {FAULTS} {CONTROL}"),
-        build("int8", 3, 2, "os", 64, f"{PRODUCTS} reset", queue=2),
-        build("int8", 6, 5, "ws", 128, "edges boundary full_queue", **BARE | {"scratchpad": None}),
+        build("int8", 3, 2, "os", 64, f"{PRODUCTS} reset", full=True, queue=2),
+        build("int8", 6, 5, "ws", 128, "edges boundary full_queue", full=True, **BARE | {"scratchpad": None}),
         build("int8", 4, 5, "os", 32, EVERYTHING, full=True),
         build("int4", 3, 3, "ws", 64, EVERYTHING, full=True, queue=1),
         build("bf16", 2, 3, "ws", 256, EVERYTHING, full=True),

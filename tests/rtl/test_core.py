@@ -12,7 +12,7 @@ from macgrid.sim.bench.streams import Feed, StreamBench
 from macgrid.sim.jit.program import Machine, Program
 from macgrid.sim.tiling import tile
 from macgrid.verify.stimulus import random_product
-from support import run_and_check
+from support import quick, run_and_check
 
 MODES = ("int8", "fp16", "bf16")
 LOSSY = Arithmetic("e5m2", lanes=2, kept_bits=5, rounding="up")  # A block of zeros would change its sums.
@@ -50,7 +50,7 @@ def shapes(rng, count):
     return [(1, 1, 1), (4, 4, 4), (17, 40, 9), *rng.choice([1, 2, 3, 5, 8, 16, 17, 33, 70], (count, 3)).tolist()]
 
 
-@pytest.mark.parametrize("design", DESIGNS, ids=range(len(DESIGNS)))
+@pytest.mark.parametrize("design", quick(DESIGNS, range(0, len(DESIGNS), 2)), ids=range(len(DESIGNS)))
 class TestEveryDesign:
     def test_values_and_cycles_equal_golden(self, rng, design):
         for shape in [*shapes(rng, 30), (257, 3, 20), (600, 20, 15), (1, 900, 30), (3, 700, 14)]:
@@ -100,8 +100,11 @@ def test_jobs_follow_each_other_without_a_bubble(rng, dataflow):
 
 @pytest.mark.parametrize(
     ("name", "dataflow", "stages", "least"),
-    [("int8", "ws", None, 0.99), ("int8", "os", None, 0.99), ("bf16", "os", None, 0.98), ("bf16", "os", 8, 0.98)]
-    + [("bf16", "ws", stages, 0.98) for stages in range(1, 9)],
+    quick(
+        [("int8", "ws", None, 0.99), ("int8", "os", None, 0.99), ("bf16", "os", None, 0.98), ("bf16", "os", 8, 0.98)]
+        + [("bf16", "ws", stages, 0.98) for stages in range(1, 9)],
+        [0, 1, 11],
+    ),
 )
 def test_utilisation_on_32x32(rng, name, dataflow, stages, least):
     design = Design(name, 32, 32, dataflow, stages=stages)

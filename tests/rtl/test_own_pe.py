@@ -11,7 +11,7 @@ import macgrid
 from macgrid import Design, MacgridError, golden
 from macgrid.export import export
 from macgrid.export.outputs import write_folder
-from support import ROOT
+from support import ROOT, quick
 
 NibblePE = runpy.run_path(str(ROOT / "examples/own_pe.py"))["NibblePE"]
 
@@ -127,7 +127,7 @@ ODD = {
 }
 
 
-@pytest.mark.parametrize("case", ODD)
+@pytest.mark.parametrize("case", quick(ODD, [0, 1]))
 def test_an_odd_pe_is_right_in_verilog(rng, tmp_path, case):
     a, b = rng.integers(0, 256, (2, 3, 3))
     pe = type("Case", (Odd,), ODD[case])

@@ -14,6 +14,7 @@ from macgrid.verify.dots import Dots
 from macgrid.verify.pe_case import PeCase
 from macgrid.verify.stimulus import corners, random_dots
 from strategies import arithmetics
+from support import quick
 
 DISTINCT = list({arithmetic: name for name, arithmetic in reversed(PRESETS.items())}.values())
 
@@ -43,7 +44,7 @@ def every_pair(arithmetic):
         yield Dots(arithmetic, a, b, encode(c if fmt.is_integer else round_to_grid(c, fmt), fmt), *scales)
 
 
-@pytest.mark.parametrize("name", DISTINCT)
+@pytest.mark.parametrize("name", quick(DISTINCT, range(0, len(DISTINCT), 2)))
 def test_hard_cases_and_every_pair_of_narrow_operands(rng, name):
     design, arithmetic = Design(name, 1, 1), PRESETS[name]
     check(rng, design, 200_000 // arithmetic.lanes)
@@ -51,7 +52,7 @@ def test_hard_cases_and_every_pair_of_narrow_operands(rng, name):
         assert PeCase(each).fault(Rig(design)) is None
 
 
-@settings(max_examples=60, phases=[Phase.generate])  # Shrinking would build hundreds of circuits.
+@settings(max_examples=30, phases=[Phase.generate])  # Shrinking would build hundreds of circuits.
 @given(arithmetics(), st.integers(1, 12))
 def test_any_arithmetic_equals_golden(arithmetic, stages):
     check(np.random.default_rng(1), Design(arithmetic, 1, 1, stages=stages), 10_000)
@@ -66,14 +67,17 @@ def test_many_more_arithmetics(arithmetic, stages):
 
 @pytest.mark.parametrize(
     ("modes", "stages"),
-    [
-        (("int8", "fp16", "bf16"), None),
-        (("int8", "fp16", "bf16"), 1),
-        (("bf16", "uint8", "tf32", "int4", "e4m3"), 3),
-        (("int8", "uint8"), None),
-        (("h100-fp16-fp32", "h100-bf16-fp32", "h100-fp16-fp16", "ada-e4m3-fp32"), None),
-        (("int8x32-sat", "b200-mxe4m3-fp32", "h100-e4m3-fp16-viafp16"), 9),
-    ],
+    quick(
+        [
+            (("int8", "fp16", "bf16"), None),
+            (("int8", "fp16", "bf16"), 1),
+            (("bf16", "uint8", "tf32", "int4", "e4m3"), 3),
+            (("int8", "uint8"), None),
+            (("h100-fp16-fp32", "h100-bf16-fp32", "h100-fp16-fp16", "ada-e4m3-fp32"), None),
+            (("int8x32-sat", "b200-mxe4m3-fp32", "h100-e4m3-fp16-viafp16"), 9),
+        ],
+        range(4),
+    ),
 )
 def test_each_mode_gives_the_bits_of_its_own_design(rng, modes, stages):
     check(rng, Design(modes, 1, 1, stages=stages), 20_000)

@@ -22,6 +22,7 @@ def check(rng, name, designs):
         assert run_and_check([operands], design).cycles == golden.cycles(18, 19, 333, design=design)
 
 
+@pytest.mark.full
 def test_every_size_and_machine_gives_the_same_bits(rng):
     check(rng, "h100-fp16-fp32", machines("h100-fp16-fp32", [(1, 1), (3, 5)]))
 
@@ -37,6 +38,7 @@ def test_every_preset_on_every_machine(rng, name):
     check(rng, name, machines(name, [(1, 1), (3, 5), (16, 16)]))
 
 
+@pytest.mark.full
 def test_a_sparse_product_takes_half_the_cycles(rng):
     a, b, name = Sparse.prune(rng.normal(size=(64, 256))), rng.normal(size=(256, 64)), "a100-fp16-fp32"
     dense, sparse = (Design(name, 16, 8, top="mma", k=16, sparse=each) for each in (False, True))

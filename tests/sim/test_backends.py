@@ -15,7 +15,7 @@ from macgrid.sim.bench.base import pack, unpack
 from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.bench.streams import Feed
 from macgrid.verify.stimulus import random_product
-from support import run_and_check, trace
+from support import quick, run_and_check, trace
 
 SHAPES = [(5, 3, 7), (1, 13, 2), (2, 1, 19)]
 DESIGNS = [
@@ -26,7 +26,7 @@ DESIGNS = [
 ]
 
 
-@pytest.mark.parametrize("design", DESIGNS, ids=range(len(DESIGNS)))
+@pytest.mark.parametrize("design", quick(DESIGNS, [2]), ids=range(len(DESIGNS)))
 @pytest.mark.parametrize("backend", ["amaranth", "icarus", "verilator"])
 def test_the_same_values_on_the_same_cycles(rng, design, backend):
     jobs = [random_product(rng, design.modes[-(at % 2)], *shape, design.sparse) for at, shape in enumerate(SHAPES)]
@@ -53,13 +53,13 @@ def unbuilt():
     driver.build_once.cache_clear()
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick(BACKENDS, [0, 1, 2]))
 def test_a_broken_multiplier_shows_on_every_back_end(monkeypatch, unbuilt, backend):
     monkeypatch.setattr(Multipliers, "lend", lambda *_: lambda x, y: Const(0, 16))
     assert macgrid.matmul([[3]], [[4]], [[5]], design=Design("int8", 1, 1), backend=backend).d == 5
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick(BACKENDS, [0, 1, 2]))
 def test_waves_show_the_ports_and_the_cells(tmp_path, backend):
     macgrid.matmul([[77, 1]], [[-91], [2]], design=Design("int8", 2, 2), backend=backend, waves=tmp_path / "w.vcd")
     names, seen = {}, {}

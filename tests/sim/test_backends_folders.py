@@ -10,7 +10,7 @@ import pytest
 import macgrid
 from macgrid.sim.backends.base import last_lines
 from macgrid.sim.backends.verilator import Simulator
-from support import ROOT
+from support import ROOT, quick
 
 ODD_NAMES = [
     pytest.param("a b'c\"d$e`f#g:h\\i;(é)%", id="all"),
@@ -26,7 +26,7 @@ def odd_temporary_folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
 
 
-@pytest.mark.parametrize("backend", ["icarus", "verilator"])
+@pytest.mark.parametrize("backend", quick(["icarus", "verilator"], [0]))
 def test_a_back_end_builds_in_any_folder(cli, odd_temporary_folder, backend):
     status, out, err = cli(f"matmul --random 2x2x2 --array 1x1 --backend {backend} --waves w.vcd")
     assert status == 0, out + err

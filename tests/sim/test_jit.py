@@ -120,7 +120,7 @@ def test_random_circuits_on_lesser_hosts(monkeypatch, cpu, make, seed):
     compare(make, seed, 25)
 
 
-@pytest.mark.parametrize("seed", seeds(30, 400))
+@pytest.mark.parametrize("seed", seeds(15, 400))
 def test_scalar_code(seed):
     compare(Circuit, seed, 60)
 
@@ -130,7 +130,7 @@ def test_control_logic(seed):
     compare(Control, seed, 100)
 
 
-@pytest.mark.parametrize("seed", seeds(7, 100))
+@pytest.mark.parametrize("seed", seeds(3, 100))
 def test_vector_code(seed):
     compare(Cells, seed, 25)
 

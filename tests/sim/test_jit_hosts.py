@@ -11,7 +11,7 @@ import pytest
 
 from macgrid import Design, MacgridError
 from macgrid.fpga.board.boards import BOARDS
-from macgrid.fpga.board.simulated import _SerialBench
+from macgrid.fpga.board.simulated import USUAL_DELAY, _SerialBench
 from macgrid.sim import dots, driver
 from macgrid.sim.backends.base import Backend
 from macgrid.sim.jit import codegen
@@ -20,6 +20,7 @@ from macgrid.sim.jit.host import CPU, Host
 from macgrid.sim.jit.step import BUFFERS, Step
 from macgrid.spec.design import describe
 from macgrid.verify.regression import Regression
+from support import quick
 
 X86 = {"x86-64-v2": 128, "x86-64-v3": 256, "x86-64-v4": 512}
 ARM = Host("aarch64-unknown-linux-gnu", "cortex-a72")
@@ -60,7 +61,7 @@ def test_the_vectors_follow_from_the_name():
 
 
 @pytest.mark.parametrize("name", HOSTS)
-@pytest.mark.parametrize("design", DESIGNS, ids=describe)
+@pytest.mark.parametrize("design", quick(DESIGNS, [0, 2]), ids=describe)
 def test_designs_build_for_every_host_and_run_on_those_that_this_one_can(monkeypatch, design, name):
     if can_run(name):
         monkeypatch.setenv(CPU, name)
@@ -74,7 +75,7 @@ def test_designs_build_for_every_host_and_run_on_those_that_this_one_can(monkeyp
 @pytest.mark.parametrize("name", [pytest.param("x86-64-v2", marks=pytest.mark.full), "x86-64-v3"])
 def test_a_board_whose_code_the_slp_vectoriser_breaks(name):
     design = Design(("int8", "bf16"), 4, 4, top="accelerator")
-    bench = _SerialBench(BOARDS["ulx3s-85f"].holding(design))
+    bench = _SerialBench(BOARDS["ulx3s-85f"].holding(design), USUAL_DELAY)
     assert compile_module(Step(bench, HOSTS[name], False).module(), HOSTS[name]).startswith(b"\x7fELF")
 
 

@@ -99,6 +99,7 @@ def worker(cluster, folder):
             process.kill()
 
 
+@pytest.mark.full
 def test_a_cluster_loses_one_worker_and_then_the_other(cli, tmp_path, monkeypatch):
     with scheduler() as cluster, worker(cluster, tmp_path) as one, worker(cluster, tmp_path) as other:
         address = cluster.scheduler_address

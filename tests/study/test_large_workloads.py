@@ -74,6 +74,7 @@ def test_the_longest_generation_has_few_rows(cli, monkeypatch, language_model):
     assert fields["phases"]["decode"]["tokens"] == 99_999_000 and len(fields["host"]) < 10
 
 
+@pytest.mark.full
 def test_a_sampled_generation_has_the_figures_of_every_step(monkeypatch, language_model):
     def costed():
         layers = outline.Outline(language_model).layers(2, 10, 900)

@@ -149,6 +149,7 @@ def test_bad_input_names_the_cause(cli, tmp_path, spoil, flags, message):
     assert not (folder / "ran").exists()
 
 
+@pytest.mark.full
 def test_a_model_runs_in_a_process_of_its_own(tmp_path):
     """Only there does the command hide the package `kernels` before Transformers has seen it."""
     command = [sys.executable, "-m", "macgrid", "model", save(tmp_path, "llama"), "--backend", "golden", *RUN.split()]
