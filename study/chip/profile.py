@@ -1,5 +1,6 @@
 """Where the cycles of one run of a program went, by unit and by layer."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -111,7 +112,8 @@ def part_costs(profile: Profile) -> Iterator[tuple[Part, Cost, int]]:
             bytes_written=steps[Unit.STORE] * bus_bytes,
             scratchpad_bytes=sum(each.sram_bytes for each in work),
         )
-        yield part, cost, sum(each.macs for each in work)
+        # Attention may skip some of its sizes' MACs, and a convolution's commands add some with weights of zero.
+        yield part, cost, min(math.prod(part.sizes), sum(each.macs for each in work))
         start = part.end
 
 

@@ -15,6 +15,7 @@ import macgrid
 from chips import PRECISE, SMALL, assert_like_torch
 from macgrid import Chip, Design
 from macgrid.compiler.windows import Window
+from macgrid.study.chip.profile import part_costs
 from support import assert_same_bits
 
 
@@ -80,7 +81,9 @@ def test_no_window_is_copied():
 
 def test_a_depthwise_layer_fills_a_diagonal_of_the_grid():
     layer, x = nn.Conv2d(16, 16, 3, padding=1, groups=16), torch.randn(1, 16, 10, 10)
-    assert macgrid.compile(layer, x, chip=SMALL).estimate().counters["computing"] == 10 * 10 * 9 * 16 // 4
+    profile = macgrid.compile(layer, x, chip=SMALL).estimate()
+    assert profile.counters["computing"] == 10 * 10 * 9 * 16 // 4
+    assert sum(macs for *_, macs in part_costs(profile)) == 10 * 10 * 9 * 16  # The zeros beside it are no work.
 
 
 def test_a_small_network_runs_on_the_rtl_as_on_the_interpreter():
