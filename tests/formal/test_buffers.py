@@ -104,8 +104,8 @@ def test_results(prover, latency):
         pytest.param(
             results,
             Results.elaborate,
-            "+ 1), init=depth",
-            "+ 2), init=depth + 1",
+            "depth), init=depth - 1",
+            "depth + 1), init=depth",
             "results_room_unless_full",
             id="a credit too many",
             marks=full,
