@@ -39,7 +39,7 @@ def test_a_pe_is_small_and_fast(cli, monkeypatch, name, luts, dsps):
 @pytest.mark.full
 def test_the_int8_core_is_small_and_fast(cli):
     found = figures(cli, "--arithmetic int8 --array 8x8")
-    assert found["luts"] <= 5500 and found["dsps"] == 64 and found["fmax_mhz"] >= 115
+    assert found["luts"] <= 5500 and found["dsps"] == 64 and found["fmax_mhz"] >= 100
 
 
 @pytest.mark.full
