@@ -9,7 +9,7 @@ from macgrid.golden.epilogue import fixed_point
 from macgrid.spec.lanes import SHIFT_BITS, WORD_BITS, Operation
 
 from .builder import Unsupported
-from .elementwise import int_multiply_add, select
+from .elementwise import INTEGER, int_multiply_add, select
 from .expressions import Expression, Operand, apply, as_expression
 
 _FRACTION_BITS = WORD_BITS - 1
@@ -17,6 +17,8 @@ _LARGEST = 2**_FRACTION_BITS - 1
 _LARGEST_OFFSET = 2 ** (WORD_BITS - 1 - SHIFT_BITS) - 1
 _HALF = 1 << (_FRACTION_BITS - 1)
 _DIVISION_BITS = 22  # Below the point, before the quotient is rounded.
+
+add = INTEGER["add"]
 
 
 class Multiplier(NamedTuple):
@@ -36,10 +38,6 @@ def multipliers_of(reals: Sequence[float]) -> tuple[Array, Array]:
     if shifts.max() >= _FRACTION_BITS:
         raise Unsupported("its result's scale is too small for its inputs'")
     return fractions, shifts
-
-
-def add(x: Operand, y: Operand) -> Expression:
-    return int_multiply_add(x, 1, y)
 
 
 def clamp(x: Operand, low: int, high: int) -> Expression:

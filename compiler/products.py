@@ -102,11 +102,7 @@ class Products:
     def pixels(self, images: Value, fmt: Format) -> View:
         """In row-major order, and without a copy if they lie so already."""
         view = images.view
-        if (
-            view is None
-            or view.format != fmt
-            or view.reshape((view.size,)) != (view.buffer, (view.size,), (1,), view.offset)
-        ):
+        if view is None or view.format != fmt or not view.is_dense:
             return self.builder.store(images, fmt)
         self.builder.fixed_formats.add(view.buffer)
         return view

@@ -73,9 +73,14 @@ class View(NamedTuple):
         return elements * self.buffer.format.stored_bits // 8
 
     @property
+    def is_dense(self) -> bool:
+        """Whether its elements follow each other in row-major order."""
+        return self.reshape((self.size,)) == (self.buffer, (self.size,), (1,), self.offset)
+
+    @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in row-major order."""
-        return self.size == self.buffer.size and self.reshape((self.size,)) == (self.buffer, (self.size,), (1,), 0)
+        return self.size == self.buffer.size and not self.offset and self.is_dense
 
     def narrow(self, axis: int, start: int, length: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)
