@@ -8,7 +8,7 @@ import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.rtl.chip.layouts import TRACE
-from macgrid.spec.chip_registers import ARGUMENTS, COUNTERS, REGISTERS, Stop
+from macgrid.spec.chip_registers import COUNTERS, REGISTERS, Stop, argument_words
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Launch, Unit
 
@@ -75,8 +75,7 @@ def _script(launches: Sequence[Launch], abort_in: int | None) -> Script:
     script = Script(REGISTERS)
     script.write("interrupt", 1)
     for number, launch in enumerate(launches):
-        values = (launch.address, launch.address >> 32, launch.commands, *launch.scalars)
-        for register, value in zip(ARGUMENTS, values, strict=True):
+        for register, value in argument_words(launch):
             script.write(register.name, value)
         script.command(start=1)
         if number == 0 and abort_in is not None:

@@ -2,7 +2,7 @@
 
 import enum
 
-from .commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Unit
+from .commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Launch, Unit
 from .errors import MacgridError
 from .registers import Field, Register, counter_registers
 
@@ -112,3 +112,9 @@ ARGUMENTS = (
 """A start takes a copy of these."""
 
 REGISTERS = {register.name: register for register in (*_REGISTERS, *ARGUMENTS, *counter_registers(COUNTERS))}
+
+
+def argument_words(launch: Launch) -> list[tuple[Register, int]]:
+    """What a host writes to each of the `ARGUMENTS`."""
+    values = (launch.address, launch.address >> 32, launch.commands, *launch.scalars)
+    return [(register, value % 2**32) for register, value in zip(ARGUMENTS, values, strict=True)]

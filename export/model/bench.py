@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from macgrid.spec.chip import Chip
-from macgrid.spec.chip_registers import ARGUMENTS, REGISTERS
-from macgrid.spec.commands import SCALARS
+from macgrid.spec.chip_registers import REGISTERS, argument_words
+from macgrid.spec.commands import Launch
 
 from ..text import render
 from ..verilog.ports import Pin
@@ -25,7 +25,6 @@ def bench_files(model: Linked, chip: Chip, pins: Mapping[str, Pin], prefix: str)
         memory[tensor.span] = tensor.octets
     expected = np.concatenate([tensor.octets for tensor in model.outputs])
 
-    launch = (model.code.start % (1 << 32), model.code.start >> 32, model.commands, *[0] * SCALARS)
     verilog = render(
         __package__,
         "bench.v",
@@ -38,7 +37,7 @@ def bench_files(model: Linked, chip: Chip, pins: Mapping[str, Pin], prefix: str)
             for name in ("control", "status", "interrupt")
             for field in REGISTERS[name].fields
         },
-        arguments=zip(ARGUMENTS, launch, strict=True),
+        arguments=argument_words(Launch(model.code.start, model.commands)),
         expected_bytes=expected.size,
         latency=chip.memory.latency,
         limit=_SLACK * model.cycles + _LEAST_LIMIT,

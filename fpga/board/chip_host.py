@@ -8,7 +8,7 @@ from macgrid.golden.codes import Array
 from macgrid.sim.driver import Progress
 from macgrid.spec import commands
 from macgrid.spec.chip import Chip
-from macgrid.spec.chip_registers import ARGUMENTS, COUNTERS, MAP_VERSION, REGISTERS, ProgramError, Stop
+from macgrid.spec.chip_registers import COUNTERS, MAP_VERSION, REGISTERS, ProgramError, Stop, argument_words
 from macgrid.spec.errors import MacgridError
 
 from .bus import WORD_BYTES
@@ -60,9 +60,8 @@ class ChipHost:
                 f"the program needs {len(memory):,} bytes of memory, and the board has {self.description.capacity:,}"
             )
         self._send(memory, progress)
-        values = (launch.address % 2**32, launch.address >> 32, launch.commands, *launch.scalars)
-        for register, value in zip(ARGUMENTS, values, strict=True):
-            self.link.write_words(_address(register.name), value % 2**32)
+        for register, value in argument_words(launch):
+            self.link.write_words(_address(register.name), value)
         self._write("control", start=1)
         wait_until(lambda: not self._fields("status")["busy"], JOB_SECONDS + cycles / _SLOWEST_HZ)
 
