@@ -14,6 +14,7 @@ from macgrid.spec.design import Design
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError, MacgridWarning
 from macgrid.spec.formats import Format
+from macgrid.spec.link import Link
 from macgrid.spec.memory import Memory
 from macgrid.spec.presets import PRESETS
 from macgrid.study.chip.program import Program
@@ -26,6 +27,7 @@ __all__ = [
     "Design",
     "Epilogue",
     "Format",
+    "Link",
     "MacgridError",
     "MacgridWarning",
     "Memory",

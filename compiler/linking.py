@@ -11,7 +11,7 @@ import numpy as np
 from macgrid.golden.chip.legality import flaw
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, Command, Guard, assemble
+from macgrid.spec.commands import COMMAND_BYTES, SCALARS, Command, Guard, Launch, assemble
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 
@@ -45,13 +45,22 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """One program, whose commands lie at `address`."""
+    """One chip's program, whose commands lie at `address`. Each of its `cores` has an equal run of them."""
 
     commands: list[Command]
     parts: list[Part]
     inputs: list[Port]
     outputs: list[Port]
     address: int
+    cores: int = 1
+
+    @property
+    def programs(self) -> list[list[Command]]:
+        length = len(self.commands) // self.cores
+        return [self.commands[core * length : (core + 1) * length] for core in range(self.cores)]
+
+    def launch(self, scalars: tuple[int, ...] = (0,) * SCALARS) -> Launch:
+        return Launch(self.address, len(self.commands) // self.cores, scalars)
 
     def path(self, scalars: Sequence[int]) -> tuple[bool, ...]:
         """Two runs with the same path skip the same commands."""

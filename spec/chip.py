@@ -14,11 +14,13 @@ from .chip_spec import MAX_WORD_BYTES, ChipSpec
 from .commands import SRAM_ADDRESS_BITS
 from .design import MAX_SIDE, Design, require_design
 from .errors import MacgridError, one_of, power_of_two, truth, whole_number
+from .link import Link
 from .memory import Memory, MemoryOnBus, on_bus
 
 MAX_LANES = 512
 LEAST_SRAM = 1 << 10
 _DEFAULT_MEMORY = Memory(bandwidth=32, latency=100)
+_DEFAULT_LINK = Link()
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Chip:
     sram: int = 2 << 20
     clock_mhz: float = 1000
     memory: Memory = _DEFAULT_MEMORY
+    link: Link | None = _DEFAULT_LINK
     capacity: int = 64 << 30
     float_lanes: bool = True
     epilogue_lanes: int | None = None
@@ -47,9 +50,8 @@ class Chip:
 
     def __post_init__(self) -> None:
         _check_design(require_design(self.design))
-        if whole_number("cores", self.cores, 1, 1024) != 1:
-            raise MacgridError(f"a chip has one core, and not {self.cores}")
         fields = vars(self)
+        fields["cores"] = whole_number("cores", self.cores, 1, 1024)
         fields["vector_lanes"] = power_of_two("vector_lanes", self.vector_lanes, 2, MAX_LANES)
         fields["sram"] = whole_number("sram", self.sram, LEAST_SRAM, 1 << SRAM_ADDRESS_BITS)
         fields["capacity"] = whole_number("capacity", self.capacity, 1, 1 << 62)
@@ -63,6 +65,8 @@ class Chip:
             raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")
         if not isinstance(self.memory, Memory):
             raise MacgridError(f"memory must be a macgrid.Memory, not {self.memory!r}")
+        if not isinstance(self.link, Link | None):
+            raise MacgridError(f"link must be a macgrid.Link or None, not {self.link!r}")
         if self.hardware.word_bytes > MAX_WORD_BYTES:
             raise MacgridError(
                 f"this array takes {self.hardware.word_bytes:,} bytes of one operand a cycle, and a chip's SRAM gives "
@@ -80,8 +84,12 @@ class Chip:
         spec = ChipSpec(
             core, self.vector_lanes, self.sram, least_bus, Axi.of(self), sum_lanes, self.float_lanes, self.compact
         )
-        bus_bytes = 1 << (math.ceil(self.memory.bandwidth or spec.word_bytes) - 1).bit_length()
-        return replace(spec, bus_bytes=min(max(bus_bytes, least_bus), MAX_BUS_BITS // 8))
+        buses = min(self.cores, self.memory.channels)
+        bus_bytes = _width(self.memory.bandwidth / buses if self.memory.bandwidth else spec.word_bytes)
+        link_bytes = _width(self.link.bandwidth / self.cores) if self.link else 0
+        return replace(
+            spec, bus_bytes=bus_bytes, cores=self.cores, channels=self.memory.channels, link_bytes=link_bytes
+        )
 
     @property
     def reach(self) -> int:
@@ -94,6 +102,11 @@ class Chip:
 
     def __str__(self) -> str:
         return str(self.hardware)
+
+
+def _width(bandwidth: float) -> int:
+    """The bytes of the narrowest bus that carries it, or of the widest."""
+    return min(max(1 << (math.ceil(bandwidth) - 1).bit_length(), MIN_BUS_BITS // 8), MAX_BUS_BITS // 8)
 
 
 def _check_design(design: Design) -> None:
@@ -120,6 +133,7 @@ CHIPS: Mapping[str, Chip] = MappingProxyType(
             sram=128 << 10,
             clock_mhz=75,
             memory=Memory(bandwidth=8, latency=20),
+            link=None,
             float_lanes=False,
             epilogue_lanes=2,
             compact=True,

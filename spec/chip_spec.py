@@ -12,6 +12,7 @@ from .commands import (
     INSTRUCTIONS_PER_DEFINE,
     KINDS,
     LEAST_GROUP_LOG2,
+    LINK_UNITS,
     NARROW_SUMS,
     SCALE_BYTES,
     SRAM_ADDRESS_BITS,
@@ -19,8 +20,10 @@ from .commands import (
     WIDENING_SCALES,
     Factor,
     Mode,
+    Ring,
     Scales,
     Stored,
+    Unit,
 )
 from .formats import Format
 from .lanes import INTEGER_OPERATIONS, WORD_BITS, Operation
@@ -45,6 +48,17 @@ class ChipSpec:
     sum_lanes: int
     float_lanes: bool
     compact: bool
+    cores: int = 1
+    channels: int = 1
+    link_bytes: int = 0
+
+    @property
+    def rings(self) -> tuple[Ring, ...]:
+        return (Ring.CORES,) * (self.cores > 1) + (Ring.CHIPS,) * bool(self.link_bytes)
+
+    @property
+    def units(self) -> tuple[Unit, ...]:
+        return tuple(unit for unit in Unit if self.rings or unit not in LINK_UNITS)
 
     @property
     def operations(self) -> tuple[Operation, ...]:
@@ -60,7 +74,7 @@ class ChipSpec:
 
     @property
     def move_modes(self) -> tuple[Mode, ...]:
-        return (Mode.PLAIN, Mode.FILL) if self.compact else tuple(Mode)
+        return (Mode.PLAIN, Mode.FILL) if self.compact else (Mode.PLAIN, Mode.INDEXED, Mode.FILL)
 
     @property
     def has_scalars(self) -> bool:

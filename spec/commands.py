@@ -19,6 +19,7 @@ COUNT_BITS = 24
 """Of a loop's count, a product's size, and a command's number."""
 LOOPS = 3
 SCALARS = 4
+LOADED_SCALAR = SCALARS - 1
 STREAMS = 6
 REGISTERS = 16
 ROUTINE_SLOTS = 256
@@ -40,8 +41,12 @@ class Unit(enum.IntEnum):
     STORE = 1
     MATRIX = 2
     VECTOR = 3
+    SEND = 4
+    RECEIVE = 5
 
 
+LINK_UNITS = (Unit.SEND, Unit.RECEIVE)
+"""A chip with one core and no link lacks these."""
 SERIAL_UNITS = (Unit.STORE, Unit.VECTOR)
 """These finish a command before they start the next. The others overlap theirs, but finish them in order."""
 
@@ -54,6 +59,9 @@ class Guard:
 
     def passes(self, scalars: Sequence[int]) -> bool:
         return self.least <= scalars[self.scalar] <= self.most
+
+
+NEVER = Guard(least=1, most=0)
 
 
 @dataclass(frozen=True)
@@ -69,37 +77,49 @@ class Command:
     unit: ClassVar[Unit]
 
     after: tuple[int, ...] = _count(
-        "Wait until each unit has finished this many commands: load, store, matrix, vector", count=len(Unit)
+        "Wait until each unit has finished this many commands: load, store, matrix, vector, send, receive",
+        count=len(Unit),
     )
     guard: Guard = part(Guard, "A command that does not run still waits, and then counts as finished")
-    spare: int = bits(64, "0")
+    spare: int = bits(16, "0")
 
 
 class Mode(enum.IntEnum):
     PLAIN = 0
     INDEXED = 1
     FILL = 2
+    SCALAR = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Move(Command):
-    mode: Mode = choice(Mode, "Indexed rows are gathered or scattered. A fill, for loads only, reads no memory")
+class Transfer(Command):
+    """Rows of bytes that enter or leave the SRAM."""
+
     size: int = _count("The bytes in a row")
     counts: tuple[int, ...] = _count("Three loops of rows, the outermost first", default=1, count=LOOPS)
-    memory: int = _memory(MEMORY_ADDRESS_BITS, "The first row's address in memory")
-    memory_strides: tuple[int, ...] = _memory(40, "The bytes that each loop steps there", count=LOOPS)
     sram: int = _sram("The first row's address in the SRAM")
     sram_strides: tuple[int, ...] = _sram("The bytes that each loop steps there", count=LOOPS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move(Transfer):
+    mode: Mode = choice(Mode, "Indexed rows are gathered or scattered. The last two modes, for loads, read no memory")
+    memory: int = _memory(MEMORY_ADDRESS_BITS, "The first row's address in memory")
+    memory_strides: tuple[int, ...] = _memory(40, "The bytes that each loop steps there", count=LOOPS)
     index: int = _sram("Indexed: the SRAM address of the first row's index, which has 32 bits")
     index_strides: tuple[int, ...] = _sram("The bytes that each loop steps there", count=LOOPS)
     index_step: int = bits(32, "A row's address in memory grows by its index times this")
     index_limit: int = bits(32, "An index must be less than this")
-    pattern: int = bits(32, "Fill: the word that is repeated from the start of each row")
+    pattern: int = bits(32, "Fill: the word that is repeated from the start of each row. Scalar: its likely value")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Load(Move):
-    """Copies rows of bytes from memory to the SRAM."""
+    """Copies rows of bytes from memory to the SRAM.
+
+    In the mode `SCALAR` it has one row, and moves nothing. Its index replaces the last run-time scalar in the guards of
+    all later commands, none of which is dispatched until then. Only estimates use its likely value.
+    """
 
     unit = Unit.LOAD
 
@@ -109,6 +129,32 @@ class Store(Move):
     """Copies rows of bytes from the SRAM to memory. Of rows with the same index, the last counts."""
 
     unit = Unit.STORE
+
+
+class Ring(enum.IntEnum):
+    """The cores of a chip form one ring. A core and those with its number on the other chips form another."""
+
+    CORES = 0
+    CHIPS = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message(Transfer):
+    ring: Ring = choice(Ring, "Whose neighbours talk")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Send(Message):
+    """Sends rows of bytes to the next core of a ring. It may not finish before that core starts to receive them."""
+
+    unit = Unit.SEND
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receive(Message):
+    """Takes the oldest message from the core before in a ring, which must have as many rows, of the same size."""
+
+    unit = Unit.RECEIVE
 
 
 class Stored(enum.IntEnum):
@@ -307,14 +353,17 @@ class Vector(Command):
 
 @dataclass(frozen=True)
 class Launch:
-    """What the host tells the chip: the address of the first command, how many there are, and the run-time scalars."""
+    """What the host tells the chip: the address of the first command, how many there are, and the run-time scalars.
+
+    Each core has that many commands, and its program follows that of the core before it.
+    """
 
     address: int
     commands: int
     scalars: tuple[int, ...] = (0,) * SCALARS
 
 
-KINDS: dict[type[Command], int] = {Load: 1, Store: 2, Matmul: 3, Define: 4, Vector: 5}
+KINDS: dict[type[Command], int] = {Load: 1, Store: 2, Matmul: 3, Define: 4, Vector: 5, Send: 6, Receive: 7}
 """No kind is 0, so a program that runs into blank memory stops."""
 
 _BY_NUMBER = {number: kind for kind, number in KINDS.items()}

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass, field
 from numbers import Real
 
+from .axi import PAGE_BYTES
 from .errors import MacgridError, warn, whole_number
 
 _WIDEST_BUS_BITS = 1024  # AXI's limit.
+INTERLEAVE_BYTES = PAGE_BYTES
+"""Each channel in turn holds this many bytes, so that no burst needs two."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Memory:
 
     bandwidth: float | None = None
     latency: int = 20
+    channels: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         given: object = self.bandwidth
@@ -69,7 +73,7 @@ class MemoryOnBus(Memory):
 
 def on_bus(memory: Memory, bus_bytes: int) -> MemoryOnBus:
     """Warns if the bus cannot carry the bandwidth. The result passes silently, so a study of many jobs warns once."""
-    connected = MemoryOnBus(memory.bandwidth, memory.latency, bus_bytes=bus_bytes)
+    connected = MemoryOnBus(memory.bandwidth, memory.latency, channels=memory.channels, bus_bytes=bus_bytes)
     if connected.warning and connected != memory:
         warn(connected.warning)
     return connected

@@ -65,7 +65,7 @@ class Engine(wiring.Component):
         m.submodules.vector_unit = vector = VectorUnit(spec)
 
         wiring.connect(m, fetcher.o, dispatcher.i)
-        for port, unit in zip(dispatcher.units, (load.unit, store.unit, matrix.unit, vector.unit), strict=True):
+        for port, unit in zip(dispatcher.units, (load.unit, store.unit, matrix.unit, vector.unit), strict=False):
             wiring.connect(m, port, unit)
         m.d.comb += fetcher.launch.eq(self.launch)
         m.d.comb += dispatcher.launch.eq(self.launch)

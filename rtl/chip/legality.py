@@ -35,6 +35,8 @@ Rules = Iterator[Value]
 def is_legal(spec: ChipSpec, order: data.View) -> Value:
     verdicts = []
     for kind, number in KINDS.items():
+        if kind not in _RULES:
+            continue
         command = command_in(order, kind)
         spare_bits = Cat(command.spare, order.body[size_of(kind) :], command.as_value() & spec.absent_bits[kind])
         verdicts.append(Cat(order.prefix.kind == number, spare_bits == 0, *_RULES[kind](command, spec)).all())
