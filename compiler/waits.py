@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from macgrid.golden.chip.footprints import Access, matmul_accesses, move_accesses, vector_accesses
+from macgrid.golden.chip.footprints import Access, matmul_accesses, move_accesses, sram_access, vector_accesses
 from macgrid.golden.chip.history import History
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import ROUTINE_SLOTS, Command, Define, Instruction, Matmul, Move, Unit, Vector
+from macgrid.spec.commands import ROUTINE_SLOTS, Command, Define, Instruction, Matmul, Message, Move, Unit, Vector
 
 
 def with_accesses(commands: Iterable[Command], spec: ChipSpec) -> Iterator[tuple[Command, list[Access]]]:
@@ -17,6 +17,8 @@ def with_accesses(commands: Iterable[Command], spec: ChipSpec) -> Iterator[tuple
         match command:
             case Move():
                 accesses = move_accesses(command)
+            case Message():
+                accesses = [sram_access(command)]
             case Matmul():
                 accesses = matmul_accesses(command, spec)
             case Vector():

@@ -23,6 +23,8 @@ LOADED_SCALAR = SCALARS - 1
 STREAMS = 6
 REGISTERS = 16
 ROUTINE_SLOTS = 256
+LEAST_QUEUE = 14
+"""The commands that each unit's queue is sure to hold."""
 INSTRUCTIONS_PER_DEFINE = 6
 LEAST_GROUP_LOG2 = 4
 INDEX_BYTES = 4
@@ -136,6 +138,12 @@ class Ring(enum.IntEnum):
 
     CORES = 0
     CHIPS = 1
+
+
+def next_core(place: int, ring: Ring, chips: int, cores: int) -> int:
+    """In a ring, where all chips' cores are numbered chip by chip."""
+    chip, core = divmod(place, cores)
+    return chip * cores + (core + 1) % cores if ring == Ring.CORES else (chip + 1) % chips * cores + core
 
 
 @dataclass(frozen=True, kw_only=True)

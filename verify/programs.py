@@ -278,7 +278,7 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "a window": [replace(matmul, window=c.Window(width=1))],
     }
     return {name: step for name, step in lacking.items() if flaw(step[0], spec)} | {
-        "a spare bit": [c.Load(spare=1 << 40, **move)],
+        "a spare bit": [c.Load(spare=1 << 10, **move)],
         "an empty row": [replace(c.Load(**move), size=0)],
         "an empty loop": [c.Store(counts=(1, 0, 1), **move)],
         "a store that fills": [c.Store(mode=c.Mode.FILL, **move)],

@@ -18,7 +18,9 @@ from macgrid.spec.commands import (
     Matmul,
     Mode,
     Move,
+    Receive,
     Rows,
+    Transfer,
     Vector,
     Window,
 )
@@ -104,11 +106,15 @@ def index_access(move: Move) -> Access:
     return Access("indices", "SRAM", Footprint(move.index, INDEX_BYTES, move.counts, move.index_strides))
 
 
+def sram_access(transfer: Transfer) -> Access:
+    footprint = Footprint(transfer.sram, transfer.size, transfer.counts, transfer.sram_strides)
+    return Access("sram", "SRAM", footprint, writes=isinstance(transfer, Load | Receive))
+
+
 def move_accesses(move: Move, indices: Array | None = None) -> Iterator[Access]:
     """Without the `indices`, an indexed move reaches wherever they could take it."""
-    is_load = isinstance(move, Load)
-    yield Access("sram", "SRAM", Footprint(move.sram, move.size, move.counts, move.sram_strides), writes=is_load)
-    if move.mode == Mode.FILL:
+    yield index_access(move) if move.mode == Mode.SCALAR else sram_access(move)
+    if move.mode in (Mode.FILL, Mode.SCALAR):
         return
     offsets = None
     size = move.size
@@ -119,7 +125,7 @@ def move_accesses(move: Move, indices: Array | None = None) -> Iterator[Access]:
         else:
             offsets = indices.astype(np.int64) * move.index_step
     in_memory = Footprint(move.memory, size, move.counts, move.memory_strides, offsets)
-    yield Access("memory", "memory", in_memory, writes=not is_load)
+    yield Access("memory", "memory", in_memory, writes=not isinstance(move, Load))
 
 
 def matmul_accesses(matmul: Matmul, spec: ChipSpec) -> Iterator[Access]:

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import (
     LEAST_GROUP_LOG2,
+    LOOPS,
     ROUTINE_SLOTS,
     STREAMS,
     WIDENING_SCALES,
     Command,
     Define,
     Matmul,
+    Message,
     Mode,
     Move,
     Scales,
     Store,
     Stored,
+    Transfer,
     Vector,
     Window,
 )
@@ -34,11 +37,15 @@ def _rules(command: Command, spec: ChipSpec) -> Rules:
         any(spec.absent_bits.values()) and encode(command) & spec.absent_bits[type(command)],
         "a field is too large for this chip",
     )
+    yield any(command.after[len(spec.units) :]), "it waits for a unit that this chip lacks"
+    yield isinstance(command, Transfer) and not all((command.size, *command.counts)), "its size or a count is 0"
     match command:
         case Move():
-            yield not all((command.size, *command.counts)), "its size or a count is 0"
-            yield isinstance(command, Store) and command.mode == Mode.FILL, "a store cannot fill"
-            yield command.mode not in spec.move_modes, "a compact chip has no indexed moves"
+            yield isinstance(command, Store) and command.mode in (Mode.FILL, Mode.SCALAR), "only a load has that mode"
+            yield spec.compact and command.mode not in spec.move_modes, "a compact chip has no indexed moves"
+            yield command.mode == Mode.SCALAR and command.counts != (1,) * LOOPS, "a scalar is one row"
+        case Message():
+            yield command.ring not in spec.rings, "this chip is not part of such a ring"
         case Matmul():
             yield from _matmul_rules(command, spec)
         case Define():

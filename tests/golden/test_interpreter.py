@@ -1,13 +1,14 @@
 """The interpreter refuses what has no defined result, and commands keep their encoding."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from macgrid import Chip, Design
 from macgrid.compiler.waits import with_waits
-from macgrid.golden.chip.interpreter import interpret
+from macgrid.golden.chip.interpreter import interpret, interpret_ring
 from macgrid.golden.chip.spaces import Refusal
 from macgrid.spec import commands as c
 from macgrid.spec.lanes import Operation
@@ -67,6 +68,58 @@ _READS_A_REGISTER = c.Instruction(Operation.OR, 0, (c.Source(c.Origin.REGISTER, 
 def test_a_program_without_a_defined_result_is_refused(commands, message):
     with pytest.raises(Refusal, match=message):
         run(*commands)
+
+
+def run_ring(*chips):
+    """Each chip is a list of its cores' commands. Chip n's memory counts up from n."""
+    spec = replace(SPEC, cores=len(chips[0]))
+    memories, launches = [], []
+    for number, programs in enumerate(chips):
+        length = max(map(len, programs))
+        idle = c.Load(size=1, guard=c.NEVER)
+        code = b"".join(c.assemble([*each, *[idle] * (length - len(each))]) for each in programs)
+        memories.append(np.concatenate([(number + np.arange(CODE)).astype(np.uint8), np.frombuffer(code, np.uint8)]))
+        launches.append(c.Launch(CODE, length))
+    interpret_ring(spec, memories, launches)
+    return memories
+
+
+def in_order(*commands):
+    return list(with_waits(commands, SPEC))
+
+
+SEND = c.Send(ring=c.Ring.CHIPS, sram=8, size=8)
+RECEIVE = c.Receive(ring=c.Ring.CHIPS, sram=16, size=8)
+
+
+def test_messages_go_to_the_next_chip():
+    program = in_order(LOAD, SEND, RECEIVE, replace(STORE, sram=16))
+    assert [memory[64] for memory in run_ring([program], [program], [program])] == [2, 0, 1]
+
+
+def test_a_loaded_scalar_decides_later_guards():
+    def stores(least):
+        guarded = replace(STORE, guard=c.Guard(c.LOADED_SCALAR, least))
+        five = c.Load(mode=c.Mode.FILL, sram=32, size=4, pattern=5)
+        return run(*in_order(LOAD, five, c.Load(mode=c.Mode.SCALAR, index=32, size=1), guarded))[64] == 0
+
+    assert (stores(5), stores(6)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("chips", "message"),
+    [
+        ([[in_order(LOAD, SEND)], [[replace(RECEIVE, size=4)]]], "command 0 of chip 1 .* 1 of 8 were sent"),
+        ([[[LOAD]], [[RECEIVE]]], "of chip 1 .* no command before it sends"),
+        ([[in_order(LOAD, SEND)], [[LOAD]]], "command 1 of chip 0 .* wait for ever"),
+        ([[in_order(LOAD, SEND, replace(RECEIVE, sram=8))]] * 2, "wait for ever"),
+        ([[in_order(LOAD, *[SEND] * 15, *[RECEIVE] * 15)]] * 2, "wait for ever"),
+        ([[in_order(LOAD, STORE), [replace(LOAD, memory=71)]]], "command 1 .* races with command 2, of another core"),
+    ],
+)
+def test_cores_that_could_give_another_result_or_none_are_refused(chips, message):
+    with pytest.raises(Refusal, match=message):
+        run_ring(*chips)
 
 
 def test_every_field_is_where_version_1_has_it():
