@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from macgrid.spec.errors import MacgridError, Misbehaviour
 
 from .backends import find_backend
 from .backends.base import Backend
+from .backends.ring import RingBackend, WholeRing
 from .bench.accelerator import AcceleratorBench
 from .bench.base import Bench, Words
 from .bench.noise import STEADY, Traffic
@@ -53,9 +54,18 @@ def patience(design: Design) -> int:
 
 def built(design: Design | ChipSpec, backend: str, waves: str | os.PathLike[str] | None) -> tuple[Bench, Backend]:
     """The design's bench and its simulator, made once per process."""
+    return build_once(design, find_backend(backend), _wants_waves(waves))
+
+
+def built_ring(spec: ChipSpec, chips: int, backend: str, waves: str | os.PathLike[str] | None) -> RingBackend:
+    """The simulator of a ring of the chip's benches, made once per process."""
+    return _build_ring_once(spec, chips, find_backend(backend), _wants_waves(waves))
+
+
+def _wants_waves(waves: str | os.PathLike[str] | None) -> bool:
     if waves is not None and not os.fspath(waves).lower().endswith(".vcd"):  # It may be an operand, by a slip.
         raise MacgridError(f"waves go to a .vcd file, not {waves}")
-    return build_once(design, find_backend(backend), waves is not None)
+    return waves is not None
 
 
 @lru_cache(maxsize=64)
@@ -73,6 +83,13 @@ def build_once(design: Design | ChipSpec, backend: type[Backend], waves: bool) -
     return bench, simulator
 
 
+@lru_cache(maxsize=64)
+def _build_ring_once(spec: ChipSpec, chips: int, backend: type[Backend], waves: bool) -> RingBackend:
+    simulator = WholeRing(lambda: AcceleratorBench(build(spec)), chips, backend, waves=waves)
+    _release_memory()
+    return simulator
+
+
 def _release_memory() -> None:
     """Building a chip leaves hundreds of megabytes behind, just before a model's weights need the room."""
     gc.collect()
@@ -83,10 +100,24 @@ def _release_memory() -> None:
 def run_timed(
     simulator: Backend, arrays: Mapping[str, Words], waves: str | os.PathLike[str] | None, poll: Callable[[], None]
 ) -> float:
+    return _timed(partial(simulator.run, arrays, poll=poll), waves)
+
+
+def run_ring_timed(
+    simulator: RingBackend,
+    arrays: Sequence[Mapping[str, Words]],
+    latency: int,
+    waves: str | os.PathLike[str] | None,
+    poll: Callable[[], None],
+) -> float:
+    return _timed(partial(simulator.run, arrays, latency, poll=poll), waves)
+
+
+def _timed(run: Callable[..., None], waves: str | os.PathLike[str] | None) -> float:
     with nullcontext() if waves is None else replacing(waves) as vcd:
         start = time.perf_counter()
         try:
-            simulator.run(arrays, waves=vcd, poll=poll)
+            run(waves=vcd)
             return time.perf_counter() - start
         except Misbehaviour as error:  # This is when the waves are wanted most.
             misbehaviour = error

@@ -3,10 +3,11 @@
 from importlib.resources import files
 from typing import Any
 
-from amaranth.hdl import Cat, Elaboratable, Fragment, Instance, ResetSignal, Signal, Value
+from amaranth.hdl import Cat, Elaboratable, Fragment, Instance, Module, ResetSignal, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from macgrid.rtl.copies import Copies
 from macgrid.rtl.mesh import Mesh
 from macgrid.rtl.ram import Ram
 
@@ -61,7 +62,7 @@ class Separate(Elaboratable):
 
 
 class _Platform:
-    """Elaborates meshes and memories as instances, and collects the modules of one top."""
+    """Elaborates meshes, copies and memories as instances, and collects the modules of one top."""
 
     def __init__(self, prefix: str, other_files: dict[str, str], initial_values: bool) -> None:
         self._prefix = prefix
@@ -120,6 +121,13 @@ class _Platform:
         if ram.strobes:
             parameters["p_STROBES"] = ram.strobes
         return instance_of(name, flat_ports(ram), **parameters)
+
+    def get_copies(self, copies: Copies) -> Module:
+        m = Module()
+        module = self._add(copies.component)
+        for number, ports in enumerate(copies.ports):
+            m.submodules[f"{copies.name}{number}"] = instance_of(module, module_ports(ports), i_rst=ResetSignal())
+        return m
 
     def get_mesh(self, mesh: Mesh) -> Instance:
         module = self._library.add(mesh_module(mesh, self._add(mesh.cell)), "mesh")

@@ -33,10 +33,9 @@ class Backend(ABC):
 
         `poll` is called several times a second, with those arrays up to date.
         """
-        for name, width in (self.bench.reads | self.bench.writes).items():
-            words = arrays[name]  # Native code trusts this layout.
-            if words.dtype != "u8" or words.shape[1:] != (pieces(width),) or not words.flags.c_contiguous:
-                raise ValueError(f"the array {name!r} does not hold contiguous words of {width} bits")
+        if self.bench.links:
+            raise ValueError("a bench with links runs only in a ring")
+        check_arrays(self.bench, arrays)
         self._run(arrays, waves, poll)
 
     @abstractmethod
@@ -49,6 +48,14 @@ class Backend(ABC):
         sources = convert(self.bench, "macgrid_bench", "macgrid")
         write_files(folder, sources)
         return folder, [folder / name for name in sources]
+
+
+def check_arrays(bench: Bench, arrays: Mapping[str, Words]) -> None:
+    """Native code trusts their layout."""
+    for name, width in (bench.reads | bench.writes).items():
+        words = arrays[name]
+        if words.dtype != "u8" or words.shape[1:] != (pieces(width),) or not words.flags.c_contiguous:
+            raise ValueError(f"the array {name!r} does not hold contiguous words of {width} bits")
 
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> None:

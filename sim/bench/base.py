@@ -14,6 +14,8 @@ Words = NDArray[np.uint64]
 
 ADDRESS_BITS = 32
 PIECE_BITS = 64
+DIRECTIONS = {"forward": 1, "backward": -1}
+"""The two links of a bench in a ring, and how many places along each one leads."""
 
 
 class Bench(wiring.Component):
@@ -28,13 +30,19 @@ class Bench(wiring.Component):
     -------
     NAME.address : Out; NAME.data : In. A *read port*, for each name in `reads`, which gives its width.
     NAME.address, NAME.data, NAME.enable : Out. A *write port*, for each name in `writes`.
+    DIRECTION_out : Out; DIRECTION_in : In. For each of `DIRECTIONS` in `links`, which gives its width.
+        A bench with links runs only in a `Ring`.
     done : Out
+    halt : Out. Ends a whole `Ring`, and means nothing elsewhere.
     """
 
-    def __init__(self, reads: Mapping[str, int], writes: Mapping[str, int]) -> None:
+    def __init__(self, reads: Mapping[str, int], writes: Mapping[str, int], links: Mapping[str, int] = {}) -> None:
         self.reads = dict(reads)
         self.writes = dict(writes)
-        members: dict[str, Any] = {"done": Out(1)}
+        self.links = dict(links)
+        members: dict[str, Any] = {"done": Out(1), "halt": Out(1)}
+        for direction, width in links.items():
+            members |= {f"{direction}_out": Out(width), f"{direction}_in": In(width)}
         for name, width in reads.items():
             members[name] = Out(wiring.Signature({"address": Out(ADDRESS_BITS), "data": In(width)}))
         for name, width in writes.items():

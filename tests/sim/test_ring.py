@@ -1,0 +1,63 @@
+"""Rings of benches: the delays and the ending that `Ring` promises, on every back end."""
+
+import numpy as np
+import pytest
+from amaranth.hdl import Cat, Module, Signal
+
+from macgrid.sim.backends import BACKENDS, find_backend
+from macgrid.sim.backends.ring import WholeRing
+from macgrid.sim.bench.base import Bench, blank
+
+NEVER = 1 << 20
+ROWS = 1100
+
+
+class Talker(Bench):
+    """Says its name and the cycle both ways, and logs what it hears. `done` and `halt` are pulses."""
+
+    def __init__(self):
+        super().__init__({"plan": 192}, {"log": 192}, {"forward": 96, "backward": 24})
+
+    def elaborate(self, platform):
+        m = Module()
+        name, done_at, halt_at = (self.plan.data.word_select(piece, 64) for piece in range(3))
+        cycle = Signal(16, reset_less=True)
+        m.d.sync += cycle.eq(cycle + 1)
+        m.d.comb += self.forward_out.eq(Cat(cycle, name, ~cycle))
+        m.d.comb += self.backward_out.eq(Cat(cycle, name))
+        m.d.comb += self.done.eq(cycle == done_at)
+        m.d.comb += self.halt.eq(cycle == halt_at)
+        m.d.comb += self.log.address.eq(cycle)
+        m.d.comb += self.log.data.eq(self.forward_in | self.backward_in << 128 | 1 << 191)
+        m.d.comb += self.log.enable.eq(1)
+        return m
+
+
+def heard(simulator, latency, done_at, halt_at):
+    plans = enumerate(zip(done_at, halt_at, strict=True), 1)
+    arrays = [{"plan": np.array([[name, *ends]], np.uint64), "log": blank(ROWS, 192)} for name, ends in plans]
+    simulator.run(arrays, latency)
+    return [[int.from_bytes(row.tobytes(), "little") for row in own["log"] if row.any()] for own in arrays]
+
+
+def promised(count, latency, last_cycle):
+    def word(number, cycle):
+        if (sent := cycle - latency) < 1:
+            return 1 << 191
+        before, after = (number - 1) % count + 1, (number + 1) % count + 1
+        return sent | before << 16 | (0xFFFF - sent) << 80 | (sent | after << 16) << 128 | 1 << 191
+
+    return [[word(number, cycle) for cycle in range(last_cycle + 1)] for number in range(count)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_back_end_keeps_the_delays_and_the_ending(backend):
+    simulator = WholeRing(Talker, 3, find_backend(backend))
+    assert heard(simulator, 1, [3, 9, 5], [NEVER] * 3) == promised(3, 1, 9)
+    assert heard(simulator, 2, [3, 9, 5], [NEVER] * 3) == promised(3, 2, 10)
+    assert heard(simulator, 7, [3, NEVER, 5], [NEVER, NEVER, 15]) == promised(3, 7, 21)
+
+
+def test_a_ring_of_one_hears_itself_and_ends_at_once():
+    simulator = WholeRing(Talker, 1, find_backend("amaranth"))
+    assert heard(simulator, 7, [16], [NEVER]) == promised(1, 7, 16)
