@@ -33,15 +33,18 @@ def _signature(channels: dict[str, dict[str, int]]) -> wiring.Signature:
 
 
 def axi_signature(
-    bus_bytes: int, channels: tuple[str, ...] = WRITE_CHANNELS + READ_CHANNELS, address_bits: int = ADDRESS_BITS
+    bus_bytes: int,
+    channels: tuple[str, ...] = WRITE_CHANNELS + READ_CHANNELS,
+    address_bits: int = ADDRESS_BITS,
+    id_bits: int = 1,
 ) -> wiring.Signature:
-    address = {"id": 1, "addr": address_bits, "len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
+    address = {"id": id_bits, "addr": address_bits, "len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
     fields = {
         "aw": address,
         "w": {"data": 8 * bus_bytes, "strb": bus_bytes, "last": 1},
-        "b": {"id": 1, "resp": 2},
+        "b": {"id": id_bits, "resp": 2},
         "ar": address,
-        "r": {"id": 1, "data": 8 * bus_bytes, "resp": 2, "last": 1},
+        "r": {"id": id_bits, "data": 8 * bus_bytes, "resp": 2, "last": 1},
     }
     return _signature({name: fields[name] for name in channels})
 
