@@ -14,6 +14,7 @@ from macgrid.spec.errors import Misbehaviour
 from macgrid.spec.memory import Memory, on_bus
 from macgrid.spec.registers import COUNTERS, DESCRIPTOR, REGISTERS, Error
 
+from .bench.channels import Channels
 from .bench.noise import STEADY, Traffic
 from .driver import Progress, built
 from .image import Job
@@ -54,7 +55,7 @@ def run_accelerator(
     The beats that hold the bytes `faulty` answer SLVERR, and writes are answered `write_delay` cycles late. The
     memory starts at `address_high` · 4 GiB.
     """
-    _, simulator = built(design, backend, waves)
+    _, simulator = built(design, backend, waves, Channels.of(memory))
     base = address_high << JOB_ADDRESS_BITS
     surroundings = Surroundings(on_bus(memory, design.accelerator.bus_bytes), traffic, faulty, write_delay, base)
     script = _script(jobs, design.queue, address_high)

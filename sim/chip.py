@@ -13,6 +13,7 @@ from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Launch, Unit
 
 from .bench.base import Words
+from .bench.channels import Channels
 from .driver import Progress, built
 from .script import Script, Surroundings
 
@@ -47,7 +48,7 @@ def run_chip(
 
     The first is aborted in the bench's cycle `abort_in`, or just after.
     """
-    _, simulator = built(spec, backend, waves)
+    _, simulator = built(spec, backend, waves, Channels.of(surroundings.memory))
     script = _script(launches, abort_in)
     most_events = min(_MOST_EVENTS, _EVENTS_PER_COMMAND * sum(launch.commands for launch in launches) + 1)
     events = np.zeros((most_events, 2), np.uint64)

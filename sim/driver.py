@@ -26,6 +26,7 @@ from .backends.base import Backend
 from .backends.ring import RingBackend, WholeRing
 from .bench.accelerator import AcceleratorBench
 from .bench.base import Bench, Words
+from .bench.channels import ONE_CHANNEL, Channels
 from .bench.noise import STEADY, Traffic
 from .bench.streams import Feed, StreamBench
 from .tiling import tile
@@ -52,14 +53,18 @@ def patience(design: Design) -> int:
     return 2 * design.array.latency + 2000 * design.pe_spec.sum_latency
 
 
-def built(design: Design | ChipSpec, backend: str, waves: str | os.PathLike[str] | None) -> tuple[Bench, Backend]:
+def built(
+    design: Design | ChipSpec, backend: str, waves: str | os.PathLike[str] | None, memory: Channels = ONE_CHANNEL
+) -> tuple[Bench, Backend]:
     """The design's bench and its simulator, made once per process."""
-    return build_once(design, find_backend(backend), _wants_waves(waves))
+    return build_once(design, find_backend(backend), _wants_waves(waves), memory)
 
 
-def built_ring(spec: ChipSpec, chips: int, backend: str, waves: str | os.PathLike[str] | None) -> RingBackend:
+def built_ring(
+    spec: ChipSpec, chips: int, backend: str, waves: str | os.PathLike[str] | None, memory: Channels = ONE_CHANNEL
+) -> RingBackend:
     """The simulator of a ring of the chip's benches, made once per process."""
-    return _build_ring_once(spec, chips, find_backend(backend), _wants_waves(waves))
+    return _build_ring_once(spec, chips, find_backend(backend), _wants_waves(waves), memory)
 
 
 def _wants_waves(waves: str | os.PathLike[str] | None) -> bool:
@@ -69,12 +74,14 @@ def _wants_waves(waves: str | os.PathLike[str] | None) -> bool:
 
 
 @lru_cache(maxsize=64)
-def build_once(design: Design | ChipSpec, backend: type[Backend], waves: bool) -> tuple[Bench, Backend]:
+def build_once(
+    design: Design | ChipSpec, backend: type[Backend], waves: bool, memory: Channels = ONE_CHANNEL
+) -> tuple[Bench, Backend]:
     bench: Bench
     if isinstance(design, ChipSpec):
-        bench = AcceleratorBench(build(design))
+        bench = AcceleratorBench(build(design), memory)
     elif design.traits.has_memory:
-        bench = AcceleratorBench(build(design.accelerator))
+        bench = AcceleratorBench(build(design.accelerator), memory)
     else:
         bench = StreamBench(build(design.array), design.top, in_place=design.array.kind == "mma")
     simulator = backend(bench, waves=waves)
@@ -84,8 +91,8 @@ def build_once(design: Design | ChipSpec, backend: type[Backend], waves: bool) -
 
 
 @lru_cache(maxsize=64)
-def _build_ring_once(spec: ChipSpec, chips: int, backend: type[Backend], waves: bool) -> RingBackend:
-    simulator = WholeRing(lambda: AcceleratorBench(build(spec)), chips, backend, waves=waves)
+def _build_ring_once(spec: ChipSpec, chips: int, backend: type[Backend], waves: bool, memory: Channels) -> RingBackend:
+    simulator = WholeRing(lambda: AcceleratorBench(build(spec), memory), chips, backend, waves=waves)
     _release_memory()
     return simulator
 

@@ -14,7 +14,7 @@ from macgrid.spec.registers import Register
 from .backends.base import Backend
 from .bench.accelerator import AcceleratorBench, Action, LogEntry, ScriptEntry
 from .bench.base import Words
-from .bench.memory import ONE_BYTE
+from .bench.channels import longest_wait, memory_settings
 from .bench.noise import STEADY, Traffic
 from .bench.protocol import broken_rules
 from .driver import run_timed
@@ -34,17 +34,15 @@ class Surroundings:
     @property
     def longest_wait(self) -> int:
         """More cycles than the memory can keep a transfer waiting."""
-        memory = self.memory
-        return 2 * memory.latency + round(4 * memory.bus_bytes / memory.both_ways) + self.write_delay + 10_000
+        return longest_wait(self.memory) + self.write_delay + 10_000
 
     def settings(self) -> dict[str, int]:
         memory = self.memory
         return {
             **self.traffic.settings(),
+            **memory_settings(memory),
             "base": self.base // memory.bus_bytes,
-            "latency": memory.latency,
             "write_latency": memory.latency + self.write_delay,
-            "bandwidth": round(memory.both_ways * ONE_BYTE),
             "faulty_from": self.faulty.start // memory.bus_bytes,
             "faulty_to": -(-self.faulty.stop // memory.bus_bytes),
         }
@@ -57,6 +55,7 @@ class Script:
         self.registers = registers
         self.entries: list[ScriptEntry] = []
         self.seconds = 0.0
+        self.memory_counters: dict[str, int] = {}
         self._log: list[LogEntry] = []
 
     def write(self, register: str, value: int) -> None:
@@ -123,6 +122,7 @@ class Script:
         self.seconds = run_timed(simulator, arrays, waves, lambda: poll(bench.status_of(arrays)))
         self._check_ending(bench.status_of(arrays), bench.noun)
         self._log = bench.log_of(arrays)
+        self.memory_counters = bench.memory.counters(arrays)
         if is_padded:
             octets[:] = beats.view(np.uint8)[:, : octets.shape[1]]
 

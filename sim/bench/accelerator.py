@@ -13,12 +13,13 @@ from macgrid.rtl.accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, channel
 from macgrid.rtl.chip.layouts import TRACE
 from macgrid.rtl.logic import transfers
 
-from . import memory
 from .base import PIECE_BITS, Bench, Words, blank, named_pieces, pack_record, unpack_record
+from .channels import Channels
+from .memory import SETTINGS
 from .noise import noise_from
 from .protocol import without_rule
 
-_SETTINGS = (*memory.SETTINGS, "patience", "seed")
+_SETTINGS = (*SETTINGS, "patience", "seed")
 _STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches", "events")
 _SCRIPT_LAYOUT = data.StructLayout({"value": 32, "offset": 16, "action": 16})
 _LOG_BITS = 2 * PIECE_BITS
@@ -53,7 +54,7 @@ class LogEntry(NamedTuple):
 
 
 class AcceleratorBench(Bench):
-    """Runs a script on the accelerator's registers, and answers its bus from an `AxiMemory`.
+    """Runs a script on the accelerator's registers, and answers its bus from the memory's `Channels`.
 
     It does one action at a time, and starts each in the cycle after the one before has ended. It is done at the
     script's end, at a breach of AXI's rules, or when nothing has moved for `patience` cycles.
@@ -62,34 +63,32 @@ class AcceleratorBench(Bench):
     -------
     settings : Read port. One row: the memory's `SETTINGS`, the `patience`, and the noise's `seed`.
     script : Read port. A row for each `ScriptEntry`.
-    load, old : Read ports; store : Write port. The memory's contents, a row for each beat.
+    The ports of the `Channels`.
     log : Write port. A `LogEntry` for each entry of the script.
     events : Write port, for a chip. A row for each cycle in which a command starts or ends: the cycle, and its `TRACE`.
     status : Write port. One row, which is written in every cycle. See `status_of`.
     done : Out
     """
 
-    def __init__(self, dut: wiring.Component) -> None:
+    def __init__(self, dut: wiring.Component, memory: Channels) -> None:
         self.dut = dut
+        self.memory = memory
         self.is_chip = "trace" in dut.signature.members
         self.noun = "chip" if self.is_chip else "accelerator"
         beat_bits = len(dut.m_axi.wdata)
-        writes = {"store": beat_bits, "log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS)}
+        writes = {"log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS), **memory.writes(beat_bits)}
         super().__init__(
             reads={
                 "settings": PIECE_BITS * len(_SETTINGS),
                 "script": _SCRIPT_LAYOUT.size,
-                "load": beat_bits,
-                "old": beat_bits,
+                **memory.reads(beat_bits),
             },
             writes=writes | ({"events": _LOG_BITS} if self.is_chip else {}),
         )
 
     def arrays(self, contents: Words, script: Sequence[ScriptEntry], settings: Mapping[str, int]) -> dict[str, Words]:
         return {
-            "load": contents,
-            "old": contents,
-            "store": contents,
+            **self.memory.arrays(contents, settings),
             "settings": pack_record(_SETTINGS, settings),
             "script": np.array([entry.encode() for entry in script], np.uint64)[:, None],
             "log": blank(len(script), _LOG_BITS),
@@ -121,7 +120,7 @@ class AcceleratorBench(Bench):
         m.d.sync += status["cycle"].eq(status["cycle"] + 1)
 
         noise = noise_from(m, settings["seed"], started)
-        breaches = memory.AxiMemory(m, bus, self, settings, status["cycle"], noise).serve(self.dut.spec.axi)
+        breaches = self.memory.serve(m, self, [bus], self.dut.spec.axi, settings, status["cycle"], noise)
         if self.is_chip:  # Its stores may wait for a bank of the SRAM.
             breaches = without_rule(breaches, "gap_in_burst")
         m.d.comb += status["breaches"].eq(breaches)

@@ -1,6 +1,7 @@
 """An AXI memory with a bandwidth and a latency, whose contents are an array of the host."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import data, wiring
@@ -44,6 +45,14 @@ _CREDIT_BITS = 40
 _CHANNELS = ("ar", "aw", "r", "w", "b")  # Each stalls by its own byte of the noise, in this order.
 
 
+class Ports(NamedTuple):
+    """Two read ports and a write port of the bench. All lead to the one array, which has a row for each beat."""
+
+    load: wiring.PureInterface
+    old: wiring.PureInterface
+    store: wiring.PureInterface
+
+
 class AxiMemory:
     """Answers the AXI master `bus` from a host array, with logic that it adds to the bench's module `m`.
 
@@ -53,7 +62,6 @@ class AxiMemory:
 
     Parameters
     ----------
-    ports : The bench. Its ports `load`, `old` and `store` all lead to the one array, which has a row for each beat.
     settings : A value for each of `SETTINGS`.
     cycle : The bench's count of cycles.
     noise : From `noise_from`.
@@ -63,7 +71,7 @@ class AxiMemory:
         self,
         m: Module,
         bus: wiring.PureInterface,
-        ports: wiring.Component,
+        ports: Ports,
         settings: Mapping[str, Value],
         cycle: Value,
         noise: Value,
@@ -83,7 +91,7 @@ class AxiMemory:
         due = self._due_after("latency")
         reads = self._queue_bursts("reads", "ar", due)
         writes = self._queue_bursts("writes", "aw", due)  # A write ignores this `due`: it is the response that waits.
-        response_layout = data.StructLayout({"resp": 2, "due": _TIME_BITS})
+        response_layout = data.StructLayout({"resp": 2, "id": len(bus.bid), "due": _TIME_BITS})
         m.submodules.responses = responses = Queue(response_layout, _BURSTS_IN_FLIGHT)
 
         wants_read = Signal()
@@ -195,7 +203,7 @@ class AxiMemory:
         m.d.comb += ends_burst.eq(do_write & bus.wlast)
         m.d.comb += write_beat.eq(Mux(writes.o.valid, burst.first_beat + write_count, 0))
         m.d.comb += burst_response.eq(earlier_response | self._response_for(write_beat))
-        m.d.comb += responses.i.payload.eq(Cat(burst_response, self._due_after("write_latency")))
+        m.d.comb += responses.i.payload.eq(Cat(burst_response, burst.id, self._due_after("write_latency")))
         m.d.comb += responses.i.valid.eq(ends_burst)
         with m.If(do_write):
             m.d.sync += write_count.eq(Mux(bus.wlast, 0, write_count + 1))
@@ -238,3 +246,4 @@ class AxiMemory:
         m.d.sync += bus.bvalid.eq(do_respond | (bus.bvalid & ~bus.bready))
         with m.If(do_respond):
             m.d.sync += bus.bresp.eq(responses.o.payload.resp)
+            m.d.sync += bus.bid.eq(responses.o.payload.id)

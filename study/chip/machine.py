@@ -12,6 +12,7 @@ from macgrid.compiler.linking import Entry, Executable, Port
 from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.chip.interpreter import interpret
 from macgrid.golden.codes import Array
+from macgrid.sim.bench.channels import Channels
 from macgrid.sim.chip import run_chip
 from macgrid.sim.driver import Progress, built
 from macgrid.sim.script import Surroundings
@@ -65,7 +66,7 @@ class Machine:
         entry, regions = self.executable.entries[name], self.executable.regions
         launch = Launch(entry.address, len(entry.commands), _all_scalars(scalars))
         if backend != GOLDEN and board is None:  # What building takes is free again before the weights are laid out.
-            built(self.chip.hardware, backend, waves)
+            built(self.chip.hardware, backend, waves, Channels.of(self.chip.memory))
         for port, values in zip(entry.inputs, inputs, strict=True):
             self._at(port)[...] = values
 
