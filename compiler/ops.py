@@ -20,16 +20,38 @@ class Sizes(NamedTuple):
     count: int = 0  # type: ignore[assignment]
 
 
+class Condition(NamedTuple):
+    """Holds if `count`, which is one INT32, has one of the `values`. Estimates take it to be `likely`."""
+
+    count: View
+    values: range
+    likely: int
+
+
 @dataclass(kw_only=True)
 class Op:
+    """An op with a `condition` runs only if that holds.
+
+    One that is private to an `expert` has that one's number among its layer's `experts`. All those add into one buffer,
+    which starts as zeros, and nothing else that they write is read by another's ops.
+    """
+
     kind: ClassVar[str]
 
     module: str
     target: View
+    condition: Condition | None = None
+    expert: int | None = None
+    experts: int = 0
+
+    @property
+    def operands(self) -> Iterable[View]:
+        raise NotImplementedError
 
     @property
     def sources(self) -> Iterable[View]:
-        raise NotImplementedError
+        """All that it reads."""
+        return (*self.operands, self.condition.count) if self.condition else self.operands
 
     @property
     def sizes(self) -> Sizes:
@@ -45,7 +67,7 @@ class Map(Op):
     value: Value
 
     @property
-    def sources(self) -> Iterable[View]:
+    def operands(self) -> Iterable[View]:
         return self.value.leaves
 
 
@@ -89,7 +111,7 @@ class Product(Op):
     requantizing: Requantizing | None = None
 
     @property
-    def sources(self) -> Iterable[View]:
+    def operands(self) -> Iterable[View]:
         multipliers = self.requantizing and self.requantizing.multipliers
         return filter(None, (self.a.elements, self.a.scales, self.b.elements, self.b.scales, self.bias, multipliers))
 
@@ -133,7 +155,7 @@ class Attention(Op):
     logits: Value
 
     @property
-    def sources(self) -> Iterable[View]:
+    def operands(self) -> Iterable[View]:
         return self.q, self.k, self.v, *self.logits.leaves[1:]
 
     @property
@@ -153,7 +175,7 @@ class Gather(Op):
     indices: View
 
     @property
-    def sources(self) -> Iterable[View]:
+    def operands(self) -> Iterable[View]:
         return self.table, self.indices
 
 
@@ -167,7 +189,7 @@ class Scatter(Op):
     indices: View
 
     @property
-    def sources(self) -> Iterable[View]:
+    def operands(self) -> Iterable[View]:
         return self.rows, self.indices
 
 

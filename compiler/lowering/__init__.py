@@ -29,7 +29,8 @@ def lower(emitter: Emitter, op: Op) -> None:
     first_command = len(emitter.commands)
     while budget:
         try:
-            _LOWERINGS[type(op)](emitter, op, budget)
+            with emitter.guarded(emitter.guard_for(op.condition)):
+                _LOWERINGS[type(op)](emitter, op, budget)
             return
         except OutOfRoom:
             emitter.undo(first_command)

@@ -14,6 +14,7 @@ from ..allocation import Staging
 from ..encodings import decoded, encoded, loads_signed
 from ..expressions import Expression, Input, substitute
 from ..masks import Masks
+from ..ops import Condition
 from ..routines import Routine, definitions, routine
 from ..views import Buffer, Role, Shape, View, inverse, memory_order, merge_axes, pick
 
@@ -30,12 +31,14 @@ class Emitter:
         self._slots: dict[Routine, int] = {}
         self._free_slot = 0
         self._held: list[Buffer] = []
+        self._loaded_count: View | None = None
 
     def undo(self, first_command: int) -> None:
         del self.commands[first_command:]
         self.staging.taken.clear()
         self._held.clear()
         self._guard = ALWAYS
+        self._loaded_count = None
         self._forget_routines()
 
     @contextmanager
@@ -43,6 +46,19 @@ class Emitter:
         self._guard = guard
         yield
         self._guard = ALWAYS
+
+    def guard_for(self, condition: Condition | None) -> c.Guard:
+        """Loads its count into the run-time scalar, unless that has it already."""
+        if condition is None:
+            return ALWAYS
+        if condition.count != self._loaded_count:
+            staged = self.fetch(condition.count)
+            self.commands.append(
+                c.Load(mode=c.Mode.SCALAR, size=c.INDEX_BYTES, index=staged.address, pattern=condition.likely)
+            )
+            self.free(staged)
+            self._loaded_count = condition.count
+        return c.Guard(c.LOADED_SCALAR, condition.values[0], condition.values[-1])
 
     def scratch(self, shape: Shape, fmt: Format) -> View:
         """Room in the SRAM, until it is freed."""
