@@ -11,6 +11,7 @@ from macgrid.sim.product import Run, matmul
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.chip import CHIPS, Chip
 from macgrid.spec.design import Design
+from macgrid.spec.dram import DRAMS, Dram
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError, MacgridWarning
 from macgrid.spec.formats import Format
@@ -21,10 +22,12 @@ from macgrid.study.chip.program import Program
 
 __all__ = [
     "CHIPS",
+    "DRAMS",
     "PRESETS",
     "Arithmetic",
     "Chip",
     "Design",
+    "Dram",
     "Epilogue",
     "Format",
     "Link",

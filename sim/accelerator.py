@@ -79,7 +79,7 @@ def run_accelerator(
         memory=contents,
         errors=[Error(_STATUS.decode(read.value)["error"]) for read in script.reads("status")],
         cycles=last_end - first_start,
-        counters=_counters(script) if design.counters else None,
+        counters=_counters(script) | script.memory_counters if design.counters else None,
         seconds=script.seconds,
     )
 

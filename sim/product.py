@@ -14,7 +14,7 @@ from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design, require_design
 from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
 
 from .accelerator import run_accelerator
 from .driver import Progress, run_jobs
@@ -36,7 +36,7 @@ class Run:
     seconds: float
     """The time that the simulator ran, without building it."""
     counters: dict[str, int] | None = None
-    """The accelerator's: the job's cycles by kind, and the bytes read and written."""
+    """The accelerator's: the job's cycles by kind, and the bytes read and written. Also its memory's, if it has any."""
     bound: str | None = None
     """What limited the accelerator, by its counters: "compute" or "memory"."""
 
@@ -81,14 +81,15 @@ def simulate(
     counters = bound = None
     if design.traits.has_memory:
         design.accelerator.warn_if_blocks_stall(*operands.mnk)
-        image, memory = Image(design.accelerator.bus_bytes), memory or Memory()
+        image = Image(design.accelerator.bus_bytes)
+        memory = on_bus(memory or Memory(), design.accelerator.bus_bytes)
         job = lay_out(image, operands, design)
         system = run_accelerator(image.memory(), [job], design, memory, backend, waves=waves, progress=progress)
         if error := system.errors[0]:
             raise RuntimeError(f"the accelerator ended a valid job with the error {error.name}")
         words, cycles, seconds = job.d.read(system.memory), system.cycles, system.seconds
         counters = system.counters
-        bound = None if counters is None else _bound(counters, design, memory)
+        bound = None if counters is None else _bound(counters, memory)
     else:
         outcome = run_jobs([operands], design, backend, waves=waves, progress=progress)
         words, cycles, seconds = outcome.words[0], outcome.cycles, outcome.seconds
@@ -117,9 +118,9 @@ def run_from(words: Array, operands: Operands, design: Design, cycles: int, seco
     return Run(d, d if operands.units is None else operands.values(words), cycles, utilization, seconds)
 
 
-def _bound(counters: dict[str, int], design: Design, memory: Memory) -> str:
+def _bound(counters: dict[str, int], memory: MemoryOnBus) -> str:
     """Memory-bound, where moving the bytes, or waiting for them, takes longer than the grid's own work."""
     read, written = counters["bytes_read"], counters["bytes_written"]
-    moving = max((read + written) / (memory.bandwidth or math.inf), max(read, written) / design.accelerator.bus_bytes)
+    moving = max((read + written) / memory.both_ways, max(read, written) / memory.each_way)
     waiting = counters["waiting_for_operands"] + counters["waiting_to_write"]
     return "memory" if max(moving, waiting) > counters["computing"] + counters["filling_or_draining"] else "compute"

@@ -27,8 +27,8 @@ _DEFAULT_LINK = Link()
 class Chip:
     """A matrix unit that is the `design`'s core, a vector unit, `sram` bytes on chip, and a `memory` outside.
 
-    That memory holds `capacity` bytes. The bus is the narrowest that carries the memory's bandwidth. Without a
-    bandwidth, it is the widest that the SRAM's word allows. docs/chip.md has every field.
+    That memory holds `capacity` bytes. Each core and each channel has a bus, and they are the narrowest that together
+    carry the memory's peak. Without a peak, they are as wide as the SRAM's word. docs/chip.md has every field.
     """
 
     design: Design
@@ -65,6 +65,8 @@ class Chip:
             raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")
         if not isinstance(self.memory, Memory):
             raise MacgridError(f"memory must be a macgrid.Memory, not {self.memory!r}")
+        if self.memory.dram:
+            self.memory.dram.check_clock(self.clock_mhz)
         if not isinstance(self.link, Link | None):
             raise MacgridError(f"link must be a macgrid.Link or None, not {self.link!r}")
         if self.hardware.word_bytes > MAX_WORD_BYTES:
@@ -85,7 +87,8 @@ class Chip:
             core, self.vector_lanes, self.sram, least_bus, Axi.of(self), sum_lanes, self.float_lanes, self.compact
         )
         buses = min(self.cores, self.memory.channels)
-        bus_bytes = _width(self.memory.bandwidth / buses if self.memory.bandwidth else spec.word_bytes)
+        peak = self.memory.peak(self.clock_mhz)
+        bus_bytes = _width(peak / buses if math.isfinite(peak) else spec.word_bytes)
         link_bytes = _width(self.link.bandwidth / self.cores) if self.link else 0
         return replace(
             spec, bus_bytes=bus_bytes, cores=self.cores, channels=self.memory.channels, link_bytes=link_bytes
@@ -98,7 +101,7 @@ class Chip:
 
     @property
     def connected_memory(self) -> MemoryOnBus:
-        return on_bus(self.memory, self.hardware.bus_bytes)
+        return on_bus(self.memory, self.hardware.bus_bytes, masters=self.cores, clock_mhz=self.clock_mhz)
 
     def __str__(self) -> str:
         return str(self.hardware)

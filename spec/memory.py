@@ -1,16 +1,19 @@
-"""The simulated memory behind an accelerator."""
+"""The simulated memory behind an accelerator or a chip."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
 
 from .axi import PAGE_BYTES
-from .errors import MacgridError, warn, whole_number
+from .dram import DRAMS, LINE_BYTES, Dram
+from .errors import MacgridError, one_of, warn, whole_number
 
 _WIDEST_BUS_BITS = 1024  # AXI's limit.
 MAX_CHANNELS = 256
 INTERLEAVE_BYTES = PAGE_BYTES
 """Each channel in turn holds this many bytes, so that no burst needs two."""
+ACCELERATOR_MHZ = 1000
+"""A design has no clock, and a DRAM's timings need one."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,16 @@ class Memory:
 
     `latency` is the cycles from a read's address to its first data, and from a write's last data to its response.
     The `channels` share the bandwidth evenly.
+
+    With a `kind`, which is a name in `DRAMS` or a `Dram`, each channel is such a DRAM. Then `bandwidth` is a further
+    limit, and `latency` comes on top of the DRAM's own.
     """
 
     bandwidth: float | None = None
     latency: int = 20
-    channels: int = field(default=1, kw_only=True)
+    _: KW_ONLY
+    kind: str | Dram | None = None
+    channels: int = 1
 
     def __post_init__(self) -> None:
         given: object = self.bandwidth
@@ -31,43 +39,70 @@ class Memory:
             isinstance(given, bool) or not isinstance(given, Real) or not 0.01 <= float(given) <= 1e6
         ):
             raise MacgridError(f"bandwidth must be from 0.01 to 1,000,000 bytes a cycle, not {given!r}")
-        fields = vars(self)
-        fields["latency"] = whole_number("latency", self.latency, 0, 100_000)
-        fields["channels"] = whole_number("channels", self.channels, 1, MAX_CHANNELS)
+        checked = vars(self)
+        checked["latency"] = whole_number("latency", self.latency, 0, 100_000)
+        checked["channels"] = whole_number("channels", self.channels, 1, MAX_CHANNELS)
+        if not isinstance(self.kind, Dram | None):
+            checked["kind"] = one_of("kind of memory", self.kind, DRAMS)
+
+    @property
+    def dram(self) -> Dram | None:
+        """The timings of its kind."""
+        return DRAMS[self.kind] if isinstance(self.kind, str) else self.kind
+
+    def peak(self, clock_mhz: float = ACCELERATOR_MHZ) -> float:
+        """The most bytes that all channels together move in a cycle of this clock, whatever the bus."""
+        if self.dram is None:
+            return self.bandwidth or math.inf
+        one_channel = min(self.dram.peak(clock_mhz), LINE_BYTES)  # The controller takes a line a cycle.
+        return min(self.bandwidth or math.inf, self.channels * one_channel)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MemoryOnBus(Memory):
-    """A memory as an accelerator sees it: each channel has a bus that reads `bus_bytes` a cycle, and writes as many."""
+    """A memory as its `masters` see it. Each has a bus that reads `bus_bytes` a cycle and writes as many, and so has
+    each channel. Rates are those of all together.
+    """
 
-    bus_bytes: int = field(kw_only=True)
+    bus_bytes: int
+    masters: int = 1
+    clock_mhz: float = ACCELERATOR_MHZ
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dram:
+            self.dram.check_clock(self.clock_mhz)
 
     @property
     def all_buses(self) -> int:
-        return self.channels * self.bus_bytes
+        return min(self.masters, self.channels) * self.bus_bytes
 
     @property
     def each_way(self) -> float:
         """The most bytes a cycle that can be read, or written."""
-        return min(self.bandwidth or math.inf, self.all_buses)
+        return min(self.peak(self.clock_mhz), self.all_buses)
 
     @property
     def both_ways(self) -> float:
         """The most bytes a cycle that reads and writes can move together."""
-        return min(self.bandwidth or math.inf, 2 * self.all_buses)
+        return min(self.peak(self.clock_mhz), 2 * self.all_buses)
 
     @property
     def in_effect(self) -> str:
+        rate = f"{float(self.both_ways):g} bytes a cycle"
         if self.both_ways == 2 * self.all_buses:
-            return f"{self.all_buses} bytes a cycle each way"
-        if self.both_ways > self.all_buses:
-            return f"{float(self.both_ways):g} bytes a cycle, at most {self.all_buses} each way"
-        return f"{float(self.both_ways):g} bytes a cycle"
+            rate = f"{self.all_buses} bytes a cycle each way"
+        elif self.both_ways > self.all_buses:
+            rate += f", at most {self.all_buses} each way"
+        channels = f"{self.channels} channel{'s' * (self.channels > 1)}"
+        if self.dram:
+            return f"{rate}, from {channels} of {self.dram} and a clock of {self.clock_mhz:,g} MHz"
+        return f"{rate}, from {channels}" if self.channels > 1 else rate
 
     @property
     def warning(self) -> str | None:
         """Most jobs mainly read, so whatever exceeds one direction of the bus is largely lost."""
-        if self.bandwidth is None or self.bandwidth <= self.all_buses:
+        if self.bandwidth is None or self.peak(self.clock_mhz) <= self.all_buses:
             return None
         bus_bits = 8 * self.bus_bytes
         remedy = "--bus-bits widens it, at a cost if a beat then exceeds a row of a tile"
@@ -79,9 +114,14 @@ class MemoryOnBus(Memory):
         )
 
 
-def on_bus(memory: Memory, bus_bytes: int) -> MemoryOnBus:
-    """Warns if the bus cannot carry the bandwidth. The result passes silently, so a study of many jobs warns once."""
-    connected = MemoryOnBus(memory.bandwidth, memory.latency, channels=memory.channels, bus_bytes=bus_bytes)
+def on_bus(memory: Memory, bus_bytes: int, *, masters: int = 1, clock_mhz: float | None = None) -> MemoryOnBus:
+    """Warns if the bus cannot carry the bandwidth. The result passes silently, so a study of many jobs warns once.
+
+    Without a clock, a memory that is on a bus already keeps its own.
+    """
+    own = {field.name: getattr(memory, field.name) for field in fields(memory)}
+    clock = {} if clock_mhz is None else {"clock_mhz": clock_mhz}
+    connected = MemoryOnBus(**own | clock | {"bus_bytes": bus_bytes, "masters": masters})
     if connected.warning and connected != memory:
         warn(connected.warning)
     return connected

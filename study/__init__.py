@@ -9,11 +9,12 @@ from macgrid.spec.errors import require_extra
 from macgrid.spec.memory import Memory
 
 from .energy import EnergyTable
+from .streams import Replay, replay
 from .target import Target
 from .trace import Trace
 from .workload import Cost, Layer
 
-__all__ = ["Cost", "EnergyTable", "Trace", "estimate", "offload"]
+__all__ = ["Cost", "EnergyTable", "Replay", "Trace", "estimate", "offload", "replay"]
 
 
 def offload(

@@ -13,6 +13,7 @@ from macgrid.spec.arrays import FIFO_LATENCY
 from macgrid.spec.axi import Axi
 
 from .base import ADDRESS_BITS
+from .dram_port import DramPort
 from .noise import chance, noise_byte
 from .protocol import breaches
 
@@ -85,8 +86,11 @@ class AxiMemory:
         threshold = chance(settings["stalls"])
         self.not_stalled = {name: noise_byte(noise, number) >= threshold for number, name in enumerate(_CHANNELS)}
 
-    def serve(self, axi: Axi) -> Value:
-        """Add the logic. Returns the `protocol.breaches` of a master that was built for this `axi`."""
+    def serve(self, axi: Axi, dram: DramPort | None = None) -> Value:
+        """Add the logic. Returns the `protocol.breaches` of a master that was built for this `axi`.
+
+        With a `dram`, beats also wait for that.
+        """
         m, bus = self.m, self.bus
         due = self._due_after("latency")
         reads = self._queue_bursts("reads", "ar", due)
@@ -99,7 +103,11 @@ class AxiMemory:
         r_channel_free = bus.rready | ~bus.rvalid
         m.d.comb += wants_read.eq(self._is_due(reads) & r_channel_free & self.not_stalled["r"])
         m.d.comb += wants_write.eq(writes.o.valid & responses.i.ready & bus.wvalid & self.not_stalled["w"])
-        do_read, do_write = self._share_bandwidth(wants_read, wants_write)
+        if dram is None:
+            do_read, do_write = self._share_bandwidth(wants_read, wants_write)
+        else:
+            do_read, do_write = self._share_bandwidth(wants_read & dram.can_read, wants_write & dram.can_write)
+            dram.count_reads(do_read)
 
         self._read(reads, do_read)
         is_last_write_beat = self._write(writes, responses, do_write)

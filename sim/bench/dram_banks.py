@@ -1,0 +1,249 @@
+"""A DRAM's banks, with a queue for each, and the choice of the commands that they get."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data
+from amaranth.utils import exact_log2
+
+from macgrid.rtl.logic import select
+
+from .dram_parts import FRACTION_BITS, TIME_BITS, Choice, Table, Timers, first_of, in_turn, latest, named, where
+from .dram_settings import DISTANCES, LINE_BITS, Geometry
+
+TAG_BITS = 12
+ACCESS = data.StructLayout({"line": LINE_BITS, "tag": TAG_BITS, "padding": 64 - LINE_BITS - TAG_BITS})
+"""A read's tag says which it is. With the padding, each access in a queue is one word for the simulator."""
+
+QUEUE_DEPTH = 8
+_HITS_BEFORE_A_MISS = 4  # A row that has been used this often is closed for an older miss, although hits are waiting.
+_ACTIVATES_IN_WINDOW = 4
+_QUEUE = data.ArrayLayout(ACCESS, QUEUE_DEPTH)
+_STATE = data.StructLayout(
+    {
+        "filled": QUEUE_DEPTH,  # These three have a bit for each place in the queue, the oldest first.
+        "hits": QUEUE_DEPTH,
+        "writes": QUEUE_DEPTH,
+        "uses": QUEUE_DEPTH,  # Of the open row: so many bits are set, from the lowest.
+        "padding": 32,
+        "row": LINE_BITS,
+    }
+)
+
+
+class Column(NamedTuple):
+    """A read or write command."""
+
+    valid: Value
+    is_write: Value
+    is_hit: Value
+    """Its row has been used since it was opened."""
+    access: Any
+    time: Value
+
+
+class Banks:
+    """Adds to `m` the scheduler of a channel. Rows stay open, banks take turns, and each serves its row hits first.
+
+    In a cycle it gives at most one column command (read or write) and one row command (activate or precharge). Each
+    gets the earliest time that the timings allow, so throughput is exact at any clock that is fast enough. Ranks are
+    refreshed in turn: all of a rank's banks wait, are precharged together, and then wait for the refresh.
+
+    Attributes
+    ----------
+    column : The command of this cycle.
+    busy : The banks whose queues hold anything.
+    can_take : The banks to which `finish` may add an access.
+    """
+
+    def __init__(self, m: Module, geometry: Geometry, settings: Mapping[str, Value], cycle: Value) -> None:
+        self._m = m
+        self._geometry = geometry
+        self._settings = settings
+        self._cycle = cycle
+        self._now = named(m, "now", cycle << FRACTION_BITS, TIME_BITS)
+
+        banks = geometry.all_banks
+        self._queues = Table(m, "queues", _QUEUE, exact_log2(banks))
+        self._states = Table(m, "states", _STATE, exact_log2(banks))
+        self._open = Signal(banks, name="open")
+        self._flags = {name: Signal(banks, name=name) for name in _flags_of(Signal(_STATE))}
+
+        # When each bank may have its next command of each kind, and when the other banks let each group have one.
+        self._row_timers = Timers(m, "row_timers", banks, cycle)
+        self._column_timers = Timers(m, "column_timers", banks, cycle)
+        self._group_times = {
+            command: [Signal(TIME_BITS, name=f"{command}_time{group}") for group in range(geometry.groups)]
+            for command in ("read", "write", "activate")
+        }
+
+        refreshing, closed_for_refresh = self._refresh()
+        row_is_free = self._row_timers.expired & ~refreshing
+        to_close = named(m, "to_close", self._open & self._flags["wants_closing"] & row_is_free)
+        to_open = ~self._open & self._flags["busy"] & row_is_free & self._allowed("activate")
+        self._row_bank = in_turn(m, "row_bank", to_close | to_open)
+        row_time = self._give_row_command(closed_for_refresh)
+
+        usable = self._open & self._column_timers.expired & ~refreshing & ~to_close
+        to_read = named(m, "to_read", usable & self._flags["has_read_hit"] & self._allowed("read"))
+        to_write = named(m, "to_write", usable & self._flags["has_write_hit"] & self._allowed("write"))
+        self._column_bank = in_turn(m, "column_bank", to_read | to_write)
+        precharge_time = self._give_column_command(to_read, to_write)
+        self._row_timers.set((self._row_bank, row_time), (self._column_bank, precharge_time))
+
+        self.busy = self._flags["busy"]
+        self.can_take = ~self._flags["full"] & ~self._row_bank.bit
+
+    def finish(self, bank: Choice, access: Value, is_write: Value) -> None:
+        """Add an access to the queue of a bank, if one is chosen, and store all that this cycle has changed."""
+        m = self._m
+        was_served = self._column_bank.valid & (self._column_bank.number == bank.number)
+        state = named(m, "state_before", Mux(was_served, self._served_state, self._states[bank.number]), _STATE)
+        queue = named(m, "queue_before", Mux(was_served, self._served_queue, self._queues[bank.number]), _QUEUE)
+        place = named(m, "free_place", state.filled + 1, QUEUE_DEPTH)
+
+        grown_queue = Cat(Mux(place[at], access, queue[at]) for at in range(QUEUE_DEPTH))
+        grown_state = named(m, "grown_state", state, _STATE)
+        m.d.comb += grown_state.filled.eq(state.filled | place)
+        m.d.comb += grown_state.hits.eq(state.hits | where(self._row_of(ACCESS(access)) == state.row, place))
+        m.d.comb += grown_state.writes.eq(state.writes | where(is_write, place))
+
+        self._queues.write(bank.valid, bank.number, grown_queue)
+        self._queues.write(self._column_bank.valid, self._column_bank.number, self._served_queue)
+        changes = [(bank, grown_state), (self._column_bank, self._served_state), (self._row_bank, self._opened_state)]
+        flags = dict[str, Value](self._flags)
+        for changed, new_state in changes:
+            self._states.write(changed.valid, changed.number, new_state)
+        for changed, new_state in reversed(changes):
+            for name, is_set in _flags_of(new_state).items():
+                flags[name] = flags[name] & ~changed.bit | where(is_set, changed.bit)
+        with m.If(Cat(changed.valid for changed, _ in changes).any()):
+            m.d.sync += [self._flags[name].eq(flag) for name, flag in flags.items()]
+
+    def _refresh(self) -> tuple[Value, Value]:
+        """Returns the banks that wait to be refreshed, and those whose refresh starts in this cycle."""
+        m, settings = self._m, self._settings
+        last_due = Signal(TIME_BITS)
+        first_group = Signal(range(self._geometry.groups))  # Of the rank whose turn it is.
+        due = named(m, "refresh_due", last_due + settings["refresh_interval"], TIME_BITS)
+        in_rank = [self._same_rank(first_group, group) for group in range(self._geometry.groups)]
+        waiting = named(m, "refreshing", where(self._has_come(due), self._banks_of(in_rank)))
+
+        starts = named(m, "starts_refresh", waiting.any() & ~(waiting & self._open & ~self._row_timers.expired).any())
+        with m.If(starts):
+            m.d.sync += last_due.eq(due)
+            m.d.sync += first_group.eq((first_group + settings["groups_in_rank"]) & (settings["groups_in_channel"] - 1))
+            for time, is_refreshed in zip(self._group_times["activate"], in_rank, strict=True):
+                with m.If(is_refreshed):
+                    m.d.sync += time.eq(self._now + settings["refresh_to_activate"])
+        return waiting, where(starts, waiting)
+
+    def _give_row_command(self, closed_for_refresh: Value) -> Value:
+        """Close an open bank, or open a closed one for its oldest access. Returns the time of its next such command."""
+        m, settings, bank = self._m, self._settings, self._row_bank
+        group = self._group_of(bank)
+        activates = named(m, "activates", (bank.bit & ~self._open).any())
+        group_time = where(activates, self._group_time("activate", group))
+        time = latest(m, "row_time", self._now, self._row_timers[bank.number], group_time)
+        m.d.sync += self._open.eq((self._open ^ bank.bit) & ~closed_for_refresh)
+
+        # A closed bank's hits are never used, so this can follow a precharge too.
+        queue = self._queues[bank.number]
+        state = self._states[bank.number]
+        self._opened_state = opened = named(m, "opened_state", state, _STATE)
+        m.d.comb += opened.row.eq(self._row_of(queue[0]))
+        m.d.comb += opened.hits.eq(state.filled & Cat(self._row_of(x) == self._row_of(queue[0]) for x in queue))
+        m.d.comb += opened.uses.eq(0)
+
+        # Each rank's latest activates, newest first, as the times at which they leave the window of tFAW.
+        window = data.ArrayLayout(64, _ACTIVATES_IN_WINDOW - 1)
+        windows = Table(m, "windows", window, len(group))
+        rank = group & ~(settings["groups_in_rank"] - 1)
+        earlier = windows[rank]
+        window_end = named(m, "window_end", time + settings["four_activates"], 64)
+        windows.write(activates, rank, Cat(window_end, earlier))
+
+        in_group, in_rank, _ = (time + settings[f"activate_to_activate_in_{near}"] for near in DISTANCES)
+        times = [latest(m, "next_activate", earlier[-1], each) for each in (in_group, in_rank)]
+        self._hold_back("activate", activates, group, times)
+
+        self._column_timers.set((bank, named(m, "first_column", time + settings["activate_to_column"], TIME_BITS)))
+        delay = Mux(activates, settings["activate_to_precharge"], settings["precharge_to_activate"])
+        return named(m, "next_row_time", time + delay, TIME_BITS)
+
+    def _give_column_command(self, to_read: Value, to_write: Value) -> Value:
+        """Serve a bank's oldest hit that the timings allow. Returns the time from which the bank may be closed."""
+        m, settings, bank = self._m, self._settings, self._column_bank
+        group = self._group_of(bank)
+        queue = self._queues[bank.number]
+        state = self._states[bank.number]
+        allowed = where((to_read & bank.bit).any(), ~state.writes) | where((to_write & bank.bit).any(), state.writes)
+        place = first_of(m, "place", named(m, "servable", state.hits & allowed))
+        is_write = named(m, "is_write", (state.writes & place.bit).any())
+        access = named(m, "served", select(place.number, dict(enumerate(map(Value.cast, queue)))), ACCESS)
+
+        group_time = Mux(is_write, self._group_time("write", group), self._group_time("read", group))
+        time = latest(m, "column_time", self._now, self._column_timers[bank.number], group_time)
+        self.column = Column(bank.valid, is_write, state.uses[0], access, time)
+
+        # The younger accesses move up.
+        older = named(m, "older", place.bit - 1, QUEUE_DEPTH)
+        moved = (Mux(older[at], queue[at], queue[min(at + 1, QUEUE_DEPTH - 1)]) for at in range(QUEUE_DEPTH))
+        self._served_queue = named(m, "served_queue", Cat(moved))
+        self._served_state = served = named(m, "served_state", state, _STATE)
+        for name in ("filled", "hits", "writes"):
+            m.d.comb += served[name].eq(state[name] & older | state[name][1:] & ~older)
+        m.d.comb += served.uses.eq(Cat(1, state.uses))
+
+        def after(what: str) -> Value:
+            delay = Mux(is_write, settings[f"write_to_{what}"], settings[f"read_to_{what}"])
+            return named(m, f"next_{what}", time + delay, TIME_BITS)
+
+        for command in ("read", "write"):
+            self._hold_back(command, bank.valid, group, [after(f"{command}_in_{near}") for near in DISTANCES])
+        return latest(m, "precharge_time", self._row_timers[bank.number], after("precharge"))
+
+    def _hold_back(self, command: str, enable: Value, source: Value, times: Sequence[Value]) -> None:
+        """Each group's next such command waits for the time at its distance from the group `source`, if any."""
+        m = self._m
+        in_group, in_rank, in_channel, *_ = *times, Const(0)
+        for group, register in enumerate(self._group_times[command]):
+            is_in_rank = self._same_rank(source, group)
+            time = named(m, f"held_{command}", Mux(source == group, in_group, Mux(is_in_rank, in_rank, in_channel)))
+            later = latest(m, f"next_{command}_time", register, time)
+            with m.If(enable & is_in_rank if len(times) < len(DISTANCES) else enable):
+                m.d.sync += register.eq(later)
+
+    def _allowed(self, command: str) -> Value:
+        return self._banks_of([self._has_come(time) for time in self._group_times[command]])
+
+    def _has_come(self, time: Value) -> Value:
+        return time[FRACTION_BITS:] <= self._cycle
+
+    def _group_time(self, command: str, group: Value) -> Value:
+        return named(self._m, f"{command}_time", select(group, dict(enumerate(self._group_times[command]))))
+
+    def _banks_of(self, groups: Sequence[Value]) -> Value:
+        return Cat(Mux(is_member, Const(-1, self._geometry.banks), 0) for is_member in groups)
+
+    def _group_of(self, bank: Choice) -> Value:
+        return bank.number[exact_log2(self._geometry.banks) :]
+
+    def _same_rank(self, group: Value, other: int) -> Value:
+        return (group ^ other) < self._settings["groups_in_rank"]
+
+    def _row_of(self, access: Any) -> Value:
+        return access.line & self._settings["row_mask"][:LINE_BITS]
+
+
+def _flags_of(state: Any) -> dict[str, Value]:
+    """What the choice of a bank needs to know of its state."""
+    oldest_misses = state.filled[0] & ~state.hits[0]
+    return {
+        "busy": state.filled[0],
+        "full": state.filled[-1],
+        "has_read_hit": (state.hits & ~state.writes).any(),
+        "has_write_hit": (state.hits & state.writes).any(),
+        "wants_closing": oldest_misses & (~state.hits.any() | state.uses[_HITS_BEFORE_A_MISS - 1]),
+    }

@@ -1,0 +1,125 @@
+"""What the DRAM's controller is made of. Each part adds its logic to a module `m`.
+
+Sets of banks are masks, so that the cost of simulating a cycle hardly depends on how many banks there are.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from amaranth.hdl import Cat, Const, Module, Mux, ResetSignal, ShapeLike, Signal, Value
+from amaranth.lib.memory import Memory
+
+from macgrid.spec.dram import TIMER_BITS
+
+FRACTION_BITS = 16
+"""A *time* counts the bench's cycles with this many bits after the point, since the DRAM has a clock of its own."""
+TIME_BITS = 60
+
+
+def named(m: Module, name: str, value: Value, shape: ShapeLike | None = None) -> Any:
+    """A signal with this value. Amaranth would otherwise copy the expression for each use."""
+    signal = Signal(Value.cast(value).shape() if shape is None else shape, name=name)
+    m.d.comb += signal.eq(value)
+    return signal
+
+
+def latest(m: Module, name: str, *times: Value) -> Value:
+    last, *others = times
+    for time in others:
+        last = named(m, name, Mux(time > last, time, last), TIME_BITS)
+    return last
+
+
+def where(condition: Value, mask: Value) -> Value:
+    return Mux(condition, mask, 0)
+
+
+class Table:
+    """A memory of zeros that is read at once and written at the clock's edge, through any number of ports."""
+
+    def __init__(self, m: Module, name: str, shape: ShapeLike, address_bits: int) -> None:
+        self._m = m
+        self._name = name
+        self._shape = shape
+        width = len(Value.cast(Signal(shape)))
+        m.submodules[name] = self._memory = Memory(shape=width, depth=1 << address_bits, init=[])
+        self._writes: list[Any] = []
+
+    def __getitem__(self, address: Value) -> Any:
+        port = self._memory.read_port(domain="comb")
+        self._m.d.comb += port.addr.eq(address)
+        return named(self._m, f"{self._name}_entry", port.data, self._shape)
+
+    def write(self, enable: Value, address: Value, value: Any) -> None:
+        """Of several writes to one address in a cycle, the one that was added first counts."""
+        port = self._memory.write_port()
+        is_overruled = Cat(earlier.en & (earlier.addr == port.addr) for earlier in self._writes).any()
+        self._m.d.comb += port.addr.eq(address)
+        self._m.d.comb += port.data.eq(value)
+        self._m.d.comb += port.en.eq(enable & ~is_overruled & ~ResetSignal())
+        self._writes.append(port)
+
+
+class Choice(NamedTuple):
+    """One member of a set, or none."""
+
+    valid: Value
+    bit: Value
+    number: Value
+
+
+def first_of(m: Module, name: str, members: Value) -> Choice:
+    bit = named(m, f"{name}_bit", members & -members, len(members))
+    places = range((len(members) - 1).bit_length())
+    numbers_with = [sum(1 << number for number in range(len(members)) if number >> place & 1) for place in places]
+    number = named(m, name, Cat((bit & numbers).any() for numbers in numbers_with))
+    return Choice(named(m, f"{name}_valid", members.any()), bit, number)
+
+
+def in_turn(m: Module, name: str, members: Value) -> Choice:
+    """Round robin: the first member after the one that was chosen last."""
+    passed = Signal(len(members), name=f"{name}_passed")
+    members = named(m, f"{name}_members", members)
+    ahead = named(m, f"{name}_ahead", members & ~passed)
+    choice = first_of(m, name, named(m, f"{name}_pool", Mux(ahead.any(), ahead, members)))
+    with m.If(choice.valid):
+        m.d.sync += passed.eq(choice.bit | (choice.bit - 1))
+    return choice
+
+
+class Timers:
+    """A time for each bank. `expired` has the banks whose time comes before this cycle ends.
+
+    Each bit of the cycle in which a timer expires is kept as a mask, so all banks are compared at once.
+    """
+
+    def __init__(self, m: Module, name: str, banks: int, cycle: Value) -> None:
+        self._m = m
+        self._name = name
+        self._next_cycle = named(m, f"{name}_next_cycle", cycle + 1)
+        self._running = Signal(banks, name=f"{name}_running")
+        self._times = Table(m, name, TIME_BITS, (banks - 1).bit_length())
+        self.expired = ~self._running
+
+    def __getitem__(self, bank: Value) -> Value:
+        return self._times[bank]
+
+    def set(self, *settings: tuple[Choice, Value]) -> None:
+        """Every bank that may be set in a cycle, each with its time. They are all different."""
+        m, banks = self._m, len(self._running)
+        planes = [Signal(banks, name=f"{self._name}_bit{place}") for place in range(TIMER_BITS)]
+        differences = (plane ^ bit.replicate(banks) for plane, bit in zip(planes, self._next_cycle, strict=False))
+        changed, starts, ones = Const(0), Const(0), [Const(0)] * TIMER_BITS
+        for bank, time in settings:
+            self._times.write(bank.valid, bank.number, time)
+            cycle = time[FRACTION_BITS:]
+            changed |= bank.bit
+            starts |= where(cycle > self._next_cycle, bank.bit)
+            ones = [mask | where(bit, bank.bit) for mask, bit in zip(ones, cycle, strict=False)]
+        changed = named(m, f"{self._name}_changed", changed)
+
+        with m.If(changed.any() | self._running.any()):
+            m.d.sync += self._running.eq(self._running & reduce(or_, differences) & ~changed | starts)
+        with m.If(changed.any()):
+            m.d.sync += [plane.eq(plane & ~changed | mask) for plane, mask in zip(planes, ones, strict=True)]
