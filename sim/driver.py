@@ -22,8 +22,8 @@ from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, Misbehaviour
 
 from .backends import find_backend
-from .backends.base import Backend
-from .backends.ring import RingBackend, WholeRing
+from .backends.base import Backend, RingBackend
+from .backends.ring import WholeRing
 from .bench.accelerator import AcceleratorBench
 from .bench.base import Bench, Words
 from .bench.channels import ONE_CHANNEL, Channels
@@ -64,7 +64,9 @@ def built_ring(
     spec: ChipSpec, chips: int, backend: str, waves: str | os.PathLike[str] | None, memory: Channels = ONE_CHANNEL
 ) -> RingBackend:
     """The simulator of a ring of the chip's benches, made once per process."""
-    return _build_ring_once(spec, chips, find_backend(backend), _wants_waves(waves), memory)
+    simulator, records = find_backend(backend), _wants_waves(waves)
+    takes_any = simulator.any_ring is not None and not records
+    return build_ring_once(spec, None if takes_any else chips, simulator, records, memory)
 
 
 def _wants_waves(waves: str | os.PathLike[str] | None) -> bool:
@@ -91,8 +93,17 @@ def build_once(
 
 
 @lru_cache(maxsize=64)
-def _build_ring_once(spec: ChipSpec, chips: int, backend: type[Backend], waves: bool, memory: Channels) -> RingBackend:
-    simulator = WholeRing(lambda: AcceleratorBench(build(spec), memory), chips, backend, waves=waves)
+def build_ring_once(
+    spec: ChipSpec, chips: int | None, backend: type[Backend], waves: bool, memory: Channels
+) -> RingBackend:
+    def make_bench() -> Bench:
+        return AcceleratorBench(build(spec), memory)
+
+    if chips is None:
+        assert backend.any_ring is not None
+        simulator = backend.any_ring(make_bench())
+    else:
+        simulator = WholeRing(make_bench, chips, backend, waves=waves)
     _release_memory()
     return simulator
 

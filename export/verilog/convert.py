@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Any
 
-from amaranth.hdl import Cat, Elaboratable, Fragment, Instance, Module, ResetSignal, Signal, Value
+from amaranth.hdl import Cat, Const, Elaboratable, Fragment, Instance, Module, ResetSignal, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -126,7 +126,12 @@ class _Platform:
         m = Module()
         module = self._add(copies.component)
         for number, ports in enumerate(copies.ports):
-            m.submodules[f"{copies.name}{number}"] = instance_of(module, module_ports(ports), i_rst=ResetSignal())
+            # An output may be a constant, such as the `ready` of a stream that is always ready.
+            pins = [
+                (name, flow, Signal(len(value)) if isinstance(value, Const) else value)
+                for name, flow, value in module_ports(ports)
+            ]
+            m.submodules[f"{copies.name}{number}"] = instance_of(module, pins, i_rst=ResetSignal())
         return m
 
     def get_mesh(self, mesh: Mesh) -> Instance:

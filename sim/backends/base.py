@@ -9,6 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from macgrid.export.outputs import writing
 from macgrid.export.verilog.convert import convert
@@ -20,8 +21,38 @@ SLICE_SECONDS = 0.1
 _LINES_SHOWN = 25
 
 
+class RingBackend(ABC):
+    """A `Ring`, built once for one simulator, to be run any number of times. `bench` is one of its copies."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+
+    def run(
+        self,
+        arrays: Sequence[Mapping[str, Words]],
+        latency: int,
+        *,
+        waves: Path | None = None,
+        poll: Callable[[], None] = lambda: None,
+    ) -> None:
+        """As `Backend.run`, with the arrays of each copy. No copy may read an array that another writes."""
+        if latency < 1 or not arrays:
+            raise ValueError(f"a ring needs a copy and a latency of at least 1, not {len(arrays)} and {latency}")
+        for own in arrays:
+            check_arrays(self.bench, own)
+        self._run(arrays, latency, waves, poll)
+
+    @abstractmethod
+    def _run(
+        self, arrays: Sequence[Mapping[str, Words]], latency: int, waves: Path | None, poll: Callable[[], None]
+    ) -> None: ...
+
+
 class Backend(ABC):
     """A bench, built once for one simulator, to be run any number of times. `waves` builds it able to record."""
+
+    any_ring: ClassVar[type[RingBackend] | None] = None
+    """What runs a ring of any size from one build of its bench, without waves, if this simulator can."""
 
     def __init__(self, bench: Bench, *, waves: bool = False) -> None:
         self.bench = bench
@@ -82,12 +113,15 @@ def last_lines(log: str) -> str:
     return "\n".join(log.strip().splitlines()[-_LINES_SHOWN:])
 
 
-def run_in_slices(advance: Callable[[int], bool], poll: Callable[[], None]) -> None:
-    """Call `advance(cycles)` until it returns true, often enough for progress and Ctrl-C to get their turn."""
+def run_in_slices(advance: Callable[[int], bool], poll: Callable[[], None], longest: int = 1 << 40) -> None:
+    """Call `advance(cycles)` until it returns true, often enough for progress and Ctrl-C to get their turn.
+
+    No slice has more than `longest` cycles.
+    """
     cycles = 16
     while True:
         start = time.perf_counter()
-        if advance(cycles):
+        if advance(cycles := min(cycles, longest)):
             return
         poll()
         cycles = max(1, int(cycles * min(8, SLICE_SECONDS / max(time.perf_counter() - start, 1e-9))))

@@ -26,6 +26,7 @@ class Node:
     """An operator of Amaranth's netlist, or one of these, with its `detail`:
 
     "reg" (initial value), "read" (memory, piece), "input" (port, piece), "tap" (mesh, wire, line, piece), "clock".
+    Outside a mesh, an input's detail ends up as its offset among the edges.
     """
 
     op: str

@@ -40,6 +40,7 @@ class Kernel:
         bands = min(_power_of_two(len(graph.nodes) * self.rows * self.pitch // _BAND_WORK + 1) // 2 or 1, _MOST_BANDS)
         self.band_rows = self.fold * -(-self.rows // self.fold // bands)
         self.bands = -(-self.rows // self.band_rows)
+        self.work = len(graph.nodes) * self.rows * self.pitch // self.lanes
 
         seen = graph.cone(tuple(net for nets in graph.outputs.values() for net in nets))
         registers = {index: node for index, node in graph.nodes.items() if node.op == "reg"}
@@ -59,12 +60,10 @@ class Kernel:
                 (span, edges.reserve(span.stop - span.start, lines)) for span in graph.spans(mesh.widths.get(wire, 1))
             ]
 
-        edges.size += -edges.size % LINE
-        start = edges.size
+        start = edges.align()
         self.inputs = {wire: edge(wire, self._lines(route)) for wire, route in self.routes.items()}
         """For each wire, the bits of each piece and where that piece's array lies, with an element per line."""
-        edges.size += -edges.size % LINE
-        self._input_bytes = range(start, edges.size)
+        self._input_bytes = range(start, edges.align())
         self.taps = {wire: edge(wire, self.pitch + 1) for wire in mesh.outputs}
         self._settling = self._settling_time() if self.bands == 1 else None
         self._history = edges.reserve(0, len(self._input_bytes) + 8) if self._settling else 0

@@ -10,6 +10,8 @@ from .emit import stored_bits
 LINE = 64  # Bytes in a cache line, and in the widest vector.
 PAGE = 4096  # A load waits for an earlier store to the same place in any page.
 
+Buffer = NDArray[np.uint8]
+
 
 class Layout:
     """Hands out offsets in one buffer, and remembers what the buffer holds at the start."""
@@ -30,14 +32,27 @@ class Layout:
             self._contents.append((offset, count, np.asarray(init, dtype)))
         return offset
 
-    def allocate(self, within_page: int = 0) -> NDArray[np.uint8]:
+    def align(self, multiple: int = LINE, remainder: int = 0) -> int:
+        """The next offset, once it is that far past a multiple."""
+        self.size += (remainder - self.size) % multiple
+        return self.size
+
+    def embed(self, inner: "Layout", multiple: int = LINE, remainder: int = 0) -> int:
+        """Room for a whole buffer of another layout."""
+        start = self.align(multiple, remainder)
+        self._state += [(start + offset, count, width) for offset, count, width in inner._state]
+        self._contents += [(start + offset, count, init) for offset, count, init in inner._contents]
+        self.size += inner.size + LINE
+        return start
+
+    def allocate(self, within_page: int = 0) -> Buffer:
         spare = np.zeros(self.size + 2 * PAGE, np.uint8)
         buffer = spare[(within_page - spare.ctypes.data) % PAGE :][: self.size + LINE]
         for offset, count, init in self._contents:
             buffer[offset : offset + count * init.itemsize].view(init.dtype)[:] = init
         return buffer
 
-    def scramble(self, buffer: NDArray[np.uint8], rng: np.random.Generator) -> None:
+    def scramble(self, buffer: Buffer, rng: np.random.Generator) -> None:
         for offset, count, width in self._state:
             values = buffer[offset:][: count * element_type(width).itemsize].view(element_type(width))
             values[:] = rng.integers(0, 1 << width, count, np.uint64)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth.hdl import ClockDomain, Fragment, Instance, Value, _ir, _nir
+from amaranth.hdl import ClockDomain, Const, Fragment, Instance, Module, Value, _ir, _nir
 from amaranth.hdl import ResetSignal as Reset
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
-from macgrid.export.verilog.ports import flat_ports
+from macgrid.rtl.copies import Copies
 from macgrid.rtl.mesh import Mesh
 from macgrid.rtl.ram import Ram
 
@@ -18,6 +18,14 @@ from .tables import table
 
 _MESH = "$mesh"
 _RAM = "$ram"
+_COPY = "$copy"
+
+
+class Socket(NamedTuple):
+    """Where one copy belongs: the nets for its input ports and "rst", and placeholders for its output ports."""
+
+    inputs: dict[str, Nets]
+    outputs: dict[str, Nets]
 
 
 class Netlist:
@@ -25,17 +33,20 @@ class Netlist:
 
     `inputs` holds placeholders to give to `graph.connect`, for each input port and "rst"; `outputs` the output ports.
     Each mesh stays whole, in `meshes`: its inputs are the graph's outputs (mesh, wire, line), and its outputs "taps".
+    With `keep_copies`, each `Copies` is left out too: `copies` has its component, and a socket for each copy.
     """
 
-    def __init__(self, component: wiring.Component, word: int) -> None:
+    def __init__(self, component: wiring.Component, word: int, *, keep_copies: bool = False) -> None:
+        self._keep_copies = keep_copies
+        self.copies: list[tuple[wiring.Component, list[Socket]]] = []
         self.meshes: list[Mesh] = []
         fragment, domain = Fragment.get(component, self), ClockDomain("sync")
         if "sync" in fragment.domains:
             raise Uncompilable("a design that makes its own clock")
         fragment.add_domains(domain)
         ports = {"clk": (domain.clk, _ir.PortDirection.Input), "rst": (domain.rst, _ir.PortDirection.Input)}
-        for name, flow, value in flat_ports(component):
-            ports[name] = (value, _ir.PortDirection.Input if flow == In else _ir.PortDirection.Output)
+        for flow, name, value in _pins(component):
+            ports[name] = (value, _ir.PortDirection.Input if flow == "i" else _ir.PortDirection.Output)
         # Not `build_netlist`: its further passes serve Verilog alone, and take longer than all the rest.
         self._netlist = netlist = _nir.Netlist()
         _ir._emit_netlist(netlist, fragment.prepare(ports=ports))
@@ -65,10 +76,19 @@ class Netlist:
         self.meshes.append(mesh)
         return Instance(_MESH, *ports, ("i", "i rst 0", Reset()), p_number=len(self.meshes) - 1)
 
+    def get_copies(self, copies: Copies) -> Module:
+        """The platform's hook."""
+        if not self._keep_copies:
+            return copies.one_by_one()
+        m = Module()
+        for ports in copies.ports:
+            m.submodules += Instance(_COPY, *_pins(ports), ("i", "rst", Reset()), p_number=len(self.copies))
+        self.copies.append((copies.component, []))
+        return m
+
     def get_ram(self, ram: Ram) -> Instance:
         """The platform's hook. Amaranth's own memory lists every word, at a cost that follows the depth."""
-        ports = [("i" if flow == In else "o", name, value) for name, flow, value in flat_ports(ram)]
-        return Instance(_RAM, *ports, p_depth=ram.depth)
+        return Instance(_RAM, *_pins(ram), p_depth=ram.depth)
 
     def named_signals(self) -> Iterator[tuple[tuple[str, ...], Nets]]:
         """Every signal but the clock, with its place in the hierarchy."""
@@ -117,6 +137,10 @@ class Netlist:
                 return self._mesh(cell)
             case _nir.Instance() if cell.type == _RAM:
                 return self._ram(index, cell)
+            case _nir.Instance() if cell.type == _COPY:
+                inputs = {name: tuple(nets) for name, nets in cell.ports_i.items()}
+                outputs = {name: nets_of(index, start + width)[start:] for name, (start, width) in cell.ports_o.items()}
+                self.copies[cell.parameters["number"]][1].append(Socket(inputs, outputs))
             case _nir.Instance():
                 raise Uncompilable(f"the Instance of {cell.type!r}{_where(cell)}")
             case _:
@@ -204,6 +228,13 @@ class Netlist:
             _, wire, line = port.split()
             taps += self.graph.source("tap", width, number, wire, int(line))
         return tuple(taps)
+
+
+def _pins(interface: Any) -> Iterator[tuple[str, str, Value]]:
+    """As an `Instance` takes them. A constant, such as the `ready` of a stream that is always ready, needs none."""
+    for path, member, value in interface.signature.flatten(interface):
+        if not isinstance(value, Const):
+            yield "i" if member.flow == In else "o", "_".join(map(str, path)), Value.cast(value)
 
 
 def _where(cell: Any) -> str:

@@ -5,7 +5,7 @@ import ctypes
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
@@ -16,11 +16,12 @@ import numpy as np
 from ..bench.base import Bench, Words
 from ..cache import Entry
 from ..cores import threads
-from .bands import YIELD
 from .codegen import RECIPE, compile_module
 from .host import Host
 from .layout import PAGE
-from .step import BUFFERS, Step
+from .logic import BUFFERS
+from .step import Step
+from .team import YIELD, Helper, Team
 
 _WORTH_THREADS = 16  # Cycles in one go.
 
@@ -31,12 +32,20 @@ class Program:
     """A compiled bench. It holds no state, so any number of `Machine`s can run it at once."""
 
     def __init__(self, bench: Bench, *, probes: bool = False, host: Host | None = None) -> None:
-        host = host or Host.this()
+        self.host = host or Host.this()
         with _without_collection():
-            self.step = Step(bench, host, probes)
+            self.step = Step(bench, self.host, probes)
             text = self.step.module()
         if not probes:
             self.step.drop_netlist()
+        self.library = Library(text, self.host, self.step.teams)
+        self.run = self.library.function("run", ctypes.c_int64, pointers=len(BUFFERS), integers=1)
+
+
+class Library:
+    """The machine code of an LLVM module with these teams, loaded into this process."""
+
+    def __init__(self, text: str, host: Host, teams: Sequence[Team]) -> None:
         # The text is the whole netlist, as this version lowers it, so no change to either can find stale code.
         entry = Entry("jit", f"{llvm.llvm_version_info} {host} {RECIPE}\n{text}")
         if (code := entry.read()) is None:
@@ -49,12 +58,28 @@ class Program:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.machine())  # Owns the code.
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self.run = self._function("run", ctypes.c_int64, len(BUFFERS))
-        self.help = self._function("help", None, 2) if self.step.bands else None
+        self.help = {team: self.function(f"{team.task}_help", None, pointers=2, integers=2) for team in teams}
 
-    def _function(self, name: str, result: Any, pointers: int) -> Any:
-        signature = ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * pointers, ctypes.c_int64)
+    def function(self, name: str, result: Any, *, pointers: int, integers: int) -> Any:
+        signature = ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * pointers, *[ctypes.c_int64] * integers)
         return signature(self._engine.get_function_address(name))
+
+    @contextmanager
+    def helped_by(self, helpers: Iterable[Helper]) -> Iterator[None]:
+        wanted, started = list(helpers), []
+        try:
+            for team, state, edges, count, first in wanted:
+                edges[team.is_helped] = 1
+                pointers = (each.ctypes.data_as(ctypes.c_void_p) for each in (state, edges))  # These keep them alive.
+                thread = threading.Thread(target=self.help[team], args=(*pointers, count, first))
+                thread.start()
+                started.append(thread)
+            yield
+        finally:
+            for helper in wanted:
+                helper.edges[helper.team.is_helped] = 0
+            for thread in started:
+                thread.join()
 
 
 @contextmanager
@@ -99,33 +124,14 @@ class Machine:
         step = self.program.step
         for name, layout in step.layouts.items():
             layout.scramble(self.buffers[name], rng)
-        self.buffers["now"][step.reset_offset] = 1
+        self.buffers["now"][step.flags["rst"]] = 1
 
     def advance(self, cycles: int) -> bool:
         """Run up to `cycles` cycles, and say whether the bench is done."""
         buffers = self.buffers
-        with self._helpers(threads() - 1 if cycles >= _WORTH_THREADS else 0):
+        helpers = self.program.step.helpers(buffers, threads() if cycles >= _WORTH_THREADS else 1)
+        with self.program.library.helped_by(helpers):
             ran: int = self.program.run(*(buffers[name].ctypes.data for name in BUFFERS), cycles)
         if ran % 2:
             buffers["now"], buffers["next"] = buffers["next"], buffers["now"]
         return ran < 0
-
-    @contextmanager
-    def _helpers(self, most: int) -> Iterator[None]:
-        bands, planes, edges = self.program.step.bands, self.buffers["planes"], self.buffers["edges"]
-        if bands is None or not most:
-            yield
-            return
-        count, started = min(most + 1, bands.count), []
-        edges[bands.stop] = 0
-        try:
-            for number in range(1, count):
-                pointers = (each.ctypes.data_as(ctypes.c_void_p) for each in (planes, edges))  # These keep them alive.
-                helper = threading.Thread(target=self.program.help, args=(*pointers, number * bands.count // count))
-                helper.start()
-                started.append(helper)
-            yield
-        finally:
-            edges[bands.stop] = 1
-            for helper in started:
-                helper.join()

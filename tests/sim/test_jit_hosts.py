@@ -17,7 +17,8 @@ from macgrid.sim.backends.base import Backend
 from macgrid.sim.jit import codegen
 from macgrid.sim.jit.codegen import compile_module
 from macgrid.sim.jit.host import CPU, Host
-from macgrid.sim.jit.step import BUFFERS, Step
+from macgrid.sim.jit.logic import BUFFERS
+from macgrid.sim.jit.step import Step
 from macgrid.spec.design import describe
 from macgrid.verify.regression import Regression
 from support import quick

@@ -10,7 +10,7 @@ import pytest
 
 RUNNING = """
 from macgrid.sim.bench.streams import StreamBench
-from macgrid.sim.jit import kernel
+from macgrid.sim.jit import kernel, team
 
 def arrays(*arguments, original=StreamBench.arrays):
     endless = original(*arguments)
@@ -18,7 +18,7 @@ def arrays(*arguments, original=StreamBench.arrays):
     print(flush=True)
     return endless
 
-StreamBench.arrays, kernel._BAND_WORK = arrays, 1
+StreamBench.arrays, kernel._BAND_WORK, team._WORTH_A_THREAD = arrays, 1, 1
 """
 COMPILING = """
 from macgrid.sim.jit import program

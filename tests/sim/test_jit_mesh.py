@@ -17,7 +17,7 @@ from macgrid.sim import driver
 from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.bench.trace import TraceBench
 from macgrid.sim.cores import THREADS, cores, threads
-from macgrid.sim.jit import kernel
+from macgrid.sim.jit import kernel, team
 from macgrid.sim.jit.host import Host
 from macgrid.sim.jit.program import Machine, Program
 from macgrid.verify.stimulus import random_product
@@ -89,6 +89,7 @@ def check(rows, cols, counts=False, host="this"):
 @pytest.fixture
 def banded(monkeypatch):
     monkeypatch.setattr(kernel, "_BAND_WORK", 1)
+    monkeypatch.setattr(team, "_WORTH_A_THREAD", 1)
     driver.build_once.cache_clear()
     yield
     driver.build_once.cache_clear()
@@ -118,9 +119,9 @@ def test_any_number_of_threads_gives_the_same_bits_and_cycles(rng, request, monk
     jobs, traffic = [random_product(rng, design.arithmetic, 40, 40, 40)], Traffic(0.2, 0.2)
     whole = run_and_check(jobs, design, traffic=traffic)
     request.getfixturevalue("banded")
-    program, helpers = driver.built(design, "jit", None)[1].program, set()
-    original, before = program.help, threading.active_count()
-    program.help = lambda *arguments: (helpers.add(arguments[-1]), original(*arguments))
+    library, helpers = driver.built(design, "jit", None)[1].program.library, set()
+    [(bands, original)], before = library.help.items(), threading.active_count()
+    library.help[bands] = lambda *arguments: (helpers.add(arguments[-1]), original(*arguments))
     for count in (1, 2, 3):
         helpers.clear()
         monkeypatch.setenv(THREADS, str(count))

@@ -7,6 +7,8 @@ from amaranth.hdl import Cat, Module, Signal
 from macgrid.sim.backends import BACKENDS, find_backend
 from macgrid.sim.backends.ring import WholeRing
 from macgrid.sim.bench.base import Bench, blank
+from macgrid.sim.cores import THREADS
+from macgrid.sim.jit import team
 
 NEVER = 1 << 20
 ROWS = 1100
@@ -61,3 +63,27 @@ def test_every_back_end_keeps_the_delays_and_the_ending(backend):
 def test_a_ring_of_one_hears_itself_and_ends_at_once():
     simulator = WholeRing(Talker, 1, find_backend("amaranth"))
     assert heard(simulator, 7, [16], [NEVER]) == promised(1, 7, 16)
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    return find_backend("jit").any_ring(Talker())
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("latency", [1, 2, 7, 255, 256, 300])
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+def test_one_build_steps_any_ring_on_any_threads(stepped, monkeypatch, count, latency, threads):
+    monkeypatch.setenv(THREADS, str(threads))
+    monkeypatch.setattr(team, "_WORTH_A_THREAD", 1)
+    size = min(latency, 256) if count > 1 else 1
+    others, none = range(count - 1), [NEVER] * count
+    for cycle in (1, 700, 3 * size, 3 * size + 1):
+        expected = promised(count, latency, -(-cycle // size) * size)
+        assert heard(stepped, latency, [*(1 for _ in others), cycle], none) == expected
+        assert heard(stepped, latency, none, [cycle, *(NEVER for _ in others)]) == expected
+
+
+def test_a_linked_bench_does_not_run_alone():
+    with pytest.raises(ValueError, match="only in a ring"):
+        find_backend("amaranth")(Talker()).run({})
