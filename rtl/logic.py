@@ -1,6 +1,6 @@
 """Small expressions that many components need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Mux, Value
@@ -35,6 +35,12 @@ def transfers(stream: Any) -> Value:
 def resized(value: Value, width: int) -> Value:
     """The value's low bits, with zeros above them where it has fewer than `width`."""
     return Cat(value, Const(0, width))[:width]
+
+
+def total(flags: Iterable[Value]) -> Value:
+    """How many are set."""
+    first, *others = flags
+    return sum(others, first)[: (len(others) + 1).bit_length()]
 
 
 def divided(value: Value, divisor: int) -> Value:

@@ -16,6 +16,7 @@ from macgrid.export.outputs import replacing
 from macgrid.golden.codes import Array
 from macgrid.golden.operands import Operands
 from macgrid.golden.timing import cycles
+from macgrid.rtl.chip.top import ChipTop
 from macgrid.rtl.tops import build
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design
@@ -27,6 +28,7 @@ from .backends.ring import WholeRing
 from .bench.accelerator import AcceleratorBench
 from .bench.base import Bench, Words
 from .bench.channels import ONE_CHANNEL, Channels
+from .bench.chip import ChipBench
 from .bench.noise import STEADY, Traffic
 from .bench.streams import Feed, StreamBench
 from .tiling import tile
@@ -54,7 +56,7 @@ def patience(design: Design) -> int:
 
 
 def built(
-    design: Design | ChipSpec, backend: str, waves: str | os.PathLike[str] | None, memory: Channels = ONE_CHANNEL
+    design: Design, backend: str, waves: str | os.PathLike[str] | None, memory: Channels = ONE_CHANNEL
 ) -> tuple[Bench, Backend]:
     """The design's bench and its simulator, made once per process."""
     return build_once(design, find_backend(backend), _wants_waves(waves), memory)
@@ -77,19 +79,14 @@ def _wants_waves(waves: str | os.PathLike[str] | None) -> bool:
 
 @lru_cache(maxsize=64)
 def build_once(
-    design: Design | ChipSpec, backend: type[Backend], waves: bool, memory: Channels = ONE_CHANNEL
+    design: Design, backend: type[Backend], waves: bool, memory: Channels = ONE_CHANNEL
 ) -> tuple[Bench, Backend]:
     bench: Bench
-    if isinstance(design, ChipSpec):
-        bench = AcceleratorBench(build(design), memory)
-    elif design.traits.has_memory:
+    if design.traits.has_memory:
         bench = AcceleratorBench(build(design.accelerator), memory)
     else:
         bench = StreamBench(build(design.array), design.top, in_place=design.array.kind == "mma")
-    simulator = backend(bench, waves=waves)
-    if isinstance(design, ChipSpec):
-        _release_memory()
-    return bench, simulator
+    return bench, backend(bench, waves=waves)
 
 
 @lru_cache(maxsize=64)
@@ -97,7 +94,7 @@ def build_ring_once(
     spec: ChipSpec, chips: int | None, backend: type[Backend], waves: bool, memory: Channels
 ) -> RingBackend:
     def make_bench() -> Bench:
-        return AcceleratorBench(build(spec), memory)
+        return ChipBench(ChipTop(spec), memory)
 
     if chips is None:
         assert backend.any_ring is not None

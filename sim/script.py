@@ -8,6 +8,7 @@ import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.spec.errors import Misbehaviour
+from macgrid.spec.link import Link
 from macgrid.spec.memory import MemoryOnBus
 from macgrid.spec.registers import Register
 
@@ -23,13 +24,17 @@ from .image import bytes_to_words
 
 @dataclass(frozen=True)
 class Surroundings:
-    """A memory whose first byte has the address `base`. Beats that hold the bytes `faulty` of it answer SLVERR."""
+    """A memory whose first byte has the address `base`. Beats that hold the bytes `faulty` of it answer SLVERR.
+
+    The `link` joins each chip to the next.
+    """
 
     memory: MemoryOnBus
     traffic: Traffic = STEADY
     faulty: range = range(0)
     write_delay: int = 0
     base: int = 0
+    link: Link | None = None
 
     @property
     def longest_wait(self) -> int:
@@ -77,6 +82,10 @@ class Script:
     def await_cycle(self, cycle: int) -> None:
         self.entries.append(ScriptEntry(Action.AWAIT_CYCLE, value=cycle))
 
+    def meet(self, cycles: int) -> None:
+        """All benches of a ring go on in the same cycle, this many after the last came. News must get round by then."""
+        self.entries.append(ScriptEntry(Action.MEET, value=cycles))
+
     def reads(self, register: str) -> list[LogEntry]:
         return self._find(Action.READ, self.registers[register].offset)
 
@@ -103,40 +112,54 @@ class Script:
         patience: int,
         poll: Callable[[Mapping[str, int]], None],
         waves: str | os.PathLike[str] | None = None,
-        events: Words | None = None,
     ) -> None:
-        """The memory's bytes, `contents`, change in place. `poll` is given the bench's status now and then.
+        """On a bench that stands alone. `poll` is given the bench's status now and then."""
+        bench = simulator.bench
+        assert isinstance(bench, AcceleratorBench)
+        arrays = self.arrays(bench, contents, surroundings, patience)
+        self.seconds = run_timed(simulator, arrays, waves, lambda: poll(bench.status_of(arrays)))
+        check_rules(bench.status_of(arrays), f"the {bench.noun}")
+        self.check_end(bench.status_of(arrays), f"the {bench.noun}")
+        self.collect(bench, arrays)
+
+    def arrays(
+        self, bench: AcceleratorBench, contents: Array, surroundings: Surroundings, patience: int, **more: int
+    ) -> dict[str, Words]:
+        """For a run on the memory's bytes, `contents`, with `more` settings.
 
         `patience` is more cycles than the design can compute without a sign of life.
         """
-        bench = simulator.bench
-        assert isinstance(bench, AcceleratorBench)
-        octets = contents.reshape(-1, surroundings.memory.bus_bytes)
-        is_padded = octets.shape[1] < np.dtype(np.uint64).itemsize
-        beats = bytes_to_words(octets) if is_padded else octets.view(np.uint64)
-        settings = surroundings.settings() | {"beats": len(beats), "patience": patience + surroundings.longest_wait}
-        arrays = bench.arrays(beats, self.entries, settings)
-        if events is not None:
-            arrays["events"] = events
+        self._octets = contents.reshape(-1, surroundings.memory.bus_bytes)
+        self._beats = bytes_to_words(self._octets) if self._is_padded else self._octets.view(np.uint64)
+        more |= {"beats": len(self._beats), "patience": patience + surroundings.longest_wait}
+        return bench.arrays(self._beats, self.entries, surroundings.settings() | more)
 
-        self.seconds = run_timed(simulator, arrays, waves, lambda: poll(bench.status_of(arrays)))
-        self._check_ending(bench.status_of(arrays), bench.noun)
+    def collect(self, bench: AcceleratorBench, arrays: Mapping[str, Words]) -> None:
+        """After that run. The `contents` have then changed in place."""
         self._log = bench.log_of(arrays)
         self.memory_counters = bench.memory.counters(arrays)
-        if is_padded:
-            octets[:] = beats.view(np.uint8)[:, : octets.shape[1]]
+        if self._is_padded:
+            self._octets[:] = self._beats.view(np.uint8)[:, : self._octets.shape[1]]
 
-    def _check_ending(self, status: Mapping[str, int], noun: str) -> None:
-        """Raise if the bench stopped for any reason but the script's end."""
-        broken = broken_rules(status["breaches"])
-        if broken:
-            raise Misbehaviour(f"the {noun} broke a rule of its bus in cycle {status['cycle'] - 1:,}: {broken[0]}")
-        if status["actions_done"] < len(self.entries):
-            entry = self.entries[status["actions_done"]]
+    @property
+    def _is_padded(self) -> bool:
+        return bool(self._octets.shape[1] < np.dtype(np.uint64).itemsize)
+
+    def pending(self, status: Mapping[str, int]) -> ScriptEntry | None:
+        """The action at which the bench stopped, unless that was the script's end."""
+        return next(iter(self.entries[status["actions_done"] :]), None)
+
+    def check_end(self, status: Mapping[str, int], subject: str) -> None:
+        if entry := self.pending(status):
             is_interrupt = entry.action == Action.AWAIT_INTERRUPT
             awaited = "the interrupt" if is_interrupt else f"the register at {entry.offset:#x}"
             raise Misbehaviour(
-                f"the {noun} stopped in cycle {status['cycle']:,} while the bench waited for {awaited}, "
+                f"{subject} stopped in cycle {status['cycle']:,} while the bench waited for {awaited}, "
                 f"after reading {status['beats_read']:,} beats and writing {status['beats_written']:,}, "
                 f"with {status['reads_open']} reads and {status['writes_open']} writes open"
             )
+
+
+def check_rules(status: Mapping[str, int], subject: str) -> None:
+    if broken := broken_rules(status["breaches"]):
+        raise Misbehaviour(f"{subject} broke a rule of its bus in cycle {status['cycle'] - 1:,}: {broken[0]}")

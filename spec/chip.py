@@ -89,10 +89,12 @@ class Chip:
         buses = min(self.cores, self.memory.channels)
         peak = self.memory.peak(self.clock_mhz)
         bus_bytes = _width(peak / buses if math.isfinite(peak) else spec.word_bytes)
-        link_bytes = _width(self.link.bandwidth / self.cores) if self.link else 0
-        return replace(
-            spec, bus_bytes=bus_bytes, cores=self.cores, channels=self.memory.channels, link_bytes=link_bytes
-        )
+        spec = replace(spec, bus_bytes=bus_bytes, cores=self.cores, channels=self.memory.channels)
+        if self.link is None:
+            return spec
+        spec = replace(spec, link_bytes=_width(self.link.bandwidth / self.cores))
+        share = (spec.message_bytes, self.cores)
+        return replace(spec, link_window=self.link.window(*share), link_timeout=self.link.timeout(*share))
 
     @property
     def reach(self) -> int:

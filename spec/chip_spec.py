@@ -38,7 +38,11 @@ STRIP_ROWS = 16
 
 @dataclass(frozen=True)
 class ChipSpec:
-    """`sum_lanes` are the sums of D that the matrix unit writes in a cycle. docs/chip.md explains the rest."""
+    """`sum_lanes` are the sums of D that the matrix unit writes in a cycle. docs/chip.md explains the rest.
+
+    `link_bytes` is the width that carries a core's share of the link, or 0 without one. A link port's buffers hold
+    `link_window` flits, and it calls the link dead after `link_timeout` cycles. All three are powers of two.
+    """
 
     core: WeightStationarySpec
     lanes: int
@@ -51,6 +55,17 @@ class ChipSpec:
     cores: int = 1
     channels: int = 1
     link_bytes: int = 0
+    link_window: int = 0
+    link_timeout: int = 0
+
+    @property
+    def has_interconnect(self) -> bool:
+        return self.cores > 1 or self.channels > 1
+
+    @property
+    def message_bytes(self) -> int:
+        """Of a *flit*: what either ring carries in a cycle. Each row of a message takes whole flits."""
+        return max(self.link_bytes, self.bus_bytes if self.cores > 1 else 0)
 
     @property
     def rings(self) -> tuple[Ring, ...]:
@@ -74,7 +89,7 @@ class ChipSpec:
 
     @property
     def move_modes(self) -> tuple[Mode, ...]:
-        return (Mode.PLAIN, Mode.FILL) if self.compact else (Mode.PLAIN, Mode.INDEXED, Mode.FILL)
+        return (Mode.PLAIN, Mode.FILL) if self.compact else tuple(Mode)
 
     @property
     def has_scalars(self) -> bool:
@@ -108,9 +123,13 @@ class ChipSpec:
     @cached_property
     def absent_bits(self) -> dict[type, int]:
         """For each kind of command, a mask of the bits that its fields have and this chip lacks. They must be 0."""
-        return {
-            kind: sum(((1 << x.width) - (1 << self.bits_of(x))) << x.start for x in flat_fields(kind)) for kind in KINDS
-        }
+        waits = [f"after_{unit.value}" for unit in Unit if unit not in self.units]
+
+        def absent(field: Field) -> int:
+            present = 0 if field.name in waits else self.bits_of(field)
+            return ((1 << field.width) - (1 << present)) << field.start
+
+        return {kind: sum(map(absent, flat_fields(kind))) for kind in KINDS}
 
     @property
     def command_beats(self) -> int:
@@ -193,7 +212,7 @@ class ChipSpec:
     def word_bytes(self) -> int:
         """The width of a bank, which is the most that any unit moves in a cycle."""
         factors = (self.factor_bytes("a"), self.factor_bytes("b"), self.scale_bytes)
-        return max(*factors, self.sum_bytes, self.vector_bytes, self.bus_bytes)
+        return max(*factors, self.sum_bytes, self.vector_bytes, self.bus_bytes, self.message_bytes)
 
     def columns_per_read(self, column_bytes: int) -> int:
         """Of C, or of the requantiser's multipliers."""
@@ -206,4 +225,5 @@ class ChipSpec:
     def __str__(self) -> str:
         core = self.core.describe("compact chip" if self.compact else "chip")
         lanes = "vector lanes" if self.float_lanes else "integer lanes"
-        return f"{core}, {self.lanes} {lanes}, {self.sram_bytes:,} bytes of SRAM"
+        cores = f", in each of {self.cores} cores" if self.cores > 1 else ""
+        return f"{core}, {self.lanes} {lanes}, {self.sram_bytes:,} bytes of SRAM{cores}"

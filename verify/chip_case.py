@@ -139,7 +139,7 @@ class ChipCase:
         for name, count in expected.items():
             if outcome.counters[name] != count:
                 return f"the counter {name} is {outcome.counters[name]:,}, and not {count:,}"
-        for unit, spans in outcome.spans.items():
+        for unit, spans in outcome.spans[0].items():
             if len(spans) != sum(command.unit == unit for command in commands):
                 return f"the trace shows {len(spans)} commands of the {unit.name.lower()} unit"
         return None
@@ -155,7 +155,7 @@ class ChipCase:
             return {getattr(name, "name", name).lower(): counts[name] for name in names}
 
         moves = [f"{way} {mode.name}".lower() for way in ("load", "store") for mode in spec.move_modes]
-        moves.remove("store fill")
+        moves = [move for move in moves if move not in ("store fill", "store scalar", "load scalar")]
         transposed = ["transposed"] if spec.arithmetic.scale is None and spec.transposes else []
         windows = ("windows" for each in _only(c.Matmul, running) if each.window != c.Window())
         return {

@@ -133,7 +133,7 @@ class Generator:
 
     def _move(self) -> list[Command]:
         kind = self._pick([c.Load, c.Store])
-        mode = self._pick([c.Mode.PLAIN, *self.spec.move_modes])
+        mode = self._pick([c.Mode.PLAIN, *self.spec.move_modes[:3]])
         size = self._pick([self._around(self.spec.bus_bytes), self._upto(self.arena.size // 4)])
         counts = tuple(self._pick([1, 1, self._upto(6)]) for _ in range(c.LOOPS))
         move = kind(

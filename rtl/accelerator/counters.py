@@ -50,9 +50,9 @@ class Counters(wiring.Component):
 
 
 def counted(m: Module, name: str, event: Value, clear: Value, bits: int = COUNTER_BITS) -> Value:
-    """The cycles with the event since `clear`, 2 cycles later."""
-    happened = Signal(name=f"{name}_happened")  # A register, which keeps the event's logic off the carry chain.
+    """The sum of `event` over the cycles since `clear`, 2 cycles later."""
+    happened = Signal(len(event), name=f"{name}_happened")  # It keeps the event's logic off the carry chain.
     count = Signal(bits, name=f"{name}_count")
-    m.d.sync += happened.eq(event & ~clear)
+    m.d.sync += happened.eq(event & (~clear).replicate(len(event)))
     m.d.sync += count.eq(Mux(clear, 0, count + happened))
     return count

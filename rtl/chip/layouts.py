@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from macgrid.spec.chip_registers import Stop
 from macgrid.spec.chip_spec import ChipSpec
-from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Prefix, Unit
+from macgrid.spec.commands import COMMAND_BYTES, COUNT_BITS, SCALARS, Prefix
 from macgrid.spec.records import fields_of, flat_fields, size_of
 
 
@@ -26,22 +26,26 @@ ORDER = data.StructLayout(
 )
 """A command of any kind, with its number in the program."""
 
-FAULT = data.StructLayout({"stop": range(len(Stop)), "command": COUNT_BITS})
+STOP = range(len(Stop))
+FAULT = data.StructLayout({"stop": STOP, "command": COUNT_BITS})
 """Stops the program, in any cycle in which `stop` is not 0."""
 
 SCALAR_VALUES = data.ArrayLayout(32, SCALARS)
+NEW_SCALAR = data.StructLayout({"valid": 1, "value": 32})
 LAUNCH = data.StructLayout({"address": 64, "commands": 32, "scalars": SCALAR_VALUES})
-
-TRACE = data.StructLayout(
-    {
-        "started": len(Unit),  # A bit for each unit that takes a command, or skips one.
-        "finished": len(Unit),
-        "working": 1,  # The SRAM serves a request.
-    }
-)
 
 UNIT = wiring.Signature({"order": Out(stream.Signature(ORDER)), "finish": In(1)})
 """As the dispatcher sees a unit. `finish` is high for one cycle as each command ends, in their order."""
+
+
+def trace_layout(spec: ChipSpec) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "started": len(spec.units),  # A bit for each unit that takes a command, or skips one.
+            "finished": len(spec.units),
+            "working": 1,  # The SRAM serves a request.
+        }
+    )
 
 
 def command_in(order: data.View, kind: type, spec: ChipSpec | None = None) -> data.View:
@@ -51,7 +55,7 @@ def command_in(order: data.View, kind: type, spec: ChipSpec | None = None) -> da
     return record_layout(kind, spec)(Cat(order.body[x.start :][: spec.bits_of(x)] for x in flat_fields(kind)))
 
 
-def raise_fault(m: Module, fault: data.View, stop: Stop, command: Value) -> None:
+def raise_fault(m: Module, fault: data.View, stop: Stop | Value, command: Value) -> None:
     m.d.comb += fault.stop.eq(stop)
     m.d.comb += fault.command.eq(command)
 

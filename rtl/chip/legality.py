@@ -14,11 +14,14 @@ from macgrid.spec.commands import (
     STREAMS,
     VERSION,
     WIDENING_SCALES,
+    Command,
     Define,
     Load,
     Matmul,
     Mode,
+    Receive,
     Scales,
+    Send,
     Store,
     Stored,
     Vector,
@@ -32,21 +35,35 @@ Rules = Iterator[Value]
 """Each must hold."""
 
 
+def kinds_of(spec: ChipSpec) -> dict[type[Command], int]:
+    """The `KINDS` that this chip has units for."""
+    return {kind: number for kind, number in KINDS.items() if kind.unit in spec.units}
+
+
 def is_legal(spec: ChipSpec, order: data.View) -> Value:
     verdicts = []
-    for kind, number in KINDS.items():
-        if kind not in _RULES:
-            continue
+    for kind, number in kinds_of(spec).items():
         command = command_in(order, kind)
         spare_bits = Cat(command.spare, order.body[size_of(kind) :], command.as_value() & spec.absent_bits[kind])
         verdicts.append(Cat(order.prefix.kind == number, spare_bits == 0, *_RULES[kind](command, spec)).all())
     return (order.prefix.version == VERSION) & Cat(verdicts).any()
 
 
+def _transfer_rules(transfer: data.View) -> Rules:
+    for count in (transfer.size, *transfer.counts):
+        yield count != 0
+
+
 def _move_rules(move: data.View, modes: list[Mode]) -> Rules:
     yield move.mode.matches(*modes)
-    for count in (move.size, *move.counts):
-        yield count != 0
+    yield from _transfer_rules(move)
+    if Mode.SCALAR in modes:
+        yield (move.mode != Mode.SCALAR) | Cat(count == 1 for count in move.counts).all()
+
+
+def _message_rules(message: data.View, spec: ChipSpec) -> Rules:
+    yield message.ring.matches(*spec.rings)
+    yield from _transfer_rules(message)
 
 
 def _matmul_rules(matmul: data.View, spec: ChipSpec) -> Rules:
@@ -92,8 +109,10 @@ def _vector_rules(vector: data.View, _: ChipSpec) -> Rules:
 
 _RULES = {
     Load: lambda load, spec: _move_rules(load, list(spec.move_modes)),
-    Store: lambda store, spec: _move_rules(store, [mode for mode in spec.move_modes if mode != Mode.FILL]),
+    Store: lambda store, spec: _move_rules(store, [x for x in spec.move_modes if x in (Mode.PLAIN, Mode.INDEXED)]),
     Matmul: _matmul_rules,
     Define: _define_rules,
     Vector: _vector_rules,
+    Send: _message_rules,
+    Receive: _message_rules,
 }

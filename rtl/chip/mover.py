@@ -13,9 +13,9 @@ from ..accelerator.addresses import Bursts
 from ..accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, axi_signature, channel, connect_channels
 from ..fifo import Queue, Skid
 from ..logic import transfers
-from .layouts import FAULT, UNIT, pass_faults, raise_fault
+from .layouts import FAULT, NEW_SCALAR, UNIT, pass_faults, raise_fault
 from .ports import BufferedRead, read_port, write_port
-from .rows import Beats, Rows, index_ports
+from .rows import Beats, Rows, index_ports, move_tag
 
 BEATS_IN_FLIGHT = 1024
 """The load unit starts no burst with this many beats still to come. More would only keep the fetcher waiting."""
@@ -26,7 +26,7 @@ STORE_ROWS_IN_FLIGHT = 4
 def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> stream.Interface:
     """Ask for each row's bursts. Returns the stream of its beats."""
     m.submodules.open_rows = open_rows = Queue(rows.o.payload.shape(), in_flight)
-    m.submodules.beats = beats = Beats(rows.spec)
+    m.submodules.beats = beats = Beats(rows.spec, rows.spec.bus_bytes, move_tag(rows.spec))
     m.submodules.ranges = ranges = Skid(bursts.i.payload.shape())
     wiring.connect(m, open_rows.o, beats.i)
     wiring.connect(m, ranges.o, bursts.i)
@@ -35,7 +35,7 @@ def _rows_to_beats(m: Module, rows: Rows, bursts: Bursts, in_flight: int) -> str
     m.d.comb += rows.o.ready.eq(open_rows.i.ready & ranges.i.ready)
     m.d.comb += open_rows.i.valid.eq(transfers(rows.o))
     m.d.comb += open_rows.i.payload.eq(row)
-    m.d.comb += ranges.i.valid.eq(transfers(rows.o) & ~row.is_fill)
+    m.d.comb += ranges.i.valid.eq(transfers(rows.o) & ~row.tag.is_fill)
     m.d.comb += ranges.i.payload.address.eq(row.memory)
     m.d.comb += ranges.i.payload.size.eq(row.size)
     return beats.o
@@ -65,6 +65,7 @@ class LoadUnit(wiring.Component):
     bus : Out(AXI's read channels)
     indices : As `Rows` has it.
     rows : Out(`write_port`)
+    scalar : Out(`NEW_SCALAR`). As the load of a scalar finishes.
     fault : Out
     """
 
@@ -76,6 +77,7 @@ class LoadUnit(wiring.Component):
                 "bus": Out(axi_signature(spec.bus_bytes, READ_CHANNELS, spec.memory_address_bits)),
                 **index_ports(spec),
                 "rows": Out(write_port(spec, spec.bus_bytes)),
+                "scalar": Out(NEW_SCALAR),
                 "fault": Out(FAULT),
             }
         )
@@ -101,13 +103,18 @@ class LoadUnit(wiring.Component):
         m.d.comb += bus.rready.eq(arrivals.i.ready)
 
         beat, arrival, write = beats.payload, arrivals.o.payload, self.rows.request
-        has_arrived = ~beat.is_fill & arrivals.o.valid
-        m.d.comb += write.valid.eq(beats.valid & (beat.is_fill | (has_arrived & ~arrival.failed)))
+        is_fill, pattern = beat.tag.is_fill, beat.tag.pattern
+        has_arrived = ~is_fill & arrivals.o.valid
+        m.d.comb += write.valid.eq(beats.valid & (is_fill | (has_arrived & ~arrival.failed)))
         m.d.comb += write.payload.eq(beat.request)
-        m.d.comb += self.rows.data.eq(Mux(beat.is_fill, beat.pattern.replicate(spec.bus_bytes // 4), arrival.data))
+        m.d.comb += self.rows.data.eq(Mux(is_fill, pattern.replicate(spec.bus_bytes // 4), arrival.data))
         m.d.comb += beats.ready.eq(transfers(write))
-        m.d.comb += arrivals.o.ready.eq(transfers(write) & ~beat.is_fill)
+        m.d.comb += arrivals.o.ready.eq(transfers(write) & ~is_fill)
         m.d.comb += self.unit.finish.eq(transfers(write) & beat.last)
+        with m.If(beat.tag.is_scalar.any()):
+            m.d.comb += write.payload.size.eq(0)
+            m.d.comb += self.scalar.valid.eq(transfers(write))
+            m.d.comb += self.scalar.value.eq(pattern)
         with m.If(beats.valid & has_arrived & arrival.failed):
             raise_fault(m, self.fault, Stop.READ_ERROR, beat.request.command)
         return m

@@ -5,24 +5,24 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from amaranth.hdl import Cat, Module, Mux, ResetSignal, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import data, wiring
 
 from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, channel
-from macgrid.rtl.chip.layouts import TRACE
-from macgrid.rtl.logic import transfers
+from macgrid.rtl.logic import total, transfers
 
 from .base import PIECE_BITS, Bench, Words, blank, named_pieces, pack_record, unpack_record
 from .channels import Channels
 from .memory import SETTINGS
 from .noise import noise_from
-from .protocol import without_rule
 
 _SETTINGS = (*SETTINGS, "patience", "seed")
 _STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches", "events")
 _SCRIPT_LAYOUT = data.StructLayout({"value": 32, "offset": 16, "action": 16})
 _LOG_BITS = 2 * PIECE_BITS
+STAMPS = ("moved", "worked")
+"""The cycle after the last in which anything moved, and after the last in which a script was not at a meeting."""
 
 
 class Action(enum.IntEnum):
@@ -31,6 +31,7 @@ class Action(enum.IntEnum):
     READ = 2
     AWAIT_INTERRUPT = 3
     AWAIT_CYCLE = 4  # Its value is the cycle.
+    MEET = 5  # It ends so many cycles after the last bench of the ring began it. News must get round in that time.
 
 
 class ScriptEntry(NamedTuple):
@@ -57,7 +58,11 @@ class AcceleratorBench(Bench):
     """Runs a script on the accelerator's registers, and answers its bus from the memory's `Channels`.
 
     It does one action at a time, and starts each in the cycle after the one before has ended. It is done at the
-    script's end, at a breach of AXI's rules, or when nothing has moved for `patience` cycles.
+    script's end. It halts at a breach of AXI's rules, or when nothing has moved for `patience` cycles.
+
+    Parameters
+    ----------
+    settings, writes, links : What a subclass adds.
 
     Members
     -------
@@ -65,31 +70,33 @@ class AcceleratorBench(Bench):
     script : Read port. A row for each `ScriptEntry`.
     The ports of the `Channels`.
     log : Write port. A `LogEntry` for each entry of the script.
-    events : Write port, for a chip. A row for each cycle in which a command starts or ends: the cycle, and its `TRACE`.
-    status : Write port. One row, which is written in every cycle. See `status_of`.
-    done : Out
+    status : Write port. One row, which is written in every cycle until a halt. See `status_of`.
+    done, halt : Out
     """
 
-    def __init__(self, dut: wiring.Component, memory: Channels) -> None:
+    noun = "accelerator"
+
+    def __init__(
+        self,
+        dut: wiring.Component,
+        memory: Channels,
+        *,
+        settings: Sequence[str] = (),
+        writes: Mapping[str, int] = {},
+        links: Mapping[str, int] = {},
+    ) -> None:
         self.dut = dut
         self.memory = memory
-        self.is_chip = "trace" in dut.signature.members
-        self.noun = "chip" if self.is_chip else "accelerator"
-        beat_bits = len(dut.m_axi.wdata)
-        writes = {"log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS), **memory.writes(beat_bits)}
-        super().__init__(
-            reads={
-                "settings": PIECE_BITS * len(_SETTINGS),
-                "script": _SCRIPT_LAYOUT.size,
-                **memory.reads(beat_bits),
-            },
-            writes=writes | ({"events": _LOG_BITS} if self.is_chip else {}),
-        )
+        self._settings = (*_SETTINGS, *settings)
+        beat_bits = len(self._masters(dut)[0].wdata)
+        reads = {"settings": PIECE_BITS * len(self._settings), "script": _SCRIPT_LAYOUT.size}
+        records = {"log": _LOG_BITS, "status": PIECE_BITS * len(_STATUS)}
+        super().__init__(reads | memory.reads(beat_bits), {**records, **memory.writes(beat_bits), **writes}, links)
 
     def arrays(self, contents: Words, script: Sequence[ScriptEntry], settings: Mapping[str, int]) -> dict[str, Words]:
         return {
             **self.memory.arrays(contents, settings),
-            "settings": pack_record(_SETTINGS, settings),
+            "settings": pack_record(self._settings, settings),
             "script": np.array([entry.encode() for entry in script], np.uint64)[:, None],
             "log": blank(len(script), _LOG_BITS),
             "status": blank(1, self.writes["status"]),
@@ -107,54 +114,73 @@ class AcceleratorBench(Bench):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.dut = Separate(self.dut, self.noun)
-        bus = self.dut.m_axi
-        settings = named_pieces(_SETTINGS, self.settings.data)
+        buses = self._masters(self.dut)
+        settings = named_pieces(self._settings, self.settings.data)
         status = {name: Signal(PIECE_BITS, name=name) for name in _STATUS}
         m.d.comb += self.settings.address.eq(0)
         m.d.comb += self.status.address.eq(0)
         m.d.comb += self.status.data.eq(Cat(status.values()))
-        m.d.comb += self.status.enable.eq(1)
+        has_halted = Signal()  # A ring runs on for a while.
+        m.d.comb += self.status.enable.eq(ResetSignal() | ~has_halted)
 
         started = Signal()  # The first cycle after the reset is over.
         m.d.sync += started.eq(1)
         m.d.sync += status["cycle"].eq(status["cycle"] + 1)
 
         noise = noise_from(m, settings["seed"], started)
-        breaches = self.memory.serve(m, self, [bus], self.dut.spec.axi, settings, status["cycle"], noise)
-        if self.is_chip:  # Its stores may wait for a bank of the SRAM.
-            breaches = without_rule(breaches, "gap_in_burst")
+        breaches = self._promised(
+            self.memory.serve(m, self, buses, self.dut.spec.axi, settings, status["cycle"], noise)
+        )
         m.d.comb += status["breaches"].eq(breaches)
-        action_ends, script_has_ended = self._follow_script(m, started, status)
+        meeting_began = Signal(PIECE_BITS)
+        action_ends, doing = self._follow_script(m, started, status, meeting_began)
 
-        # The counts of the memory's traffic.
-        moves = {name: transfers(channel(bus, name)) for name in READ_CHANNELS + WRITE_CHANNELS}
-        change_in_reads = moves["ar"] - (moves["r"] & bus.rlast)
-        change_in_writes = moves["aw"] - moves["b"]
-        m.d.sync += status["beats_read"].eq(status["beats_read"] + moves["r"])
-        m.d.sync += status["beats_written"].eq(status["beats_written"] + moves["w"])
-        m.d.sync += status["reads_open"].eq(status["reads_open"] + change_in_reads)
-        m.d.sync += status["writes_open"].eq(status["writes_open"] + change_in_writes)
+        something_moves = action_ends | self._count_traffic(m, buses, status) | self._watch_work(m, status)
+        stamps = {name: Signal(PIECE_BITS, name=name) for name in STAMPS}
+        latest = self._join_others(m, settings, status["cycle"], stamps)
+        m.d.sync += stamps["moved"].eq(Mux(something_moves, status["cycle"] + 1, latest["moved"]))
+        m.d.sync += stamps["worked"].eq(Mux(doing[Action.MEET], latest["worked"], status["cycle"] + 1))
+        m.d.comb += meeting_began.eq(stamps["worked"])
 
-        # The watchdog, and the end.
-        idle_cycles = Signal(PIECE_BITS)
-        is_working = self._record_events(m, status) if self.is_chip else 0
-        something_moves = Cat(action_ends, is_working, *moves.values()).any()
-        has_timed_out = idle_cycles > settings["patience"]
-        m.d.sync += idle_cycles.eq(Mux(something_moves, 0, idle_cycles + 1))
-        m.d.comb += self.done.eq(~ResetSignal() & started & (script_has_ended | has_timed_out | breaches.any()))
+        has_timed_out = status["cycle"] > stamps["moved"] + settings["patience"]
+        is_running = ~ResetSignal() & started
+        m.d.comb += self.halt.eq(is_running & (has_timed_out | breaches.any()))
+        m.d.comb += self.done.eq(self.halt | (is_running & doing[Action.STOP]))
+        m.d.sync += has_halted.eq(has_halted | self.halt)
         return m
 
-    def _record_events(self, m: Module, status: Mapping[str, Value]) -> Value:
-        """Returns whether the chip shows any sign of work."""
-        trace = TRACE(self.dut.trace)
-        m.d.comb += self.events.address.eq(status["events"])
-        m.d.comb += self.events.data.eq(Cat(status["cycle"], trace))
-        m.d.comb += self.events.enable.eq(Cat(trace.started, trace.finished).any() & ~ResetSignal())
-        m.d.sync += status["events"].eq(status["events"] + self.events.enable)
-        return self.dut.trace.any()
+    @staticmethod
+    def _masters(dut: wiring.Component) -> Sequence[wiring.PureInterface]:
+        return [dut.m_axi]
 
-    def _follow_script(self, m: Module, started: Value, status: Mapping[str, Value]) -> tuple[Value, Value]:
-        """The processor. Returns whether an action ends in this cycle, and whether the script has ended."""
+    def _promised(self, breaches: Value) -> Value:
+        """Those of the rules that this design must keep."""
+        return breaches
+
+    def _watch_work(self, m: Module, status: Mapping[str, Value]) -> Value:
+        """Returns whether the design shows a sign of work, other than on its buses."""
+        return Const(0)
+
+    def _join_others(
+        self, m: Module, settings: Mapping[str, Value], cycle: Value, stamps: Mapping[str, Signal]
+    ) -> Mapping[str, Value]:
+        """Returns the latest `STAMPS` that are known here, of this bench or any other in its ring."""
+        return stamps
+
+    def _count_traffic(self, m: Module, buses: Sequence[wiring.PureInterface], status: Mapping[str, Value]) -> Value:
+        """Returns whether anything moves on a bus."""
+        moves = {name: total(transfers(channel(bus, name)) for bus in buses) for name in READ_CHANNELS + WRITE_CHANNELS}
+        reads_ending = total(transfers(channel(bus, "r")) & bus.rlast for bus in buses)
+        m.d.sync += status["beats_read"].eq(status["beats_read"] + moves["r"])
+        m.d.sync += status["beats_written"].eq(status["beats_written"] + moves["w"])
+        m.d.sync += status["reads_open"].eq(status["reads_open"] + moves["ar"] - reads_ending)
+        m.d.sync += status["writes_open"].eq(status["writes_open"] + moves["aw"] - moves["b"])
+        return Cat(moves.values()).any()
+
+    def _follow_script(
+        self, m: Module, started: Value, status: Mapping[str, Value], meeting_began: Value
+    ) -> tuple[Value, dict[Action, Value]]:
+        """The processor. Returns whether an action ends in this cycle, and for each kind whether it is being done."""
         registers = self.dut.s_axil
         entry = _SCRIPT_LAYOUT(self.script.data)
         actions_done = status["actions_done"]
@@ -177,7 +203,9 @@ class AcceleratorBench(Bench):
         read_is_taken = transfers(channel(registers, "ar"))
         interrupt_arrives = doing[Action.AWAIT_INTERRUPT] & self.dut.irq
         cycle_arrives = doing[Action.AWAIT_CYCLE] & (status["cycle"] >= entry.value)
-        m.d.comb += action_ends.eq(registers.bvalid | registers.rvalid | interrupt_arrives | cycle_arrives)
+        all_have_met = doing[Action.MEET] & (status["cycle"] >= meeting_began + entry.value)
+        wait_ends = interrupt_arrives | cycle_arrives | all_have_met
+        m.d.comb += action_ends.eq(registers.bvalid | registers.rvalid | wait_ends)
         m.d.sync += awaits_response.eq(~action_ends & (awaits_response | write_is_taken | read_is_taken))
 
         # The script takes a cycle to read, so its address is that of the next cycle's entry.
@@ -188,4 +216,4 @@ class AcceleratorBench(Bench):
         m.d.comb += self.log.address.eq(actions_done)
         m.d.comb += self.log.data.eq(Cat(status["cycle"], registers.rdata))
         m.d.comb += self.log.enable.eq(action_ends & ~ResetSignal())
-        return action_ends, doing[Action.STOP]
+        return action_ends, doing

@@ -35,14 +35,19 @@ class Traffic:
 STEADY = Traffic()
 
 
+def xorshifted(m: Module, state: Value) -> Value:
+    """The generator's next 64 bits."""
+    for shift in _XORSHIFT_STEPS:
+        mixed = Signal(64, name="")
+        m.d.comb += mixed.eq(state ^ state.shift_left(shift))
+        state = mixed
+    return state
+
+
 def noise_from(m: Module, seed: Value, started: Value) -> Value:
     """64 new random bits every cycle, by Marsaglia's xorshift. They are 0 until the bench has `started`."""
     noise = Signal(64)
-    next_noise = noise
-    for shift in _XORSHIFT_STEPS:
-        mixed = Signal(64, name="")
-        m.d.comb += mixed.eq(next_noise ^ next_noise.shift_left(shift))
-        next_noise = mixed
+    next_noise = xorshifted(m, noise)
     # The generator never leaves 0 and never reaches it, so 0 means that it has not been seeded.
     first_noise = Mux(started, seed, 0)
     m.d.sync += noise.eq(Mux(noise, next_noise, first_noise))

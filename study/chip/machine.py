@@ -14,7 +14,7 @@ from macgrid.golden.chip.interpreter import interpret
 from macgrid.golden.codes import Array
 from macgrid.sim.bench.channels import Channels
 from macgrid.sim.chip import run_chip
-from macgrid.sim.driver import Progress, built
+from macgrid.sim.driver import Progress, built_ring
 from macgrid.sim.script import Surroundings
 from macgrid.spec.chip import Chip
 from macgrid.spec.chip_registers import ProgramError, Stop
@@ -66,7 +66,7 @@ class Machine:
         entry, regions = self.executable.entries[name], self.executable.regions
         launch = Launch(entry.address, len(entry.commands), _all_scalars(scalars))
         if backend != GOLDEN and board is None:  # What building takes is free again before the weights are laid out.
-            built(self.chip.hardware, backend, waves, Channels.of(self.chip.memory))
+            built_ring(self.chip.hardware, 1, backend, waves, Channels.of(self.chip.memory))
         for port, values in zip(entry.inputs, inputs, strict=True):
             self._at(port)[...] = values
 
@@ -100,7 +100,7 @@ class Machine:
     def _simulate(
         self, entry: Entry, launch: Launch, backend: str, waves: str | os.PathLike[str] | None, progress: Progress
     ) -> Profile:
-        surroundings = Surroundings(self.chip.connected_memory)
+        surroundings = Surroundings(self.chip.connected_memory, link=self.chip.link)
         (outcome,) = run_chip(
             self.chip.hardware, self.memory, [launch], surroundings, backend, waves=waves, progress=progress
         )
@@ -113,7 +113,7 @@ class Machine:
             _chip=self.chip,
             _entry=entry,
             _scalars=launch.scalars,
-            _spans=outcome.spans,
+            _spans=outcome.spans[0],
         )
 
     def _run_on_board(self, name: str, launch: Launch, board: ChipHost, wanted: range, progress: Progress) -> Profile:
