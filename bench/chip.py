@@ -105,7 +105,7 @@ def _smollm2(prompt_tokens, tokens):
 
     def machine(chip=EDGE, weights=None):
         formats = Formats.named(chip.hardware, weights, DEFAULT_GROUP)
-        return Machine(chip, compile_graphs(graphs, chip, formats).executable, None)
+        return Machine(chip, compile_graphs(graphs, chip, formats).executables, None)
 
     return model, machine
 
@@ -133,7 +133,7 @@ def decode():
     """One of SmolLM2's decode steps after 128 tokens, on the RTL."""
     model, machine = _smollm2(128, 2)
     own = machine()
-    once = 2 * model.num_parameters() + own.executable.state_bytes
+    once = 2 * model.num_parameters() + own.executables[0].state_bytes
     headline("edge", 100 * once / EDGE.memory.bandwidth / _simulated(own, DECODE, 128).cycles, "% of the roof")
 
     slow = replace(EDGE, memory=replace(EDGE.memory, bandwidth=8))

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,27 +11,47 @@ import numpy as np
 from macgrid.golden.chip.legality import flaw
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, SCALARS, Command, Guard, Launch, assemble
+from macgrid.spec.commands import COMMAND_BYTES, NEVER, SCALARS, Command, Define, Guard, Launch, assemble
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
+from macgrid.spec.parallelism import ALONE, Parallelism
 
 from .allocation import MEMORY_ALIGNMENT, Staging, aligned, place_temporaries
-from .builder import Builder
+from .builder import Builder, Shared
 from .constants import Contents, Tensors
 from .lowering import lower
 from .lowering.emitter import Emitter
 from .masks import Masks
 from .ops import Op, Sizes
+from .parallel.sharing import Piece, Share, among_chips, among_cores
 from .views import Buffer, Role, Shape, View
 from .waits import with_waits
 
 
-class Port(NamedTuple):
-    """An input or an output in memory: words of its format, in row-major order."""
+class Strided(NamedTuple):
+    """Elements of an array, by the byte `offset` of the first and the bytes of their `strides`."""
 
-    address: int
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    def of(self, octets: Array, fmt: Format) -> Array:
+        return np.ndarray(self.shape, fmt.dtype, octets, self.offset if all(self.shape) else 0, self.strides)
+
+
+class Port(NamedTuple):
+    """An input or an output: words of its format, in row-major order.
+
+    Of each of its `pieces`, it says where that lies in the tensor, and where in memory. A lone chip has one, of all.
+    """
+
     shape: Shape
     format: Format
+    pieces: list[tuple[Strided, Strided]]
+
+    @property
+    def address(self) -> int:
+        return self.pieces[0][1].offset
 
 
 class Part(NamedTuple):
@@ -41,6 +61,10 @@ class Part(NamedTuple):
     kind: str
     end: int
     sizes: Sizes
+
+
+_Program = tuple[list[Command], list[Part]]
+_IDLE = Define(count=1, guard=NEVER)
 
 
 @dataclass(frozen=True)
@@ -81,6 +105,7 @@ class Executable:
     regions: dict[str, range]
     """The addresses of the "constants", the "states", the "ports", the "scratch" for what spills, and the "code"."""
     state_bytes: int
+    """Of the model, however it is shared out."""
 
     @property
     def size(self) -> int:
@@ -98,11 +123,22 @@ class Executable:
         return memory
 
 
-def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: Chip) -> Executable:
-    spec = chip.hardware
-    ops = {name: builder.graph.needed_ops() for name, builder in builders.items()}
-    views = [view for each in ops.values() for op in each for view in (op.target, *op.sources)]
-    views += [view for builder in builders.values() for view in (*builder.graph.inputs, *builder.graph.outputs)]
+def link(builders: Mapping[str, Builder], chip: Chip, parallel: Parallelism = ALONE) -> list[Executable]:
+    """One for each chip. The builders have their constants and their states in common."""
+    shared = next(iter(builders.values())).shared
+    graphs = {name: replace(each.graph, ops=each.graph.needed_ops()) for name, each in builders.items()}
+    return link_shares(among_chips(graphs, chip.hardware, shared, parallel), builders, chip)
+
+
+def link_shares(chips: Sequence[Mapping[str, Share]], builders: Mapping[str, Builder], chip: Chip) -> list[Executable]:
+    shared = next(iter(builders.values())).shared
+    return [_link(among_cores(shares, chip.hardware, shared), builders, shared, chip) for shares in chips]
+
+
+def _link(shares: Mapping[str, Share], builders: Mapping[str, Builder], shared: Shared, chip: Chip) -> Executable:
+    spec, literals = chip.hardware, shared.literals
+    views = [view for share in shares.values() for ops in share.ops for op in ops for view in (op.target, *op.sources)]
+    views += [x.on_chip for share in shares.values() for pieces in (*share.inputs, *share.outputs) for x in pieces]
     buffers = list(dict.fromkeys(view.buffer for view in views))
 
     regions: dict[str, range] = {}
@@ -114,26 +150,35 @@ def link(builders: Mapping[str, Builder], literals: Mapping[str, Array], chip: C
     ):
         regions[region] = _place((buffer for buffer in buffers if buffer.role in roles), end)
         end = regions[region].stop
-    used = {name: place_temporaries(each, spec, end) for name, each in ops.items()}
-    regions["scratch"] = range(end, aligned(end + max(in_memory for _, in_memory in used.values()), MEMORY_ALIGNMENT))
     _check_fit(regions, chip)
 
+    programs: dict[str, list[_Program]] = {name: [] for name in shares}
+    for core in range(spec.cores):  # Cores may have temporaries in common, so each is lowered as soon as it is placed.
+        scratch = end
+        for name, share in shares.items():
+            builder = builders[name]
+            if builder.graph.scalars and not spec.has_scalars:
+                raise MacgridError("a compact chip has no run-time scalars, and so cannot generate text; use another")
+            in_sram, in_memory = place_temporaries(share.ops[core], spec, scratch)
+            end = max(end, aligned(scratch + in_memory, MEMORY_ALIGNMENT))
+            regions["scratch"] = range(regions["ports"].stop, end)
+            _check_fit(regions, chip)
+            staging = Staging(range(in_sram, spec.sram_bytes), spec.word_bytes)
+            masks = Masks(literals, builder.origins, builder.graph.scalars)
+            programs[name].append(_lowered(share.ops[core], Emitter(spec, staging, masks)))
+
     entries = {}
-    end = regions["scratch"].stop
-    for name, builder in builders.items():
-        graph = builder.graph
-        if graph.scalars and not spec.has_scalars:
-            raise MacgridError("a compact chip has no run-time scalars, and so cannot generate text; use another")
-        staging = Staging(range(used[name][0], spec.sram_bytes), spec.word_bytes)
-        commands, parts = _lowered(ops[name], Emitter(spec, staging, Masks(literals, builder.origins, graph.scalars)))
-        entries[name] = Entry(commands, parts, _ports(graph.inputs), _ports(graph.outputs), end)
+    for name, share in shares.items():
+        graph, (commands, parts) = builders[name].graph, _joined(programs[name])
+        inputs, outputs = _ports(graph.inputs, share.inputs), _ports(graph.outputs, share.outputs)
+        entries[name] = Entry(commands, parts, inputs, outputs, end, spec.cores)
         end += COMMAND_BYTES * len(commands)
     regions["code"] = range(regions["scratch"].stop, end)
     _check_fit(regions, chip)
 
     placed = [(buffer.address, buffer.format, buffer.contents) for buffer in buffers if buffer.contents]
     needed = {name for *_, contents in placed for name in contents.names}
-    state_bytes = sum(buffer.octets for buffer in buffers if buffer.role == Role.STATE)
+    state_bytes = sum(buffer.octets for buffer in shared.buffers.values() if buffer.role == Role.STATE)
     return Executable(
         entries, placed, {name: literals[name] for name in literals if name in needed}, regions, state_bytes
     )
@@ -147,7 +192,7 @@ def _place(buffers: Iterable[Buffer], start: int) -> range:
     return range(start, end)
 
 
-def _lowered(ops: Iterable[Op], emitter: Emitter) -> tuple[list[Command], list[Part]]:
+def _lowered(ops: Iterable[Op], emitter: Emitter) -> _Program:
     parts = []
     for op in ops:
         first = len(emitter.commands)
@@ -162,8 +207,28 @@ def _lowered(ops: Iterable[Op], emitter: Emitter) -> tuple[list[Command], list[P
     return list(with_waits(emitter.commands, emitter.spec)), parts
 
 
-def _ports(views: Iterable[View]) -> list[Port]:
-    return [Port(view.address, view.shape, view.format) for view in views]
+def _joined(programs: Sequence[_Program]) -> _Program:
+    """The cores' programs, one after another. Commands that never run make them equally long."""
+    length = max(len(commands) for commands, _ in programs)
+    all_commands: list[Command] = []
+    all_parts: list[Part] = []
+    for commands, parts in programs:
+        all_parts += [part._replace(end=len(all_commands) + part.end) for part in parts]
+        all_commands += commands
+        if len(commands) < length:
+            all_commands += [_IDLE] * (length - len(commands))
+            all_parts.append(Part(parts[-1].module if parts else "", "idle", len(all_commands), Sizes()))
+    return all_commands, all_parts
+
+
+def _ports(tensors: Iterable[View], pieces: Iterable[Iterable[Piece]]) -> list[Port]:
+    def strided(view: View, base: int) -> Strided:
+        return Strided(view.shape, tuple(map(view.in_bytes, view.strides)), base + view.in_bytes(view.offset))
+
+    return [
+        Port(tensor.shape, tensor.format, [(strided(x, 0), strided(y, y.buffer.address)) for x, y in own])
+        for tensor, own in zip(tensors, pieces, strict=True)
+    ]
 
 
 def _check_fit(regions: Mapping[str, range], chip: Chip) -> None:
@@ -173,5 +238,5 @@ def _check_fit(regions: Mapping[str, range], chip: Chip) -> None:
         shares = ", ".join(f"{len(span):,} of {names.get(name, name)}" for name, span in regions.items() if span)
         raise MacgridError(
             f"the model does not fit the chip's memory: it needs {total:,} bytes ({shares}), and the capacity is "
-            f"{chip.reach:,}; use narrower weights, a smaller batch, or a larger capacity"
+            f"{chip.reach:,}; use narrower weights, a smaller batch, more chips, or a larger capacity"
         )

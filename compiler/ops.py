@@ -37,6 +37,7 @@ class Op:
     """
 
     kind: ClassVar[str]
+    concerns_others: ClassVar[bool] = False
 
     module: str
     target: View
@@ -203,11 +204,11 @@ class Graph:
     scalars: list[range] = field(default_factory=list)
 
     def needed_ops(self) -> list[Op]:
-        """Without those that no output and no state depends on."""
+        """Without those that no output, no state and no other core depends on."""
         needed = []
         read: set[Buffer] = set()
         for op in reversed(self.ops):
-            if op.target.buffer.role != Role.TEMPORARY or op.target.buffer in read:
+            if op.concerns_others or op.target.buffer.role != Role.TEMPORARY or op.target.buffer in read:
                 needed.append(op)
                 read.update(view.buffer for view in op.sources)
         return needed[::-1]

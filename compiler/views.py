@@ -169,3 +169,10 @@ def even_spans(total: int, most: int, multiple: int = 1) -> list[range]:
     count = -(-units // max(1, most // multiple))
     edges = [min(total, multiple * -(-units * number // count)) for number in range(count + 1)]
     return [range(edges[number], edges[number + 1]) for number in range(count)]
+
+
+def even_shares(total: int, count: int, multiple: int = 1) -> list[range]:
+    """So many spans, as equal as they can be. Each starts on a multiple, so the last ones may be empty."""
+    each, spare = divmod(-(-total // multiple), count)
+    edges = [min(total, multiple * (number * each + min(number, spare))) for number in range(count + 1)]
+    return [range(edges[number], edges[number + 1]) for number in range(count)]

@@ -15,6 +15,7 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design, require_design
 from macgrid.spec.errors import MacgridError, one_of
 from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
+from macgrid.spec.parallelism import ALONE, Parallelism
 
 from .performance import predict
 from .sources import BOARD
@@ -45,11 +46,12 @@ class Target:
     """Whether every simulated product is also held against the golden model."""
     chip: Chip | None = None
     """If the design is a chip's matrix unit, and runs that chip's programs."""
+    parallel: Parallelism = ALONE
 
     @classmethod
-    def of_chip(cls, chip: Chip, backend: str, checked: bool) -> "Target":
+    def of_chip(cls, chip: Chip, backend: str, checked: bool, parallel: Parallelism = ALONE) -> "Target":
         backend = one_of("back end", backend, [*BACKENDS, GOLDEN])
-        return cls(chip.design, chip.hardware.arithmetic, chip.connected_memory, backend, None, checked, chip)
+        return cls(chip.design, chip.hardware.arithmetic, chip.connected_memory, backend, None, checked, chip, parallel)
 
     @classmethod
     def of_board(cls, chip: Chip, checked: bool) -> "Target":

@@ -21,6 +21,7 @@ from macgrid.spec.commands import Unit
 from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.spec.memory import MemoryOnBus
+from macgrid.spec.parallelism import KINDS, Parallelism
 from macgrid.study.accuracy import usual_formats
 from macgrid.study.chip.phases import Phases
 from macgrid.study.chip.timeline import perfetto_json
@@ -54,6 +55,10 @@ def model(
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE.npy|FILE.npz", help="Write the first output, or all.")] = None,
     batch: Annotated[int, Option(metavar="N", help="Copies of the prompt, or a factor on each layer's M.")] = 1,
+    chips: Annotated[int, Option(metavar="N", help="The chips of a ring, which share the model.")] = 1,
+    parallel: Annotated[
+        str | None, Option(metavar="|".join(KINDS), help="How they share it.  [default: tensor]")
+    ] = None,
     mode: Mode = None,
     quantize: Quantize = None,
     backend: Annotated[
@@ -73,6 +78,8 @@ def model(
     """Run a Hugging Face model, a SCALE-Sim topology, or on a chip an .onnx, .tflite or .pt2 file."""
     design, memory, chip = hardware
     board = None
+    if (chip is None or port is not None) and (chips != 1 or parallel):
+        raise MacgridError("--chips and --parallel are for simulated chips; add --chip edge, and leave out --port")
     if port is not None:
         if backend != "jit" or report or trace_file or _is_given(context, "clock"):
             raise MacgridError("--backend, --clock, --report and --trace are for a simulation, and not for --port")
@@ -84,7 +91,8 @@ def model(
     elif chip is None:
         target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
     else:
-        target = Target.of_chip(chip, backend, checked=check and request.prompt_tokens is None)
+        checked = check and request.prompt_tokens is None
+        target = Target.of_chip(chip, backend, checked, Parallelism.on(chip, chips, parallel))
     _check_chip_flags(target, source, mode, quantize, trace_file)
     if chip and not _is_given(context, "clock"):
         clock = float(chip.clock_mhz)
@@ -114,6 +122,8 @@ def model(
         }
     )
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
+    if chip:
+        fields |= {"chips": target.parallel.chips, "parallel": target.parallel.kind if chips > 1 else None}
     fields["memory"] = _memory_fields(target.memory)
 
     with ExitStack() as stack:
@@ -123,7 +133,7 @@ def model(
         try:
             with progress_bar() as show:
                 if network is not None and chip is not None:
-                    loaded = load_network(network, request, inputs or (), chip, show)
+                    loaded = load_network(network, request, inputs or (), chip, show, target.parallel)
                     (trace, language, phases), outputs = run_network(loaded, target, show, board)
                     if out and out_draft:
                         write_outputs(out_draft, out.suffix.lower(), outputs)
@@ -156,6 +166,8 @@ def model(
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
     lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
+    if chips > 1:
+        lines.append(["ring", f"{chips} of them, {target.parallel.kind}-parallel"])
     if board is not None:
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
     if target.memory is not None:

@@ -15,6 +15,8 @@ from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
 from macgrid.spec.errors import MacgridError, require_extra
+from macgrid.spec.parallelism import ALONE, Parallelism
+from macgrid.study.chip.front_ends import Setup
 from macgrid.study.chip.phases import Phases
 from macgrid.study.chip.program import Program
 from macgrid.study.target import Target
@@ -58,21 +60,23 @@ def network_source(source: str, chip: Chip | None, request: Request) -> str | No
     return None if is_causal(folder) else source
 
 
-def load_network(source: str, request: Request, files: Sequence[str], chip: Chip, show: Show) -> Network:
+def load_network(
+    source: str, request: Request, files: Sequence[str], chip: Chip, show: Show, parallel: Parallelism = ALONE
+) -> Network:
     if replace(request, prompt=None, weights=None, group=Request.group) != Request():
         raise MacgridError(
             "--tokens, --chat, --score, --prompt-tokens, --host and --kv are for a causal language model"
         )
     if files and request.prompt is not None:
         raise MacgridError("--prompt and --input both give the inputs; leave one out")
-    formats = Formats.named(chip.hardware, request.weights, request.group)
+    setup = Setup(chip, Formats.named(chip.hardware, request.weights, request.group), parallel)
     inputs = read_inputs(files)
     origin = ", ".join(files) or ("seeded random values" if request.prompt is None else "the prompt")
     show("compiling", None)
     if models.is_model_file(source):
         if request.prompt is not None:
             inputs = (_tokenized(source, request.prompt),)
-        program = models.compile(source, inputs, chip=chip, weights=request.weights, group=request.group)
+        program = models.compile_for(source, inputs, setup)
         return Network(program, inputs or tuple(random_inputs(program.inputs)), origin)
 
     from macgrid.study.pytorch.encoders import Encoder
@@ -85,7 +89,7 @@ def load_network(source: str, request: Request, files: Sequence[str], chip: Chip
         by_name = {name: each for name, each in tokens.items() if name in encoder.takes}
     else:
         raise MacgridError(f"this model takes {encoder.takes[0]}, and no text; leave out --prompt")
-    return Network(encoder.compile(by_name, chip, formats), (by_name,), origin)
+    return Network(encoder.compile(by_name, setup), (by_name,), origin)
 
 
 def _tokenized(source: str, prompt: str) -> Offered:

@@ -10,28 +10,41 @@ from macgrid.export.outputs import declare_input
 from macgrid.files import disk, hub
 from macgrid.spec.chip import Chip, find_chip
 from macgrid.spec.errors import MacgridError
-from macgrid.study.chip.front_ends import FRONT_ENDS, SUFFIXES, compile_module
+from macgrid.spec.parallelism import Parallelism
+from macgrid.study.chip.front_ends import FRONT_ENDS, SUFFIXES, Setup, compile_module
 from macgrid.study.chip.program import Program
 
 
 def compile(
-    model: Any, inputs: Any = (), *, chip: Chip | str = "edge", weights: str | None = None, group: int = DEFAULT_GROUP
+    model: Any,
+    inputs: Any = (),
+    *,
+    chip: Chip | str = "edge",
+    weights: str | None = None,
+    group: int = DEFAULT_GROUP,
+    chips: int = 1,
+    parallel: str | None = None,
 ) -> Program:
     """Compile a `torch.nn.Module` for a tuple of example `inputs`, or a model file. All of it runs on the chip.
 
     A file is a path or hf://owner/name/path, and needs examples only where its shapes are open. `weights` is how
-    matrices are stored, such as "int8", "int4" or "mxfp4", with a scale for each `group` along K.
+    matrices are stored, such as "int8", "int4" or "mxfp4", with a scale for each `group` along K. Several `chips` form
+    a ring, and share the model by a kind of `parallel`: "tensor" by default, "pipeline", "data" or "expert".
     """
     chip = find_chip(chip)
-    formats = Formats.named(chip.hardware, weights, group)
+    setup = Setup(chip, Formats.named(chip.hardware, weights, group), Parallelism.on(chip, chips, parallel))
+    return compile_for(model, inputs, setup)
+
+
+def compile_for(model: Any, inputs: Any, setup: Setup) -> Program:
     if not isinstance(model, str | os.PathLike):
-        return compile_module(model, inputs, chip, formats)
+        return compile_module(model, inputs, setup)
     source = os.fsdecode(model)
     file = find_model_file(source)
     suffix = file.path.suffix.lower()
     examples = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     try:
-        return FRONT_ENDS[suffix](file, examples, chip, formats)
+        return FRONT_ENDS[suffix](file, examples, setup)
     except Damaged as damage:
         with disk.opened(file.path) as opened:
             raise disk.unreadable(file.path, opened, suffix, damage) from None

@@ -6,8 +6,10 @@ from typing import Any
 from macgrid.spec.errors import MacgridError
 
 from ..allocation import OutOfRoom, tile_budget
+from ..collectives import Collective
 from ..ops import Attention, Convolution, Gather, Map, Op, Product, Scatter
 from .attention import lower_attention
+from .collectives import lower_collective
 from .convolutions import lower_convolution
 from .emitter import Emitter
 from .maps import lower_gather, lower_map, lower_scatter
@@ -20,6 +22,7 @@ _LOWERINGS: dict[type[Op], Callable[[Emitter, Any, int], None]] = {
     Attention: lower_attention,
     Gather: lower_gather,
     Scatter: lower_scatter,
+    Collective: lower_collective,
 }
 
 

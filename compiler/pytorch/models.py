@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
 from macgrid.spec.errors import MacgridError
+from macgrid.spec.parallelism import ALONE, Parallelism
 
 from ..builder import Builder, Shared
 from ..constants import digest
@@ -42,7 +43,7 @@ class Exported(NamedTuple):
 class Compiled:
     """All that compiling finds. It holds no weight, so it can be cached."""
 
-    executable: Executable
+    executables: list[Executable]
     recipes: dict[str, Recipe]
     literals: dict[str, Array] = field(repr=False)
 
@@ -85,7 +86,9 @@ def _explained() -> Iterator[None]:
         raise MacgridError(f"torch.export cannot trace the model: {type(error).__name__}: {cause}") from error
 
 
-def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats) -> Compiled:
+def compile_graphs(
+    graphs: Mapping[str, Exported], chip: Chip, formats: Formats, parallel: Parallelism = ALONE
+) -> Compiled:
     """One entry for each graph. They share the constants and the states that have the same names."""
     shared, translator = Shared(), Translator(formats.cache)
     builders = {name: Builder(chip.hardware, shared) for name in graphs}
@@ -96,10 +99,10 @@ def compile_graphs(graphs: Mapping[str, Exported], chip: Chip, formats: Formats)
             translator.translate(pure, Products(builders[name], formats.weights), scalars)
     if translator.missing:
         raise missing_error(translator.missing)
-    executable = link(builders, shared.literals, chip)
+    executables = link(builders, chip, parallel)
     names = {name for recipe in translator.recipes.values() for name in recipe.ingredients}
     literals = {name: values for name, values in shared.literals.items() if name in names}
-    return Compiled(executable, translator.recipes, literals)
+    return Compiled(executables, translator.recipes, literals)
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:

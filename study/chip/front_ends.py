@@ -8,7 +8,7 @@ and outputs in the signature's order, and its constants with `Builder.literal`. 
 import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from macgrid.compiler.builder import Builder, Shared
 from macgrid.compiler.linking import link
@@ -17,46 +17,60 @@ from macgrid.compiler.products import Products
 from macgrid.compiler.quantization import Formats
 from macgrid.spec.chip import Chip
 from macgrid.spec.errors import require_extra
+from macgrid.spec.parallelism import ALONE, Parallelism
 
 from .caching import cached
 from .machine import Machine
 from .program import ENTRY, Program
 
 
-def compile_module(module: Any, inputs: Any, chip: Chip, formats: Formats) -> Program:
+class Setup(NamedTuple):
+    """What a model is compiled for."""
+
+    chip: Chip
+    formats: Formats
+    parallel: Parallelism = ALONE
+
+    @property
+    def key(self) -> object:
+        """All of it that a program depends on."""
+        return self.chip.hardware, self.chip.capacity, self.chip.memory.dram, self.formats, self.parallel
+
+
+def compile_module(module: Any, inputs: Any, setup: Setup) -> Program:
     require_extra("compiling a PyTorch model", "models", "torch")
     from macgrid.compiler.pytorch import models
 
     exported = models.export(module, inputs)
-    return Program(_loaded(exported, chip, formats), models.signature(exported), models.input_flattener(exported))
+    return Program(_loaded(exported, setup), models.signature(exported), models.input_flattener(exported))
 
 
-def _archived(file: ModelFile, examples: Sequence[Any], chip: Chip, formats: Formats) -> Program:
+def _archived(file: ModelFile, examples: Sequence[Any], setup: Setup) -> Program:
     require_extra("reading a .pt2 file", "models", "torch")
     from macgrid.compiler.pytorch import archives, models
 
     exported, inputs = archives.load(file.path, examples)
-    return Program(_loaded(exported, chip, formats), models.signature(exported)._replace(inputs=inputs))
+    return Program(_loaded(exported, setup), models.signature(exported)._replace(inputs=inputs))
 
 
-def _loaded(exported: Any, chip: Chip, formats: Formats) -> Machine:
+def _loaded(exported: Any, setup: Setup) -> Machine:
     from macgrid.compiler.pytorch import graph, models
 
-    key = (models.graph_digest(exported), chip.hardware, chip.capacity, formats)
-    compiled = cached(key, lambda: models.compile_graphs({ENTRY: models.Exported(exported)}, chip, formats))
-    return Machine(chip, compiled.executable, compiled.tensors(graph.stored_tensors(exported)))
+    key = (models.graph_digest(exported), setup.key)
+    compiled = cached(key, lambda: models.compile_graphs({ENTRY: models.Exported(exported)}, *setup))
+    return Machine(setup.chip, compiled.executables, compiled.tensors(graph.stored_tensors(exported)))
 
 
-def _described(name: str, file: ModelFile, examples: Sequence[Any], chip: Chip, formats: Formats) -> Program:
+def _described(name: str, file: ModelFile, examples: Sequence[Any], setup: Setup) -> Program:
     """`name` is that of the format, of its library, of the extra that brings it, and of its front end."""
     require_extra(f"reading a .{name} file", name, name)
     front_end = importlib.import_module(f"macgrid.compiler.{name}")
-    builder = Builder(chip.hardware, Shared())
-    signature = front_end.describe(file, examples, Products(builder, formats.weights))
-    return Program(Machine(chip, link({ENTRY: builder}, builder.shared.literals, chip), {}), signature)
+    builder = Builder(setup.chip.hardware, Shared())
+    signature = front_end.describe(file, examples, Products(builder, setup.formats.weights))
+    return Program(Machine(setup.chip, link({ENTRY: builder}, setup.chip, setup.parallel), {}), signature)
 
 
-FRONT_ENDS: dict[str, Callable[[ModelFile, Sequence[Any], Chip, Formats], Program]] = {
+FRONT_ENDS: dict[str, Callable[[ModelFile, Sequence[Any], Setup], Program]] = {
     ".onnx": partial(_described, "onnx"),
     ".pt2": _archived,
     ".tflite": partial(_described, "tflite"),

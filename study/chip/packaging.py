@@ -29,14 +29,15 @@ class _Example(NamedTuple):
 def packaged(program: Program, name: str, inputs: Sequence[Any] = ()) -> Linked:
     """Without `inputs`, the example is random. A model's state is exported as earlier runs have left it."""
     machine = program._machine
-    entry, regions = machine.executable.entries[ENTRY], machine.executable.regions
-    memory = machine.memory.copy()
+    (executable,) = machine.executables
+    entry, regions = executable.entries[ENTRY], executable.regions
+    memory = machine.memories[0].copy()
 
     def run(given: Sequence[Any]) -> _Example:
         ordered = in_order([wanted.name for wanted in program.inputs], given)
         arrays = [checked(wanted, values) for wanted, values in zip(program.inputs, ordered, strict=True)]
         outputs, estimate = machine.run(ENTRY, arrays, backend=GOLDEN)
-        machine.memory[:] = memory
+        machine.memories[0][:] = memory
         return _Example(arrays, outputs, estimate.cycles)
 
     candidates = [inputs] if inputs else _noises(program.inputs)

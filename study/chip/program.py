@@ -32,7 +32,7 @@ class Result(Profile):
 
 
 class Program:
-    """A model, compiled for one chip and for inputs of fixed shapes. Make one with `macgrid.compile`.
+    """A model, compiled for a chip or a ring of them, and for inputs of fixed shapes. Make one with `macgrid.compile`.
 
     `inputs` and `outputs` have the `name`, the `shape` and the `dtype` of each.
     """
@@ -47,6 +47,10 @@ class Program:
     @property
     def chip(self) -> Chip:
         return self._machine.chip
+
+    @property
+    def chips(self) -> int:
+        return len(self._machine.executables)
 
     def run(self, *inputs: Any, backend: str = "jit", waves: str | os.PathLike[str] | None = None) -> Result:
         """On a simulator, or with "golden" on the interpreter, whose cycles are those of `estimate`.
@@ -81,5 +85,11 @@ class Program:
         return self._machine.estimate(ENTRY)
 
     def listing(self) -> str:
-        """A line for each command."""
-        return listing(self._machine.executable.entries[ENTRY].commands)
+        """A line for each command. Those of several cores come under a heading for each."""
+        programs = [program for entry in self._machine.entries(ENTRY) for program in entry.programs]
+        if len(programs) == 1:
+            return listing(programs[0])
+        places = (divmod(place, self.chip.cores) for place in range(len(programs)))
+        return "".join(
+            f"chip {chip}, core {core}\n{listing(own)}" for (chip, core), own in zip(places, programs, strict=True)
+        )

@@ -10,13 +10,11 @@ import torch
 import transformers
 from torch.utils._pytree import tree_leaves
 
-from macgrid.compiler.quantization import Formats
 from macgrid.compiler.signatures import Signature, TensorType, checked, fixed_shapes, is_integer
 from macgrid.golden.codes import Array
-from macgrid.spec.chip import Chip
 from macgrid.spec.errors import MacgridError
 
-from ..chip.front_ends import compile_module
+from ..chip.front_ends import Setup, compile_module
 from ..chip.program import Program
 from .loading import explained, load_weights, most_positions
 
@@ -67,7 +65,7 @@ class Encoder(torch.nn.Module):
             raise MacgridError(f"the input {self._main_input!r} is missing")
         return inputs
 
-    def compile(self, inputs: Mapping[str, Array], chip: Chip, formats: Formats) -> Program:
+    def compile(self, inputs: Mapping[str, Array], setup: Setup) -> Program:
         self._input_names = list(inputs)
         types = [self._type_of(name, values) for name, values in inputs.items()]
         examples = [checked(wanted, inputs[wanted.name]).astype(wanted.dtype) for wanted in types]
@@ -75,7 +73,7 @@ class Encoder(torch.nn.Module):
             result = self.model(**{name: torch.from_numpy(each) for name, each in zip(inputs, examples, strict=True)})
         names = [name for name, part in result.items() for leaf in tree_leaves(part) if torch.is_tensor(leaf)]
         names = [f"{name}.{names[:at].count(name)}" if names.count(name) > 1 else name for at, name in enumerate(names)]
-        program = compile_module(self.eval(), examples, chip, formats)
+        program = compile_module(self.eval(), examples, setup)
         outputs = [each._replace(name=name) for each, name in zip(program.outputs, names, strict=True)]
         return Program(program._machine, Signature(types, outputs))
 

@@ -14,6 +14,7 @@ from macgrid.compiler.quantization import Formats
 from macgrid.spec.commands import Load
 
 from ..chip.caching import cached
+from ..chip.front_ends import Setup
 from ..chip.machine import Machine
 from ..chip.phases import Phases
 from ..chip.profile import Profile
@@ -37,7 +38,7 @@ class ChipRunner:
     ) -> None:
         """`shape` is the batch, the prompt's tokens, and the new ones."""
         assert target.chip is not None
-        chip = target.chip
+        setup = Setup(target.chip, formats, target.parallel)
         self._batch, self._prompt_tokens, tokens = shape
         self._length = self._prompt_tokens + tokens - 1
         self._target = target
@@ -49,11 +50,11 @@ class ChipRunner:
         self._step = step = Step(model, self._length, every_position)
         tensors = dict(step.named_parameters(remove_duplicate=False)) | dict(step.named_buffers(remove_duplicate=False))
         described = (torch.__version__, transformers.__version__, model.config.to_json_string(use_diff=False))
-        key = (described, tensors_digest(tensors), shape, every_position, chip.hardware, chip.capacity, formats)
+        key = (described, tensors_digest(tensors), shape, every_position, setup.key)
         with explained("compile the model"):
-            compiled = cached(key, lambda: compile_graphs(export_steps(step, *shape[:2]), chip, formats))
+            compiled = cached(key, lambda: compile_graphs(export_steps(step, *shape[:2]), *setup))
         has_weights = model.device.type != "meta"
-        self._machine = Machine(chip, compiled.executable, compiled.tensors(tensors) if has_weights else None)
+        self._machine = Machine(setup.chip, compiled.executables, compiled.tensors(tensors) if has_weights else None)
         self._timed: dict[object, Profile] = {}
 
     def prefill(self, tokens: list[int]) -> tuple[int, Tensor]:
@@ -84,7 +85,7 @@ class ChipRunner:
         """Every step, without values. No cycle depends on them, so steps that skip the same commands are timed once."""
         for phase, count in [(PREFILL, self._prompt_tokens), *[(DECODE, 1)] * (self._length - self._prompt_tokens)]:
             name = entry_at(self._step, self._position)
-            key = name, self._machine.executable.entries[name].path([self._position])
+            key = self._machine.path(name, [self._position])
             if key not in self._timed and self._target.backend == GOLDEN:
                 self._progress("estimating", self._position / self._length)
                 self._timed[key] = self._machine.estimate(name, [self._position])
@@ -98,7 +99,7 @@ class ChipRunner:
 
     @property
     def cache_figures(self) -> dict[str, int]:
-        executable = self._machine.executable
+        executable = self._machine.executables[0]
         per_token = executable.state_bytes // (self._batch * self._length)
         cache = executable.regions["states"]
         read = self.phases.bytes_moved(DECODE, lambda move: isinstance(move, Load) and move.memory in cache)

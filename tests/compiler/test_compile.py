@@ -68,7 +68,7 @@ def test_narrow_weights_take_their_bits_and_lose_little(weights, bits, error):
     program = assert_like_torch(
         nn.Linear(512, 200, bias=False), torch.randn(512), chip=SMALL, weights=weights, error=error
     )
-    assert len(program._machine.executable.regions["constants"]) == 512 * 200 * bits / 8
+    assert len(program._machine.executables[0].regions["constants"]) == 512 * 200 * bits / 8
 
 
 @pytest.mark.parametrize("group", [16, 64])

@@ -62,7 +62,7 @@ def test_an_encoder_takes_its_shapes_from_the_examples_and_fuses_attention(encod
     ids, mask = rng.integers(-30, 30, (2, 5)), np.array([[1] * 5, [1, 1, 1, 0, 0]])
     program = assert_like_runtime(encoder, ids, mask)
     assert [(each.name, each.shape) for each in program.outputs] == [("y", (2, 5, 16))]
-    assert "attention" in {part.kind for part in program._machine.executable.entries["program"].parts}
+    assert "attention" in {part.kind for part in program._machine.executables[0].entries["program"].parts}
     by_name = program.run({"mask": mask, "ids": ids}, backend="golden")
     np.testing.assert_array_equal(by_name.outputs, program.run(ids, mask, backend="golden").outputs)
 

@@ -59,7 +59,7 @@ def check_a_model(host):
     inputs = torch.randn(3, 30, 9)
     program = macgrid.compile(as_module(model), (inputs[0],), chip=host.chip)
     expected = [program.run(x, backend="golden").outputs[0] for x in inputs]
-    assert program._machine.executable.regions["scratch"]
+    assert program._machine.executables[0].regions["scratch"]
     for x, y, checked in zip(inputs.numpy(), expected, (True, False, False), strict=True):
         before = host.link.port.moved["to"]
         (output,), profile = program._machine.run(ENTRY, [x], backend="jit", checked=checked, board=host)

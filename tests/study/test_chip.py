@@ -139,7 +139,7 @@ def test_tokens_are_printed_as_they_come_and_a_wrong_byte_is_a_mismatch(cli, tmp
 
     def simulate_then_spoil(machine, entry, launch, *others):
         profile = simulate(machine, entry, launch, *others)
-        machine.memory[machine.executable.regions["states"].start] ^= launch.scalars[0] == 9
+        machine.memories[0][machine.executables[0].regions["states"].start] ^= launch.scalars[0] == 9
         return profile
 
     simulate = Machine._simulate

@@ -1,0 +1,97 @@
+"""Gives a member buffers of its own, with only the columns that it uses."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, TypeVar
+
+from ..constants import Source
+from ..ops import Attention, Matrices, Op
+from ..values import Value
+from ..views import Buffer, Role, View
+from .regions import Columns, columns_of, periods_of
+
+T = TypeVar("T")
+
+
+def with_views(item: T, change: Callable[[View], View]) -> T:
+    """An op, or a part of one, with each of its views changed."""
+    changed: Any = item
+    if isinstance(item, View):
+        changed = change(item)
+    elif isinstance(item, Value):
+        changed = item.viewed(item.shape, change)
+    elif isinstance(item, Op | Matrices):
+        changed = replace(item, **{x.name: with_views(getattr(item, x.name), change) for x in fields(item)})
+    elif isinstance(item, tuple):
+        parts = [with_views(part, change) for part in item]
+        changed = type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
+    return changed  # type: ignore[no-any-return]
+
+
+def views_by_buffer(ops: Iterable[Op], more: Iterable[View] = ()) -> dict[Buffer, list[View]]:
+    views: dict[Buffer, list[View]] = defaultdict(list)
+
+    def note(view: View) -> View:
+        if view.size:
+            views[view.buffer].append(view)
+        return view
+
+    with_views((*ops, *more), note)
+    return views
+
+
+class Move(NamedTuple):
+    """Some `columns` of a buffer now lie in this one, in rows of `pitch` elements."""
+
+    buffer: Buffer
+    columns: Columns
+    pitch: int
+
+    @classmethod
+    def of(cls, old: Buffer, columns: Columns, pitch: int) -> "Move":
+        kept = columns.of(old)
+        contents = old.contents
+        if isinstance(contents, Source) and kept.size < old.size:
+            contents = Source(contents, kept.shape, kept.strides, kept.offset)
+        return cls(Buffer(kept.shape[0] * pitch, old.format, old.role, contents), columns, pitch)
+
+    def view(self, view: View) -> View:
+        period = self.columns.period
+        strides = tuple(stride if stride % period else stride // period * self.pitch for stride in view.strides)
+        row, column = divmod(view.offset, period)
+        return View(self.buffer, view.shape, strides, row * self.pitch + column - self.columns.span.start)
+
+
+class Moves(dict[Buffer, Move]):
+    def view(self, view: View) -> View:
+        return self[view.buffer].view(view) if view.buffer in self else view
+
+    def ops(self, ops: Iterable[Op]) -> list[Op]:
+        return [with_views(op, self.view) for op in ops] if self else list(ops)
+
+
+def trimmed(ops: Collection[Op], roles: Collection[Role], more: Iterable[View] = ()) -> Moves:
+    """For the buffers with these roles, which the ops and `more` views use. Each state moves, whatever its size.
+
+    Masks stay, as what they hold is known.
+    """
+    masks = {leaf.buffer for op in ops if isinstance(op, Attention) for leaf in op.logits.leaves}
+    moves = Moves()
+    for buffer, views in views_by_buffer(ops, more).items():
+        if buffer.role in roles and buffer not in masks and isinstance(buffer.contents, Source | None):
+            columns = min(_covers(views), key=lambda each: each.of(buffer).size)
+            if buffer.role == Role.STATE or columns.of(buffer).size < buffer.size:
+                moves[buffer] = Move.of(buffer, columns, len(columns.span))
+    return moves
+
+
+def _covers(views: list[View]) -> Iterable[Columns]:
+    buffer = views[0].buffer
+    yield Columns(buffer.size, range(buffer.size))
+    for period in periods_of(views[0]):
+        reached = [columns_of(view, period) for view in views]
+        span = range(min(each.start for each in reached), max(each.stop for each in reached))
+        is_in_bytes = not any(count * buffer.format.stored_bits % 8 for count in (period, span.start, span.stop))
+        if span.stop <= period and is_in_bytes:
+            yield Columns(period, span)
