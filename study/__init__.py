@@ -8,13 +8,14 @@ from macgrid.spec.design import Design
 from macgrid.spec.errors import require_extra
 from macgrid.spec.memory import Memory
 
+from .chip.collectives import collective
 from .energy import EnergyTable
 from .streams import Replay, replay
 from .target import Target
 from .trace import Trace
 from .workload import Cost, Layer
 
-__all__ = ["Cost", "EnergyTable", "Replay", "Trace", "estimate", "offload", "replay"]
+__all__ = ["Cost", "EnergyTable", "Replay", "Trace", "collective", "estimate", "offload", "replay"]
 
 
 def offload(

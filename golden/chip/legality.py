@@ -37,12 +37,11 @@ def _rules(command: Command, spec: ChipSpec) -> Rules:
         any(spec.absent_bits.values()) and encode(command) & spec.absent_bits[type(command)],
         "a field is too large for this chip",
     )
-    yield any(command.after[len(spec.units) :]), "it waits for a unit that this chip lacks"
     yield isinstance(command, Transfer) and not all((command.size, *command.counts)), "its size or a count is 0"
     match command:
         case Move():
             yield isinstance(command, Store) and command.mode in (Mode.FILL, Mode.SCALAR), "only a load has that mode"
-            yield spec.compact and command.mode not in spec.move_modes, "a compact chip has no indexed moves"
+            yield command.mode not in spec.move_modes, "a compact chip has no indexed moves"
             yield command.mode == Mode.SCALAR and command.counts != (1,) * LOOPS, "a scalar is one row"
         case Message():
             yield command.ring not in spec.rings, "this chip is not part of such a ring"

@@ -45,7 +45,7 @@ def test_every_core_works_and_the_result_is_pytorchs(make, cores, chips, paralle
     assert all(any(isinstance(each, Matmul) for each in commands) for commands in programs_of(program))
 
 
-@pytest.mark.parametrize(("arithmetic", "weights"), [("bf16", "int4"), ("int8", None), ("mx-e2m1", None)])
+@pytest.mark.parametrize(("arithmetic", "weights"), [("bf16", "int4"), ("int8", None), ("b200-mxe4m3-fp32", None)])
 def test_no_sum_is_cut_so_the_bits_are_those_of_one_core(arithmetic, weights):
     model, x = made(mlp)
     chip = replace(SMALL, design=Design(arithmetic, 4, 4))
