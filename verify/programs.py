@@ -1,5 +1,6 @@
 """Random programs for a chip: legal commands that meet in a small window of the SRAM, and others that must stop it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from macgrid.compiler.routines import definitions
-from macgrid.compiler.waits import with_accesses
+from macgrid.compiler.waits import with_accesses, with_waits
 from macgrid.golden.chip.footprints import self_overlap
 from macgrid.golden.chip.legality import flaw
 from macgrid.golden.codes import Array
@@ -30,11 +31,14 @@ class Arena:
     """Where a program works: `size` bytes of the SRAM from `window`, and these parts of a memory at `base`.
 
     The program reads `inputs` and `indices`. It writes all of `scratch` before it reads any, and ends with `results`.
+    Each of the `cores` has its own of those two, and this is the arena of `core`.
     """
 
     window: int
     size: int
     base: int
+    cores: int = 1
+    core: int = 0
 
     @classmethod
     def random(cls, rng: np.random.Generator, spec: ChipSpec) -> "Arena":
@@ -42,12 +46,19 @@ class Arena:
         size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes))
         window = int(rng.choice([0, spec.sram_bytes - size, int(rng.integers(spec.sram_bytes - size + 1))]))
         bits = spec.memory_address_bits
-        return cls(window, size, base=(0, 1 << (bits - 2), 0xF << (bits - 4))[rng.integers(3 if bits >= 28 else 1)])
+        base = (0, 1 << (bits - 2), 0xF << (bits - 4))[rng.integers(3 if bits >= 28 else 1)]
+        return cls(window, size, base, spec.cores)
+
+    def of(self, place: int) -> "Arena":
+        """That of a core, where all chips' cores are numbered chip by chip."""
+        return replace(self, core=place % self.cores)
 
     def part(self, name: str) -> int:
         """Its address. The program's code lies at the `end`."""
         pitch = self.size + -self.size % _BEAT_ALIGNMENT
-        return self.base + pitch * ("inputs", "indices", "scratch", "results", "end").index(name)
+        own = 2 + 2 * self.core
+        places = {"inputs": 0, "indices": 1, "scratch": own, "results": own + 1, "end": 2 + 2 * self.cores}
+        return self.base + pitch * places[name]
 
     def contents(self, rng: np.random.Generator) -> Array:
         """Most bytes are such that any float made of them is of a moderate size."""
@@ -79,15 +90,54 @@ class Generator:
         self.arena = arena
 
     def step(self) -> list[Command]:
+        if c.Mode.SCALAR in self.spec.move_modes and self._chance(0.1):
+            return self._deciding()
+        *needed, command = self._work()
+        return [*needed, replace(command, guard=self.guard(c.SCALARS))]
+
+    def guard(self, scalars: int) -> c.Guard:
+        """Mostly none. Otherwise, one on any of the first `scalars`."""
+        return self._guard_on(self._upto(scalars) - 1) if self._chance(0.15) else c.Guard()
+
+    def message_shape(self) -> tuple[int, tuple[int, ...]]:
+        """The size and the counts of rows that take at most an eighth of the window."""
+        counts = tuple(self._pick([1, 1, self._upto(4)]) for _ in range(c.LOOPS))
+        most = self.arena.size // 8 // math.prod(counts)
+        return min(max(1, most), self._pick([self._around(self.spec.message_bytes), self._upto(most)])), counts
+
+    def messages(self, ring: c.Ring, size: int, counts: tuple[int, ...]) -> list[Command]:
+        """A send and a receive of that many rows. Neither waits for the other."""
+        for _ in range(_TRIES):
+            pair: list[Command] = []
+            for kind in (c.Send, c.Receive):
+                own = tuple(self.rng.permutation(counts).tolist())
+                strides = self._strides(size, own, may_repeat=kind is c.Send)
+                pair.append(kind(ring=ring, size=size, counts=own, sram=self._address(), sram_strides=strides))
+            if self._is_legal(pair) and not any(list(with_waits(pair, self.spec))[1].after):
+                return pair
+        rows: dict[str, Any] = {"size": size, "counts": (1, 1, math.prod(counts)), "sram_strides": (0, 0, size)}
+        window, half = self.arena.window, self.arena.size // 2
+        return [c.Send(ring=ring, sram=window, **rows), c.Receive(ring=ring, sram=window + half, **rows)]
+
+    def _guard_on(self, scalar: int) -> c.Guard:
+        least, most = sorted((self._upto(8) - 1, self._upto(8) - 1))
+        return c.Guard(scalar, least, most)
+
+    def _deciding(self) -> list[Command]:
+        """A scalar is loaded, and decides whether the command after it runs."""
+        index = self._address()
+        fill = c.Load(mode=c.Mode.FILL, sram=index, size=c.INDEX_BYTES, pattern=self._pick([*range(8), 2**32 - 1]))
+        unused: dict[str, Any] = {"sram": self._address(), "size": self._upto(200), "pattern": self._upto(8) - 1}
+        load = c.Load(mode=c.Mode.SCALAR, index=index, guard=self.guard(c.SCALARS), **unused)
+        *needed, command = self._work()
+        return [fill, load, *needed, replace(command, guard=self._guard_on(c.LOADED_SCALAR))]
+
+    def _work(self) -> list[Command]:
         makers: list[Callable[[], list[Command]]] = [self._move, self._matmul, self._vector]
         make = self._pick(makers)
         for _ in range(_TRIES):
-            *needed, command = step = make()
-            if self._is_legal(step):
-                if self._chance(0.15):
-                    least, most = sorted((self._upto(8) - 1, self._upto(8) - 1))
-                    command = replace(command, guard=c.Guard(self._upto(c.SCALARS) - 1, least, most))
-                return [*needed, command]
+            if self._is_legal(step := make()):
+                return step
         return [c.Load(mode=c.Mode.FILL, sram=self.arena.window, size=1)]
 
     def _is_legal(self, step: Sequence[Command]) -> bool:
@@ -133,7 +183,7 @@ class Generator:
 
     def _move(self) -> list[Command]:
         kind = self._pick([c.Load, c.Store])
-        mode = self._pick([c.Mode.PLAIN, *self.spec.move_modes[:3]])
+        mode = self._pick([c.Mode.PLAIN, *(mode for mode in self.spec.move_modes if mode != c.Mode.SCALAR)])
         size = self._pick([self._around(self.spec.bus_bytes), self._upto(self.arena.size // 4)])
         counts = tuple(self._pick([1, 1, self._upto(6)]) for _ in range(c.LOOPS))
         move = kind(
@@ -276,8 +326,18 @@ def faulty_steps(spec: ChipSpec, arena: Arena, failing: int) -> dict[str, list[C
         "a float operation": [replace(define, instructions=(replace(copy, operation=Operation.FMA),))],
         "a transposed B": [replace(matmul, b=replace(factor, transposed=True))],
         "a window": [replace(matmul, window=c.Window(width=1))],
+        "a message between cores": [c.Receive(ring=c.Ring.CORES, size=1)],
+        "a message between chips": [c.Send(ring=c.Ring.CHIPS, size=1)],
+        "a wait for a receive": [c.Load(after=(0, 0, 0, 0, 0, 1), **move)],
     }
-    return {name: step for name, step in lacking.items() if flaw(step[0], spec)} | {
+    steps = {name: step for name, step in lacking.items() if flaw(step[0], spec)}
+    if spec.rings:
+        steps["an empty message"] = [c.Receive(ring=spec.rings[0], size=1, counts=(0, 1, 1))]
+        steps["a send beyond the SRAM"] = [c.Send(ring=spec.rings[0], size=1, sram=end)]
+    return steps | {
+        "a store of a scalar": [c.Store(mode=c.Mode.SCALAR, **move)],
+        "two scalars at once": [c.Load(mode=c.Mode.SCALAR, counts=(1, 2, 1), **move)],
+        "a scalar beyond the SRAM": [c.Load(mode=c.Mode.SCALAR, index=end - 3, **move)],
         "a spare bit": [c.Load(spare=1 << 10, **move)],
         "an empty row": [replace(c.Load(**move), size=0)],
         "an empty loop": [c.Store(counts=(1, 0, 1), **move)],

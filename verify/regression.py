@@ -11,6 +11,7 @@ from macgrid.sim.parallel import Failure, run_all
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
+from macgrid.spec.memory import MemoryOnBus
 
 from .accelerator_case import AcceleratorCase
 from .case import Case, Hits, Rig, shrink
@@ -68,11 +69,15 @@ class _OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Regression:
-    """A case depends on the design, the seed and its number alone, so any one can be made again."""
+    """A case depends on the design, the seed and its number alone, so any one can be made again.
+
+    If a chip's `memory` is a DRAM, all its cases have that.
+    """
 
     design: Design | ChipSpec
     seed: int = 0
     backend: str = "jit"
+    memory: MemoryOnBus | None = None
 
     def _of_every_kind(self) -> list[int]:
         """Cases that between them have every point of the test plan, in the plan's order."""
@@ -85,7 +90,7 @@ class Regression:
         """Its kind, and the case. The PE's directed corners come first, in each mode."""
         design, rng = self.design, np.random.default_rng([self.seed, number])
         if isinstance(design, ChipSpec):
-            return "programs", ChipCase.random(rng, design, number)
+            return "programs", ChipCase.random(rng, design, number, self.memory)
         turn, place = divmod(number, _pe_every(design))
         mode = design.modes[turn % len(design.modes)]
         if design.traits.has_memory and number in (1, 2):

@@ -30,7 +30,7 @@ def run(cli):
 
 
 def test_random_programs_with_stalls_and_faults_cover_the_plan(cli):
-    status, out, _ = cli(f"verify {SMALL_FLAGS} --cases 70 --jobs 1 --json")
+    status, out, _ = cli(f"verify {SMALL_FLAGS} --cases 90 --jobs 1 --json")
     assert (status, json.loads(out)["failures"], json.loads(out)["coverage"]) == (0, [], 1)
 
 
@@ -40,7 +40,7 @@ def test_the_regression_reports_a_wrong_bit(cli, monkeypatch):
     multiply = interpreter.multiply
     monkeypatch.setattr(interpreter, "multiply", lambda *arguments: multiply(*arguments) ^ 1)
     monkeypatch.setattr("macgrid.verify.case._SHRINKING_RUNS", 3)
-    monkeypatch.setattr("macgrid.verify.chip_case.run_chip", without_waves(macgrid.verify.chip_case.run_chip))
+    monkeypatch.setattr("macgrid.verify.chip_case.run_chips", without_waves(macgrid.verify.chip_case.run_chips))
     status, out, _ = cli(f"verify {SMALL_FLAGS} --cases 10 --jobs 1 --json")
     (failure,) = json.loads(out)["failures"]
     assert status == 1 and "bytes are wrong" in failure["fault"] and "--chip edge" in failure["command"]

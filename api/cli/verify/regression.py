@@ -65,7 +65,7 @@ def regression(
     with nullcontext() if junit is None else replacing(junit) as draft:
         with progress_bar() as show:
             show(f"building for {backend}", None)
-            summary = Regression(tested, seed, backend).run(
+            summary = Regression(tested, seed, backend, chip.connected_memory if chip else None).run(
                 numbers, seconds, jobs=jobs, scheduler=scheduler, progress=partial(show, "verifying")
             )
             if not summary.results:
