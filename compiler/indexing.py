@@ -9,9 +9,11 @@ from macgrid.golden.codes import Array
 
 from .builder import Builder
 from .elementwise import int_multiply_add
+from .encodings import word_format
 from .operators import Operators, known
+from .sorting import sort
 from .values import Value
-from .views import Shape, inverse, row_major
+from .views import Shape, View, inverse, pick, row_major
 
 
 def take(builder: Builder, x: Value, axis: int, places: Array) -> Value:
@@ -67,8 +69,10 @@ def index(operators: Operators, x: Value, indices: Sequence[Value | None]) -> Va
     return operators.builder.gather(table, indexing.flat).permute(indexing.result_order)
 
 
-def index_put(operators: Operators, x: Value, indices: Sequence[Value | None], values: Value) -> Value:
-    """A copy of x, after x[indices] = values."""
+def index_put(
+    operators: Operators, x: Value, indices: Sequence[Value | None], values: Value, adds: bool = False
+) -> Value:
+    """A copy of x, after x[indices] = values, or after each of the values is added there."""
     builder, indexing = operators.builder, _Indexing(operators, x.shape, indices)
     if not indexing.flat.size:
         return x
@@ -77,11 +81,39 @@ def index_put(operators: Operators, x: Value, indices: Sequence[Value | None], v
     rows = builder.reshape(
         rows.permute(inverse(indexing.result_order)), (indexing.flat.size, *indexing.table_shape[1:])
     )
+    if adds:
+        table_before = builder.reshape(x.permute(indexing.order), indexing.table_shape)
+        sums = _add_rows(operators, table_before, builder.reshape(indexing.flat, rows.shape[:1]), rows)
+        return builder.reshape(sums, pick(x.shape, indexing.order)).permute(inverse(indexing.order))
     result = builder.copy(x.permute(indexing.order))
     table = result.reshape(indexing.table_shape)
     assert table is not None
     builder.scatter(table, indexing.flat, rows)
     return Value.of(result).permute(inverse(indexing.order))
+
+
+def _add_rows(operators: Operators, table: Value, indices: Value, rows: Value) -> Value:
+    """Indices may repeat. So the rows are sorted by them and summed in runs, and each run's last sum counts."""
+    builder = operators.builder
+    count, zero = indices.size, operators.cast(0, rows.is_float)
+    indices, order = sort(operators, indices, 0, descending=False)
+    keys = builder.reshape(indices, (count, *[1] * len(rows.shape[1:])))
+    sums = builder.gather(rows, order)
+    distance = 1
+    while distance < count:
+        is_same_run = operators.compare("eq", keys, builder.pad(keys, 0, distance, -distance, Value.uniform(-1)))
+        earlier = operators.where(builder.computed(is_same_run), builder.pad(sums, 0, distance, -distance, zero), zero)
+        sums = builder.computed(operators.compute("add", sums, earlier, is_float=rows.is_float))
+        distance *= 2
+
+    result = View.new((table.shape[0] + count, *table.shape[1:]), word_format(table.is_float))  # With spare rows.
+    own_rows = result.narrow(0, 0, table.shape[0])
+    builder.assign(own_rows, table)
+    sums = operators.compute("add", builder.gather(Value.of(own_rows), indices), sums, is_float=rows.is_float)
+    is_last = operators.compare("ne", indices, builder.pad(indices, 0, -1, 1, Value.uniform(-1)))
+    spare = operators.known(table.shape[0] + np.arange(count))
+    builder.scatter(result, operators.where(is_last, indices, spare), sums)
+    return Value.of(own_rows)
 
 
 def along(operators: Operators, axis: int, places: Value) -> list[Value]:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from .builder import Unsupported
 from .convolutions import folded_batch_norm
 from .encodings import INT32
 from .operators import Operators
 from .reductions import mean, position_of, reduce
+from .sorting import sort
 from .values import Value
 
-_MOST_TOP = 64
+_MOST_TOP = 64  # For more, a sort takes fewer commands.
 
 
 def moments(operators: Operators, x: Value, axes: Sequence[int], correction: float = 0) -> tuple[Value, Value, Value]:
@@ -77,7 +77,7 @@ def top(operators: Operators, x: Value, k: int, axis: int, largest: bool) -> lis
     """The values and their places. Takes the best of those that are left, k times."""
     builder = operators.builder
     if k > _MOST_TOP:
-        raise Unsupported(f"k is over {_MOST_TOP}")
+        return [each.narrow(axis, 0, k) for each in sort(operators, x, axis, descending=largest)]
     worst = operators.cast(-math.inf if largest else math.inf, x.is_float)
     positions = operators.positions(x.shape, axis)
     found = []

@@ -21,7 +21,7 @@ from ..encodings import BYTE, FP32, INT32, word_format
 from ..operators import NARROW_FLOATS, known
 from ..products import Products
 from ..values import Value
-from ..views import View, row_major
+from ..views import Role, View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
 from .decomposition import Decompositions, is_decomposable
@@ -81,7 +81,9 @@ class Translator:
             if spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor | Value):
                 builder.output(self._value(result))
             elif spec.kind in _STATE_UPDATES:
-                updates.append((states[spec.target], Value.of(builder.copy(self._value(result)))))
+                state, update = states[spec.target], self._value(result)
+                reads_others = any(leaf.buffer.role == Role.STATE and leaf != state for leaf in update.leaves)
+                updates.append((state, Value.of(builder.copy(update)) if reads_others else update))
         for state, update in updates:  # Only now has all been computed from the old ones.
             builder.assign(state, update)
 
@@ -192,9 +194,11 @@ class Translator:
         is_free = translation is not None and not translation.folds
         if can_fold and not is_free and isinstance(example, Tensor) and all(map(constant_source, values)):
             return self._deferred(node, arguments)
+        if name.startswith(("bernoulli", "native_dropout")):
+            raise Unsupported("the chip has no random numbers; set each dropout to 0, or call its eval()")
         if translation is None:
             return self._decomposed(node, args, kwargs)
-        if name in ("index", "index_put"):
+        if name in ("index", "index_put", "_unsafe_index_put"):
             arguments["indices"] = self._without_masks(node, arguments["indices"])
         arguments = map_aggregate(arguments, lambda each: self._value(each) if isinstance(each, Tensor) else each)
         renamed = ((_RENAMED.get(key, key), each) for key, each in arguments.items())

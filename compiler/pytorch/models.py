@@ -28,6 +28,7 @@ from ..signatures import Signature, TensorType
 from .graph import Translator, stored_tensors
 from .mutation import without_mutation
 from .tensors import ModelTensors, Recipe, as_array, as_tensor, is_literal, numpy_type
+from .training import StopAtGradients, TakesGradients, TraceableUpdates, with_plain_gradients
 
 _CAUSE_LINES = 3
 
@@ -58,13 +59,22 @@ def export(module: Any, inputs: Any) -> ExportedProgram:
     inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     only_tensors = module.register_forward_hook(lambda _module, _inputs, result: _tensors_in(result))
     with only_tensors, _explained(), torch.no_grad(), redirect_stderr(io.StringIO()):  # A failure prints the graph.
-        inputs = tree_map_only(Tensor, torch.clone, inputs)  # Inputs with the same example would be traced as one.
+        inputs = tree_map_only(Tensor, _own_copy, inputs)  # Inputs with the same example would be traced as one.
         inputs = tree_map_only(np.ndarray, as_tensor, inputs)
-        program = torch.export.export(module, inputs)
+        examples = tree_map_only(Tensor, Tensor.detach, inputs)
+        try:
+            with StopAtGradients(), TraceableUpdates():
+                program = torch.export.export(module, examples)
+        except TakesGradients:
+            program = torch.export.export(with_plain_gradients(module, inputs), examples)
     for node in program.graph.find_nodes(op="placeholder"):
         if isinstance(node.meta["val"], Tensor) and node.meta["val"].layout != torch.strided:
             raise MacgridError(f"the chip takes no sparse tensors, such as {node.name}; call its to_dense()")
     return program
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone().requires_grad_(tensor.requires_grad)
 
 
 def _tensors_in(result: Any) -> list[Tensor]:

@@ -125,19 +125,18 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     return indexing.index(call, x, indices)
 
 
-@translates("index_put")
+@translates("index_put _unsafe_index_put")
 def _index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accumulate: bool) -> Value:
     builder = call.builder
-    if accumulate:
-        raise Unsupported("it accumulates")
     for axis, index in enumerate(indices):
         if isinstance(index, Mask):
             if sum(each is not None for each in indices) > 1 or values.size > 1:
                 raise Unsupported("the number of elements that it sets depends on the data")
             axes_after = len(x.shape) - axis - len(index.value.shape)
             mask = builder.reshape(index.value, index.value.shape + (1,) * axes_after)
-            return where(call, mask, builder.reshape(values, ()), x)
-    return indexing.index_put(call, x, indices, values)
+            new = builder.reshape(values, ())
+            return where(call, mask, call.compute("add", x, new, is_float=x.is_float) if accumulate else new, x)
+    return call.in_range(indexing.index_put(call, x, indices, values, accumulate))
 
 
 @translates("gather")
@@ -146,10 +145,19 @@ def _gather(call: Call, x: Value, dim: int, index: Value) -> Value:
     return _index(call, x, indexing.along(call, dim, index))
 
 
-@translates("scatter")
+@translates("scatter scatter_add")
 @along_an_axis
 def _scatter(
     call: Call, x: Value, dim: int, index: Value, src: Value | None = None, value: Number = 0, reduce: str | None = None
 ) -> Value:
+    if reduce == "multiply":
+        raise Unsupported("it multiplies")
     values = call.element(value) if src is None else src.tile([range(size) for size in index.shape])
-    return _index_put(call, x, indexing.along(call, dim, index), values, accumulate=reduce is not None)
+    return _index_put(
+        call, x, indexing.along(call, dim, index), values, accumulate=call.name == "scatter_add" or bool(reduce)
+    )
+
+
+@translates("one_hot")
+def _one_hot(call: Call, x: Value) -> Value:
+    return call.compare("eq", call.builder.reshape(x, (*x.shape, 1)), call.positions(call.shape, -1))

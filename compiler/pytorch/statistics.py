@@ -9,6 +9,7 @@ import torch
 from .. import reductions
 from ..builder import Unsupported
 from ..reductions import mean, reduce
+from ..sorting import sort
 from ..statistics import affine, batch_norm, extreme, log_softmax, moments, normalized, top
 from ..values import Value
 from .call import Call, along_an_axis, translates
@@ -63,6 +64,12 @@ def _position(call: Call, x: Value, dim: int | None) -> Value:
 @along_an_axis
 def _top(call: Call, x: Value, k: int, dim: int, largest: bool) -> list[Value]:
     return top(call, x, k, dim, largest)
+
+
+@translates("sort")
+@along_an_axis
+def _sort(call: Call, x: Value, dim: int, descending: bool) -> list[Value]:
+    return sort(call, x, dim, descending)
 
 
 @translates("cumsum")
