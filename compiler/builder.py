@@ -1,7 +1,8 @@
 """Turns a front end's tensor operations into ops. Elementwise work stays lazy for as long as it can be fused."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -65,9 +66,18 @@ class Builder:
         self.fixed_formats: set[Buffer] = set()
         """Something depends on these buffers' formats."""
         self._stored: dict[tuple[Value, Format], View] = {}
+        self._marks: dict[str, object] = {}
+
+    @contextmanager
+    def marking(self, **fields: object) -> Iterator[None]:
+        """The ops added meanwhile get these fields. Since they may not run, no other op uses what they store."""
+        before = self._marks, self._stored
+        self._marks, self._stored = fields, {}
+        yield
+        self._marks, self._stored = before
 
     def add(self, kind: type[Op], **fields: object) -> None:
-        self.graph.ops.append(kind(**{"module": self.module, **fields}))  # type: ignore[arg-type]
+        self.graph.ops.append(kind(**{"module": self.module, **self._marks, **fields}))  # type: ignore[arg-type]
 
     def input(self, shape: Shape, fmt: Format) -> Value:
         self.graph.inputs.append(View.new(shape, fmt, Role.INPUT))

@@ -37,6 +37,9 @@ class Products:
         self._factors: dict[Buffer, tuple[Value, Value]] = {}  # Of each result that could be attention's scores.
         self.convolutions: dict[Value, tuple[Value, Value, Value | None, Sequence[Window]]] = {}
         """What each was made from."""
+        self.keeps_origins = False
+        self.origins: dict[Buffer, tuple[Value, Value, Value | None]] = {}
+        """While it `keeps_origins`, each product is a buffer. These are its two factors and any bias."""
 
     @property
     def takes_bias(self) -> bool:
@@ -84,7 +87,12 @@ class Products:
         if bias is None and source is None:
             self._factors[target.buffer] = factors
         zeros = quantizers["a"].zero, quantizers["b"].zero
-        return builder.reshape(real_sums(builder, Value.of(target), left, right, zeros, k), shape)
+        result = real_sums(builder, Value.of(target), left, right, zeros, k)
+        if self.keeps_origins:
+            stored = result.view or builder.store(result)
+            self.origins[stored.buffer] = (*factors, bias and Value.of(bias))
+            result = Value.of(stored)
+        return builder.reshape(result, shape)
 
     def _target(self, shape: Shape, fmt: Format | None = None) -> View:
         arithmetic = self.spec.arithmetic

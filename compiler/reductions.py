@@ -9,7 +9,7 @@ from macgrid.spec.lanes import Operation
 from . import functions
 from .builder import Builder
 from .encodings import FP32, INT32, word_format
-from .expressions import Expression, Operand, apply, fold
+from .expressions import Expression, Operand, Step, apply, fold
 from .ops import Map
 from .values import Value
 from .views import View
@@ -44,6 +44,10 @@ def reduce(builder: Builder, value: Value, kind: str, axes: Sequence[int]) -> Va
         else:
             value = _fold_rows(builder, rows, kind).move_axis(-1, axis)
     return value
+
+
+def kind_of_fold(step: Step) -> str:
+    return next(kind for (kind, _), (operation, _) in _FOLDS.items() if operation == step.operation)
 
 
 def combiner(kind: str, is_float: bool) -> Callable[[Operand, Operand], Expression]:

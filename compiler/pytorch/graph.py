@@ -18,17 +18,20 @@ from macgrid.spec.formats import Format
 from ..builder import Builder, Unsupported, constant_source
 from ..constants import Source, digest
 from ..encodings import BYTE, FP32, INT32, word_format
-from ..operators import NARROW_FLOATS, known
+from ..operators import NARROW_FLOATS, Operators, known
+from ..ops import Op
 from ..products import Products
 from ..values import Value
 from ..views import Role, View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
 from .decomposition import Decompositions, is_decomposable
+from .mixtures import Mixture, find_mixtures
+from .nodes import is_check, users
+from .selections import without_selections
 from .tensors import Argument, Recipe, as_array, is_literal, numpy_type
 
 _RENAMED = {"self": "x", "input": "x"}
-_CHECKS = ("_assert", "sym_constrain_range", "_functional_assert", "_linalg_check_errors")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 _STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
@@ -72,7 +75,8 @@ class Translator:
             else:
                 inputs.append(tensors[spec.target].detach().cpu())
 
-        results = self._run(exported.graph_module, inputs)
+        module = without_selections(exported.graph_module)
+        results = self._run(module, inputs, find_mixtures(module.graph, signature))
         if self.missing:
             return
         builder.module = ""
@@ -127,8 +131,12 @@ class Translator:
             distinct = distinct.float() if tensor.is_floating_point() else distinct.long()
         return known(self._builder, np.broadcast_to(as_array(distinct), tuple(tensor.shape)))
 
-    def _run(self, module: GraphModule, inputs: Iterable[Any]) -> Any:
+    def _run(self, module: GraphModule, inputs: Iterable[Any], mixtures: Sequence[Mixture] = ()) -> Any:
         results: dict[Node, Any] = {}
+        merges = {mixture.merge: mixture for mixture in mixtures}
+        gates = {node for mixture in mixtures for node in mixture.gates}
+        ops_of: dict[Node, list[Op]] = {node: [] for mixture in mixtures for node in mixture.region}
+        ops = self._builder.graph.ops
         given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
             example = node.meta.get("val")
@@ -140,13 +148,31 @@ class Translator:
                 results[node] = python.attrgetter(node.target)(module)
             elif node.op == "output":
                 return map_arg(node.args[0], results.__getitem__)
-            elif not _is_check(node):
+            elif not is_check(node):
                 if stack := node.meta.get("nn_module_stack"):
                     self._builder.module = list(stack.values())[-1][0]
-                result = self._call(node, results)
-                is_shared = sum(not _is_check(user) for user in node.users) > 1
-                results[node] = self._builder.computed(result) if is_shared and isinstance(result, Value) else result
+                if mixtures:
+                    self._products.keeps_origins = node in ops_of
+                first_op = len(ops)
+                results[node] = self._call(node, results)
+                if node in merges and not self.missing:
+                    ops_of[node] = ops[first_op:]
+                    if routed := self._routed(merges[node], results, ops_of):
+                        results[node], first_op = routed, len(ops)
+                if (len(users(node)) > 1 or node in gates) and isinstance(results[node], Value):
+                    results[node] = self._builder.computed(results[node])
+                if node in ops_of:
+                    ops_of[node] = ops[first_op:]
         raise AssertionError("a graph ends with its output")
+
+    def _routed(self, mixture: Mixture, results: Mapping[Node, Any], ops_of: Mapping[Node, list[Op]]) -> Value | None:
+        def value_of(argument: Any) -> Any:
+            result = results[argument] if isinstance(argument, Node) else argument
+            return self._value(result) if isinstance(result, Tensor) else result
+
+        self._products.keeps_origins = False
+        ops = (op for node in mixture.region for op in ops_of[node])
+        return mixture.routed(Operators(self._products), value_of, ops)
 
     def _call(self, node: Node, results: Mapping[Node, Any]) -> Any:
         target = node.target
@@ -246,10 +272,6 @@ class Translator:
 def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
     """The parameters, the buffers and the constants, by name."""
     return {name: each for name, each in (exported.state_dict | exported.constants).items() if isinstance(each, Tensor)}
-
-
-def _is_check(node: Node) -> bool:
-    return bool(node.op == "call_function" and node.target.__name__.startswith(_CHECKS))
 
 
 def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

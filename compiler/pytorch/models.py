@@ -27,6 +27,7 @@ from ..quantization import Formats
 from ..signatures import Signature, TensorType
 from .graph import Translator, stored_tensors
 from .mutation import without_mutation
+from .stacked_experts import plain_experts
 from .tensors import ModelTensors, Recipe, as_array, as_tensor, is_literal, numpy_type
 from .training import StopAtGradients, TakesGradients, TraceableUpdates, with_plain_gradients
 
@@ -58,7 +59,8 @@ def export(module: Any, inputs: Any) -> ExportedProgram:
         raise MacgridError(f"the model must be a torch.nn.Module, and not {type(module).__name__}")
     inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     only_tensors = module.register_forward_hook(lambda _module, _inputs, result: _tensors_in(result))
-    with only_tensors, _explained(), torch.no_grad(), redirect_stderr(io.StringIO()):  # A failure prints the graph.
+    quietly = redirect_stderr(io.StringIO())  # A failure prints the graph.
+    with only_tensors, _explained(), torch.no_grad(), quietly, plain_experts(module):
         inputs = tree_map_only(Tensor, _own_copy, inputs)  # Inputs with the same example would be traced as one.
         inputs = tree_map_only(np.ndarray, as_tensor, inputs)
         examples = tree_map_only(Tensor, Tensor.detach, inputs)
