@@ -1,4 +1,4 @@
-"""Transformers has one interface for the experts of all its models. None of its own ways to run them suits an export."""
+"""Transformers has one interface for the experts of all its models. None of its ways to run them suits an export."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

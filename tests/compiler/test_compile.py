@@ -143,7 +143,7 @@ def test_every_missing_operator_is_listed_with_its_module():
     model = nn.Sequential(
         Function(lambda x: torch.fft.rfft(x).real),
         nn.Linear(3, 3),
-        Function(lambda x: x.sort().values + torch.rand(3)),
+        Function(lambda x: x.median() + torch.rand(3)),
         nn.Dropout(),
         Function(lambda x: x.nonzero().float().lgamma()),
     )
@@ -151,7 +151,7 @@ def test_every_missing_operator_is_listed_with_its_module():
         macgrid.compile(model, torch.ones(4))
     for line in (
         "fft_rfft in 0",
-        "sort in 2",
+        "median in 2",
         "rand in 2",
         "dropout in 3: the model is in",
         "nonzero in 4",
