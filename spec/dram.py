@@ -9,6 +9,7 @@ from .errors import MacgridError, power_of_two, whole_number
 
 LINE_BYTES = 64
 """What one read or write command moves."""
+LONGEST_REFRESH = 1_000_000
 TIMER_BITS = 12
 """The controller counts a bank's delays in this many bits, in cycles of the chip's clock."""
 _LEAST_CYCLES_TO_WORK = 16  # Of that clock, between two refreshes.
@@ -59,7 +60,7 @@ class Dram:
         checked = {name: power_of_two(name, given[name], 1, 16) for name in ("ranks", "groups", "banks")}
         checked["page_bytes"] = power_of_two("page_bytes", self.page_bytes, LINE_BYTES, 1 << 20)
         checked["burst"] = whole_number("burst", self.burst, 1, 1000)
-        checked |= {name: whole_number(name, given[name], 0, 1_000_000) for name in ("trfc", "trefi")}
+        checked |= {name: whole_number(name, given[name], 0, LONGEST_REFRESH) for name in ("trfc", "trefi")}
         others = (field.name for field in fields(self) if field.name not in ("tck", "mapping", *checked))
         checked |= {name: whole_number(name, given[name], 0, 1000) for name in others}
         given.update(checked, tck=float(period), mapping=_checked_mapping(self.mapping))

@@ -50,6 +50,11 @@ class Memory:
         """The timings of its kind."""
         return DRAMS[self.kind] if isinstance(self.kind, str) else self.kind
 
+    @property
+    def parts(self) -> str:
+        channels = "1 channel" if self.channels == 1 else f"{self.channels} channels"
+        return f"{channels} of {self.dram}" if self.dram else channels
+
     def peak(self, clock_mhz: float = ACCELERATOR_MHZ) -> float:
         """The most bytes that all channels together move in a cycle of this clock, whatever the bus."""
         if self.dram is None:
@@ -94,10 +99,9 @@ class MemoryOnBus(Memory):
             rate = f"{self.all_buses} bytes a cycle each way"
         elif self.both_ways > self.all_buses:
             rate += f", at most {self.all_buses} each way"
-        channels = f"{self.channels} channel{'s' * (self.channels > 1)}"
         if self.dram:
-            return f"{rate}, from {channels} of {self.dram} and a clock of {self.clock_mhz:,g} MHz"
-        return f"{rate}, from {channels}" if self.channels > 1 else rate
+            rate += f" at {self.clock_mhz:,g} MHz"
+        return f"{rate}, from {self.parts}" if self.dram or self.channels > 1 else rate
 
     @property
     def warning(self) -> str | None:

@@ -68,6 +68,7 @@ class Target:
         backend: str = "jit",
         quantize: str | None = None,
         checked: bool = False,
+        clock_mhz: float | None = None,
     ) -> "Target":
         mode = require_design(design).mode(arithmetic)
         check_memory(design, memory)
@@ -75,7 +76,9 @@ class Target:
             raise MacgridError("a sparse unit needs a 2:4 sparse A, which a model's activations are not; make it dense")
         if not design.counters:  # They change no cycle, and a study lives on them.
             design = replace(design, counters=True)
-        connected = on_bus(memory or Memory(), design.accelerator.bus_bytes) if design.traits.has_memory else None
+        connected = None
+        if design.traits.has_memory:
+            connected = on_bus(memory or Memory(), design.accelerator.bus_bytes, clock_mhz=clock_mhz)
         quantize = None if quantize is None else one_of("quantize", quantize, QUANTIZERS)
         return cls(design, mode, connected, one_of("back end", backend, [*BACKENDS, GOLDEN]), quantize, checked)
 
@@ -84,11 +87,12 @@ class Target:
         """What ran the products. `Trace.sources` says which figures came from that."""
         if self.backend == BOARD:
             return "the chip on a board; the timing model shares its cycles out among the layers"
+        on_dram = f", with {self.memory.parts}" if self.memory and self.memory.dram else ""
         if self.backend != GOLDEN:
-            return f"simulated RTL on {self.backend}"
+            return f"simulated RTL on {self.backend}{on_dram}"
         if self.memory is None:
             return "golden model with predicted cycles, not simulated"
-        return "golden model with estimated cycles, not simulated"
+        return f"golden model with estimated cycles, not simulated{on_dram}"
 
     def utilization(self, macs: int, cycles: int) -> float:
         return macs / (cycles * self.design.hardware.multipliers) if cycles else 0.0

@@ -1,6 +1,6 @@
 """The flags of a run on the accelerator: its memory and its epilogue."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -9,16 +9,12 @@ from macgrid.spec.epilogue import Epilogue
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.memory import Memory
 
-from .options import Bandwidth, Latency, flags_for
+from .options import flags_for, memory_arguments_from_flags
 
 
-def _memory(
-    bandwidth: Bandwidth = None,
-    latency: Latency = None,
-) -> Memory | None:
-    if bandwidth is None and latency is None:
-        return None
-    return Memory(bandwidth, Memory.latency if latency is None else latency)
+@flags_for("arguments", memory_arguments_from_flags)
+def _memory(arguments: dict[str, Any]) -> Memory | None:
+    return Memory(**arguments) if arguments else None
 
 
 def _epilogue(

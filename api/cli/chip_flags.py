@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
-from macgrid.files.chip import changed, read_chip
+from macgrid.files.chip import changed, changed_link, read_chip
 from macgrid.files.design import byte_size
 from macgrid.spec import axi
 from macgrid.spec.chip import Chip
@@ -12,7 +12,7 @@ from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.memory import Memory
 
-from .options import Bandwidth, Latency, design_arguments_from_flags, flags_for
+from .options import MEMORY_FLAGS, design_arguments_from_flags, flags_for, given_flags, memory_arguments_from_flags
 
 _ALSO_A_CHIPS = ("epilogue_lanes", *axi.OPTIONS)
 """The accelerator's options that a chip has too. There they are not its matrix unit's, but its own."""
@@ -27,15 +27,18 @@ class Hardware(NamedTuple):
 
     def refuse_lone_memory(self) -> None:
         if self.memory and not self.chip:
-            raise MacgridError("here, --bandwidth and --latency are for a chip; add --chip, or leave them out")
+            raise MacgridError(f"here, {MEMORY_FLAGS} are for a chip; add --chip, or leave them out")
 
 
 @flags_for("design", design_arguments_from_flags)
+@flags_for("memory", memory_arguments_from_flags)
 def hardware_from_flags(
     design: dict[str, Any],
+    memory: dict[str, Any],
     chip: Annotated[
         str | None, Option(metavar="NAME|FILE.toml", help="A whole chip, such as edge. The other flags override it.")
     ] = None,
+    cores: Annotated[int | None, Option(metavar="N", help="The chip's cores, which share its memory.")] = None,
     vector_lanes: Annotated[int | None, Option(metavar="N", help="The lanes of the chip's vector unit.")] = None,
     sram: Annotated[str | None, Option(metavar="BYTES", help="The chip's SRAM, as in 512K or 2M.")] = None,
     float_lanes: Annotated[
@@ -44,23 +47,27 @@ def hardware_from_flags(
     compact: Annotated[
         bool | None, Option("--compact/--no-compact", help="Leave out what a small chip can spare.")
     ] = None,
-    bandwidth: Bandwidth = None,
-    latency: Latency = None,
+    link: Annotated[bool | None, Option("--link/--no-link", help="Whether it has a link to other chips.")] = None,
+    link_bandwidth: Annotated[float | None, Option(metavar="B", help="The link's, in bytes a cycle.")] = None,
+    link_latency: Annotated[int | None, Option(metavar="L", help="The link's, in cycles, one way.")] = None,
+    link_error_rate: Annotated[float | None, Option(metavar="P", help="The chance that the wire flips a bit.")] = None,
 ) -> Hardware:
-    memory = _given(bandwidth=bandwidth, latency=latency)
-    own = _given(vector_lanes=vector_lanes, sram=None if sram is None else byte_size("--sram", sram))
-    own |= _given(float_lanes=float_lanes, compact=compact)
+    wire = given_flags(bandwidth=link_bandwidth, latency=link_latency, error_rate=link_error_rate)
+    if wire and link is False:
+        raise MacgridError("--no-link leaves no link for the other --link flags to describe; leave them out")
+    own = given_flags(cores=cores, vector_lanes=vector_lanes, sram=None if sram is None else byte_size("--sram", sram))
+    own |= given_flags(float_lanes=float_lanes, compact=compact)
     if chip is not None:
         own |= {name: design.pop(name) for name in _ALSO_A_CHIPS if name in design}
-        whole = changed(read_chip(chip), design, memory, **own)
+        base = read_chip(chip)
+        if wire or link is not None:
+            own["link"] = None if link is False else changed_link(base.link, wire)
+        whole = changed(base, design, memory, **own)
         return Hardware(whole.design, whole.memory, whole)
-    if own:
-        raise MacgridError("--vector-lanes, --sram, --float-lanes and --compact are for a chip; add --chip edge")
+    if own or wire or link is not None:
+        flags = "--cores, --vector-lanes, --sram, --float-lanes, --compact and the --link flags"
+        raise MacgridError(f"{flags} are for a chip; add --chip edge")
     return Hardware(Design(**design), Memory(**memory) if memory else None, None)
-
-
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
 
 
 takes_hardware = flags_for("hardware", hardware_from_flags)

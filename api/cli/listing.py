@@ -1,7 +1,10 @@
 """`macgrid list`: the names that the other commands take."""
 
+from dataclasses import asdict
+
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.chip import CHIPS
+from macgrid.spec.dram import DRAMS
 from macgrid.spec.presets import EVIDENCE, PRESETS
 
 from .options import Json
@@ -9,14 +12,15 @@ from .output import print_json, print_table
 
 
 def list_choices(json: Json = False) -> None:
-    """Show the arithmetics, the evidence for each, the back ends, and the chips."""
+    """Show the arithmetics, the evidence for each, the back ends, the chips, and the kinds of DRAM."""
     arithmetics = [
         {"name": name, "a": x.a.name, "b": x.b.name, "output": x.output.name, "lanes": x.lanes}
         | {"kept_bits": (x.via or x).kept_bits, "evidence": EVIDENCE[name]}
         for name, x in PRESETS.items()
     ]
     if json:
-        print_json({"arithmetics": arithmetics, "backends": list(BACKENDS), "chips": list(CHIPS)})
+        memories = [{"name": name, "validated": dram.is_validated} | asdict(dram) for name, dram in DRAMS.items()]
+        print_json({"arithmetics": arithmetics, "backends": list(BACKENDS), "chips": list(CHIPS), "memories": memories})
         return
     rows = ([str(value or "") for value in row.values()] for row in arithmetics)
     print_table([["arithmetic", "a", "b", "output", "lanes", "kept bits", "evidence"], *rows])
@@ -24,3 +28,11 @@ def list_choices(json: Json = False) -> None:
     print_table([["back end", ""], *map(list, BACKENDS.items())])
     print()
     print_table([["chip", ""], *([name, f"{chip}, {chip.connected_memory.in_effect}"] for name, chip in CHIPS.items())])
+    print()
+    print_table([["memory", "GB/s a channel", "evidence"], *map(_memory_row, DRAMS)])
+
+
+def _memory_row(name: str) -> list[str]:
+    dram = DRAMS[name]
+    evidence = "held against DRAMsim3" if dram.is_validated else "public figures, not validated"
+    return [name, f"{dram.peak(clock_mhz=1000):.1f}", evidence]

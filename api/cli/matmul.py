@@ -29,8 +29,8 @@ from .board_flags import Baud, DesignFlags, Port, takes_design_flags
 from .matmul_report import check_reportable, matmul_page
 from .matmul_result import comparison, error_fields, result_lines
 from .operands import Sources, takes_sources
-from .options import BackendName, Json, Mode, Quantize, Report, check_suffix
-from .output import design_fields, print_json, print_table, progress_bar, write_array
+from .options import MEMORY_FLAGS, BackendName, Json, Mode, Quantize, Report, check_suffix
+from .output import design_fields, memory_fields, memory_line, print_json, print_table, progress_bar, write_array
 
 
 @takes_sources
@@ -56,7 +56,7 @@ def matmul(
     """Simulate D = A·B + C, or run it on a board, and check every bit against the golden model."""
     backend = one_of("back end", backend, BACKENDS)
     if port is not None and (backend != "jit" or waves or memory):
-        raise MacgridError("--backend, --waves, --bandwidth and --latency are for a simulation, and not for --port")
+        raise MacgridError(f"--backend, --waves, {MEMORY_FLAGS} are for a simulation, and not for --port")
     if port is None and baud != DEFAULT_BAUD:
         raise MacgridError("--baud is for a board; give its --port")
     check_suffix("--out", out, ".npy", ".csv")
@@ -80,8 +80,9 @@ def matmul(
         scales = {"a_scale": given.a_scale, "b_scale": given.b_scale}
         operands = prepare(given.a, given.b, given.c, arithmetic, quantize, sparse=design.sparse, **scales)
         operands = attach(operands, after)
+        connected = None
         if memory is not None and design.traits.has_memory:
-            memory = on_bus(memory, design.accelerator.bus_bytes)
+            memory = connected = on_bus(memory, design.accelerator.bus_bytes)
         with progress_bar() as show:
             if host is None:
                 show(f"building for {backend}", None)
@@ -99,6 +100,7 @@ def matmul(
         report = design_fields(design) | {"mode": arithmetic.name} | dict(zip("mnk", operands.mnk, strict=True))
         report |= comparison(words, expected, operands.result) | error_fields(*real, given.c, after, run.values)
         report |= {"cycles": run.cycles, "counters": run.counters, "bound": run.bound}
+        report["memory"] = memory_fields(connected)
         predictable = not design.traits.has_memory and host is None
         report["predicted_cycles"] = golden.cycles(*operands.mnk, design=design) if predictable else None
         report |= {"utilization": run.utilization, "quantized": operands.quantized, "backend": backend}
@@ -115,6 +117,7 @@ def matmul(
     if json:
         print_json(report)
     else:
-        print_table([["design", describe(design)], *result_lines(report)])
+        shown = [memory_line(connected)] if connected and connected.dram else []
+        print_table([["design", describe(design)], *shown, *result_lines(report)])
     if not report["matches_golden"]:
         raise Exit(1)

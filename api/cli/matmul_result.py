@@ -13,6 +13,8 @@ from macgrid.spec.formats import Format
 from macgrid.spec.registers import CYCLE_COUNTERS
 from macgrid.study.accuracy import ErrorTally
 
+from .output import memory_counter_lines
+
 
 def comparison(words: Array, expected: Array, fmt: Format) -> dict[str, Any]:
     first, mismatches = None, 0
@@ -84,4 +86,4 @@ def _counter_lines(counters: dict[str, int], cycles: int, bound: str) -> list[li
     ]
     read, written = counters["bytes_read"], counters["bytes_written"]
     lines.append(["bytes", f"{read:,} read, {written:,} written, {(read + written) / cycles:.3g} a cycle"])
-    return [*lines, ["limit", f"{bound}-bound"]]
+    return [*lines, *memory_counter_lines(counters), ["limit", f"{bound}-bound"]]

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +20,6 @@ from macgrid.spec.arrays import MAX_DIMENSION
 from macgrid.spec.commands import Unit
 from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, whole_number
-from macgrid.spec.memory import MemoryOnBus
 from macgrid.spec.parallelism import KINDS, Parallelism
 from macgrid.study.accuracy import usual_formats
 from macgrid.study.chip.phases import Phases
@@ -35,7 +34,7 @@ from .chip_flags import Hardware, takes_hardware
 from .language import ModelRun, Request, run_model, takes_request
 from .network import load_network, network_lines, network_source, run_network
 from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix
-from .output import chip_fields, design_fields, print_json, print_table, progress_bar
+from .output import chip_fields, design_fields, memory_fields, memory_line, print_json, print_table, progress_bar
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
@@ -65,7 +64,7 @@ def model(
         str, Option(metavar="|".join([*BACKENDS, GOLDEN]), help="A simulator, or golden bits with predicted cycles.")
     ] = "jit",
     check: Annotated[bool, Option("--check/--no-check", help="Hold each simulated product against golden.")] = True,
-    clock: Annotated[float, Option(metavar="MHZ", help="For times and rates. A chip has its own default.")] = 1000,
+    clock: Annotated[float, Option(metavar="MHZ", help="For times, rates and a DRAM. A chip has its own.")] = 1000,
     energy: Energy = None,
     report: Report = None,
     trace_file: Annotated[
@@ -78,6 +77,7 @@ def model(
     """Run a Hugging Face model, a SCALE-Sim topology, or on a chip an .onnx, .tflite or .pt2 file."""
     design, memory, chip = hardware
     board = None
+    check_clock(clock)
     if (chip is None or port is not None) and (chips != 1 or parallel):
         raise MacgridError("--chips and --parallel are for simulated chips; add --chip edge, and leave out --port")
     if port is not None:
@@ -89,15 +89,17 @@ def model(
     elif baud != DEFAULT_BAUD:
         raise MacgridError("--baud is for a board; give its --port")
     elif chip is None:
-        target = Target.of(design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check)
+        target = Target.of(
+            design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check, clock_mhz=clock
+        )
     else:
+        chip = replace(chip, clock_mhz=clock) if _is_given(context, "clock") else chip  # A DRAM's cycles depend on it.
         checked = check and request.prompt_tokens is None
         target = Target.of_chip(chip, backend, checked, Parallelism.on(chip, chips, parallel))
     _check_chip_flags(target, source, mode, quantize, trace_file)
     if chip and not _is_given(context, "clock"):
         clock = float(chip.clock_mhz)
     batch = whole_number("--batch", batch, 1, MAX_DIMENSION)
-    check_clock(clock)
     check_suffix("--report", report, ".html", ".htm")
     if not is_model(source) and request != Request():
         raise MacgridError("--prompt, --tokens, --chat, --score, --prompt-tokens and --host are for a language model")
@@ -124,7 +126,7 @@ def model(
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
     if chip:
         fields |= {"chips": target.parallel.chips, "parallel": target.parallel.kind if chips > 1 else None}
-    fields["memory"] = _memory_fields(target.memory)
+    fields["memory"] = memory_fields(target.memory)
 
     with ExitStack() as stack:
         draft, trace_draft, out_draft = (
@@ -171,7 +173,7 @@ def model(
     if board is not None:
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
     if target.memory is not None:
-        lines.append(["memory", f"{target.memory.in_effect}, with a latency of {target.memory.latency:,} cycles"])
+        lines.append(memory_line(target.memory))
     print_table([*lines, *_lines(fields), ["energy", energy_line], ["", f"from {printable(table.source)}"]])
 
 
@@ -202,12 +204,6 @@ def _page(trace: Trace, fields: dict[str, Any], phases: Phases | None) -> str:
         energy_source=fields["energy_source"],
         timelines=[timeline(f"The first {name}", *firsts[name]) for name in trace.phases() if name in firsts],
     )
-
-
-def _memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:
-    if memory is None:
-        return None
-    return asdict(memory) | {"bandwidth_each_way": memory.each_way, "bandwidth_both_ways": memory.both_ways}
 
 
 def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | None) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from typing import Annotated, Any, TypeVar
 from typer import Option
 
 from macgrid.files.design import array_fields, byte_size, read_design
+from macgrid.files.memory import read_kind
 from macgrid.golden.operands import QUANTIZERS
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.design import Design
+from macgrid.spec.dram import DRAMS
 from macgrid.spec.errors import MacgridError, whole_number
 
 from .own_pe import load_pe
@@ -27,6 +29,11 @@ Mode = Annotated[str | None, Option(metavar="NAME", help="Which of the design's 
 Quantize = Annotated[str | None, Option(metavar="|".join(QUANTIZERS), help="How floats get their scales.")]
 Bandwidth = Annotated[float | None, Option(metavar="B", help="Bytes a cycle, reads and writes together.")]
 Latency = Annotated[int | None, Option(metavar="L", help="The memory's, in cycles.  [default: 20]")]
+MemoryKind = Annotated[
+    str | None,
+    Option("--memory", metavar="KIND|FILE.toml", help=f"A DRAM: {', '.join(map(str, DRAMS.values()))}, or your own."),
+]
+ChannelCount = Annotated[int | None, Option("--channels", metavar="N", help="The memory's.  [default: 1]")]
 Energy = Annotated[Path | None, Option(metavar="FILE.toml", help="Your own energy table.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Write a page of charts.")]
 PlacerSeed = Annotated[int, Option(metavar="S", help="For the placer.")]
@@ -102,7 +109,21 @@ def design_arguments_from_flags(
     flags |= {"address_bits": address_bits, "longest_burst": longest_burst}
     flags |= {"axcache": _bits("--axcache", axcache), "axprot": _bits("--axprot", axprot)}
     flags |= {} if array is None else array_fields("--array", array)
-    return fields | {name: value for name, value in flags.items() if value is not None}
+    return fields | given_flags(**flags)
+
+
+MEMORY_FLAGS = "--bandwidth, --latency, --memory and --channels"
+
+
+def memory_arguments_from_flags(
+    bandwidth: Bandwidth = None, latency: Latency = None, memory_kind: MemoryKind = None, channels: ChannelCount = None
+) -> dict[str, Any]:
+    kind = {} if memory_kind is None else {"kind": read_kind(memory_kind)}
+    return given_flags(bandwidth=bandwidth, latency=latency, channels=channels) | kind
+
+
+def given_flags(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def flags_for(name: str, make: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
+from macgrid.spec.memory import MemoryOnBus
 from macgrid.study.trace import format_table
 
 _QUIET_SECONDS = 10  # Without a terminal, progress is a line this often.
@@ -50,6 +52,29 @@ def chip_fields(chip: Chip | None) -> dict[str, Any]:
         return {}
     sizes = {name: getattr(chip, name) for name in ("cores", "vector_lanes", "sram", "capacity")}
     return {"chip": sizes | {"bus_bytes": chip.hardware.bus_bytes}}
+
+
+def memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:
+    if memory is None:
+        return None
+    rates = {"bandwidth_each_way": memory.each_way, "bandwidth_both_ways": memory.both_ways}
+    return asdict(memory) | rates | {"validated": memory.dram and memory.dram.is_validated}
+
+
+def memory_line(memory: MemoryOnBus) -> list[str]:
+    latency = f"a latency of {memory.latency:,} cycles" + " besides the DRAM's own" * bool(memory.dram)
+    return ["memory", f"{memory.in_effect}, with {latency}"]
+
+
+def memory_counter_lines(counters: Mapping[str, int]) -> list[list[str]]:
+    """For those of a memory's counters that there are."""
+    lines = []
+    if commands := counters.get("row_hits", 0) + counters.get("row_misses", 0):
+        lines.append(["row hits", f"{counters['row_hits']:,} of {commands:,} ({counters['row_hits'] / commands:.1%})"])
+    moved = [count for name, count in counters.items() if name.startswith("channel_")]
+    if len(moved) > 1 and any(moved):
+        lines.append(["channels", ", ".join(f"{count / sum(moved):.1%}" for count in moved) + " of the bytes"])
+    return lines
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from macgrid.study.sweep.columns import AXES, Row, completed, place
 from macgrid.study.sweep.pareto import find_objectives, mark_front, usual_objectives
 from macgrid.study.sweep.points import Point, measure
 
-from .options import Json, Report, Scheduler, check_clock, check_suffix, flags_for
+from .options import Json, Report, Scheduler, check_suffix, flags_for
 from .output import print_json, print_table, progress_bar
 from .sweep_plan import Plan, plan_from_flags, split_lists
 
@@ -36,14 +36,13 @@ def sweep(
     pareto: Annotated[
         list[str] | None, Option(metavar="COLUMN,...", help="To minimise.  [default: cycles,multipliers,energy,error]")
     ] = None,
-    clock: Annotated[float | None, Option(metavar="MHZ", help="For times.  [default: from --synth]")] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Points at once.  [default: a core each]")] = None,
     scheduler: Scheduler = None,
     report: Report = None,
     json: Json = False,
 ) -> None:
     """Run a workload on every combination of the axes, and mark the Pareto front."""
-    check_clock(clock)
+    clock = plan.setup.clock_mhz
     check_suffix("--report", report, ".html", ".htm")
     objectives = _objectives(plan, pareto, clock)
     _check_workers(plan, jobs, scheduler)
@@ -70,7 +69,9 @@ def sweep(
         if page is not None:
             from macgrid.study.report import sweep_page
 
-            page.write_text(sweep_page(plan.name, rows, objectives), encoding="utf-8", errors="replace")
+            page.write_text(
+                sweep_page(plan.name, rows, objectives, plan.setup.peak), encoding="utf-8", errors="replace"
+            )
 
     _warn(rows)
     counts = {"points": len(plan.points), "computed": len(waiting) - len(failed)}
@@ -121,7 +122,7 @@ def _run(
 
 def _completed(row: Row, plan: Plan, clock: float | None) -> Row:
     macs = sum(layer.macs for layer in plan.workload(row["batch"]))
-    return completed(row, plan.name, macs, clock, describe_sources(plan.sources))
+    return completed(row, plan.name, macs, clock, describe_sources(plan.sources), plan.setup.peak)
 
 
 def _release() -> str:

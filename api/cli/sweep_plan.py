@@ -30,7 +30,16 @@ from macgrid.study.sweep.settings import settings_of
 from macgrid.study.target import GOLDEN
 from macgrid.study.workload import Workload
 
-from .options import Energy, Latency, design_from_flags
+from .options import (
+    MEMORY_FLAGS,
+    ChannelCount,
+    Energy,
+    Latency,
+    MemoryKind,
+    check_clock,
+    design_from_flags,
+    memory_arguments_from_flags,
+)
 from .own_pe import load_pe, pe_source
 from .workload import MAX_TOKENS, PROMPT_TOKENS, TOKENS, WorkloadName, is_model, read_workload
 
@@ -69,6 +78,9 @@ def plan_from_flags(
     batch: Annotated[list[str] | None, Option(metavar="N,...", help="An axis.  [default: 1]")] = None,
     stages: Annotated[list[str] | None, Option(metavar="N,...", help="An axis: a PE's depth, or default.")] = None,
     latency: Latency = None,
+    memory_kind: MemoryKind = None,
+    channels: ChannelCount = None,
+    clock: Annotated[float | None, Option(metavar="MHZ", help="For times and a DRAM.  [default: from --synth]")] = None,
     backend: Annotated[
         str, Option(metavar="|".join([GOLDEN, *BACKENDS]), help="The performance model, or a simulator.")
     ] = GOLDEN,
@@ -109,18 +121,21 @@ def plan_from_flags(
     if (count := math.prod(len(axis) for axis in axes.values())) > MAX_POINTS:
         raise MacgridError(f"these axes make {count:,} points, and the limit is {MAX_POINTS:,}; give fewer values")
 
+    check_clock(clock)
+    memory = memory_arguments_from_flags(latency=latency, memory_kind=memory_kind, channels=channels)
+    if memory.get("kind") and synth and clock is None:
+        raise MacgridError("a DRAM's cycles depend on the clock, so with --memory and --synth, give --clock MHZ too")
     setup = Setup(
         {name: value for name, value in fields.items() if name not in ("dataflow", "scratchpad", "stages")},
-        latency=None if latency is None else Memory(latency=latency).latency,
+        memory=Memory(**memory) if memory else None,
+        clock_mhz=clock,
         backend=one_of("back end", backend, [GOLDEN, *BACKENDS]),
         device=None if synth is None else find_device(synth).name,
         energy=DEFAULT_TABLE if energy is None else read_energy_table(energy),
         load_pe=None if pe is None else partial(_load_pe, pe),
     )
-    if not TOPS[fields["top"]].has_memory and (
-        any(axes["scratchpad"]) or any(axes["bandwidth"]) or latency is not None
-    ):
-        raise MacgridError("--scratchpad, --bandwidth and --latency belong to the accelerator; choose that --top")
+    if not TOPS[fields["top"]].has_memory and (any(axes["scratchpad"]) or any(axes["bandwidth"]) or memory):
+        raise MacgridError(f"--scratchpad, {MEMORY_FLAGS} belong to the accelerator; choose that --top")
     designs = _combinations(axes | {"bandwidth": [None], "batch": [1]})
     _require_one_design(Point(**place, layers=(), setup=setup) for place in designs)
 

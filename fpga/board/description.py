@@ -87,6 +87,8 @@ def _fields(value: Any) -> dict[str, Any]:
         values = settled(value)
     else:
         values = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Memory):
+        del values["kind"]  # A board's has none, and here that key names the class.
     if isinstance(value, Design | Description):
         for name in set(_SINCE_VERSION_2) - _later_fields(value):
             values.pop(name, None)

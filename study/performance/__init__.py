@@ -8,6 +8,7 @@ A core's cost is a formula, in `core`. The accelerator's is modelled task by tas
     output_stationary      when the core takes each task's vectors
     dma                    when those have arrived, and when results have room
     bus                    when the memory serves each burst
+    dram                   the bandwidth and latency that channels and a DRAM come to
     constants              the latencies and capacities, from the RTL's own names
 
 Times are in cycles since the job's start. They are floats, because bursts are averaged.

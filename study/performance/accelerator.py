@@ -4,16 +4,18 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from macgrid.spec.accelerator import AcceleratorSpec
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.arrays import WeightStationarySpec
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import Memory, on_bus
 
 from ..workload import Cost, Layer
 from .core import Vectors, ceil_div
 from .dma import Dma, Timing
+from .dram import Traffic, timing_on
 from .output_stationary import output_stationary
 from .tasks import Axis, Requests, ScheduledTask, Task, axes
 from .weight_stationary import weight_stationary
@@ -49,7 +51,9 @@ def accelerator_cost(layer: Layer, spec: AcceleratorSpec, arithmetic: Arithmetic
         counted += _counts(task, spec, blocks=m.count * n.count, slices=k.count, last_k=last_k)
 
     # The count of computing cycles is exact. The timing gives the total, and says how to share out the rest.
-    timing = _timing(tasks, loops, spec, memory)
+    timing = timing_on(
+        on_bus(memory, spec.bus_bytes), Traffic(layer, spec, arithmetic), counted, partial(_timing, tasks, loops, spec)
+    )
     not_computing = max(0, round(timing.cycles) - counted.computing)
     to_write = _rounded_within(timing.waiting_to_write, not_computing)
     for_operands = _rounded_within(timing.waiting_for_operands, not_computing - to_write)

@@ -1,7 +1,9 @@
 """The page of a sweep over designs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .axis import Axis, is_finite
@@ -40,8 +42,11 @@ _LABELS = {
 } | {kind: f"cycles {name}" for kind, name in CYCLE_KINDS.items()}
 
 
-def sweep_page(title: str, rows: Sequence[Row], objectives: Sequence[str]) -> str:
-    """A row is a point, with the columns of a sweep's CSV. Each objective is a column to minimise."""
+def sweep_page(title: str, rows: Sequence[Row], objectives: Sequence[str], peak: float = math.inf) -> str:
+    """A row is a point, with the columns of a sweep's CSV. Each objective is a column to minimise.
+
+    `peak` is the most bytes a cycle of the DRAM that they share.
+    """
     varied = [key for key in _SETTINGS if len({row.get(key) for row in rows}) > 1] or ["array", "arithmetic"]
     failed = [(_name(row, varied), row["failure"]) for row in rows if row.get("failure")]
     rows = [row for row in rows if not row.get("failure")]
@@ -72,7 +77,7 @@ def sweep_page(title: str, rows: Sequence[Row], objectives: Sequence[str]) -> st
         labels={key: _label(key) for key in columns},
         best={key: min(range(len(rows)), key=lambda at: _or_last(rows[at].get(key))) for key in objectives},
         pareto=_pareto(rows, columns, objectives),
-        roofline=roofline(map(_point, rows, series, tips)),
+        roofline=roofline(map(partial(_point, peak), rows, series, tips)),
         bars=list(map(stall_bar, names[:_MOST_BARS], rows)),
         errors=error_ranges(errors, "point"),
     )
@@ -96,11 +101,12 @@ def _tip(name: str, row: Row, objectives: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _point(row: Row, series: str, tip: str) -> Point:
+def _point(peak: float, row: Row, series: str, tip: str) -> Point:
     macs, cycles, read, written, multipliers = (
         row.get(key) or 0 for key in ("macs", "cycles", "bytes_read", "bytes_written", "multipliers")
     )
-    roof = Roof.of(multipliers, row.get("bus_bytes"), row.get("bandwidth"))
+    bandwidth = row.get("bandwidth") if math.isinf(peak) else min(row.get("bandwidth") or peak, peak)
+    roof = Roof.of(multipliers, row.get("bus_bytes"), bandwidth)
     return Point(macs if multipliers else 0, cycles, read + written, roof, series, tip, 6 if row.get("pareto") else 4)
 
 

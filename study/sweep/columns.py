@@ -1,5 +1,6 @@
 """What a sweep's row holds. The names are those of a stored format, and stay."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -53,8 +54,8 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sources: str) -> Row:
-    """With every column, and the figures that follow from the measured ones."""
+def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sources: str, peak: float = math.inf) -> Row:
+    """With every column, and the figures that follow from the measured ones. `peak` is the DRAM's bytes a cycle."""
     full = dict.fromkeys(COLUMNS) | row | {"workload": workload, "pareto": False}
     if full["failure"]:
         return full
@@ -62,7 +63,7 @@ def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sourc
     clock_mhz = clock_mhz or row.get("fmax_mhz")
     return (
         full
-        | _memory_columns(full)
+        | _memory_columns(full, peak)
         | {
             "sources": sources,
             "macs": macs,
@@ -78,12 +79,12 @@ def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sourc
     )
 
 
-def _memory_columns(row: Row) -> Row:
+def _memory_columns(row: Row, peak: float) -> Row:
     """The bandwidth in effect, and a warning about it if the row was stored without one."""
     if row["bus_bytes"] is None:
         return {}
     memory = MemoryOnBus(row["bandwidth"], bus_bytes=row["bus_bytes"])
     warning = row["warning"]
-    if memory.warning and memory.warning not in (warning or ""):
+    if peak > memory.bus_bytes and memory.warning and memory.warning not in (warning or ""):
         warning = "; ".join(filter(None, (warning, memory.warning)))
-    return {"bandwidth_each_way": memory.each_way, "warning": warning}
+    return {"bandwidth_each_way": min(memory.each_way, peak), "warning": warning}

@@ -14,7 +14,7 @@ from macgrid.fpga.synth import synthesize
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, MacgridWarning
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import ACCELERATOR_MHZ, Memory
 from macgrid.study.energy import DEFAULT_TABLE, EnergyTable, estimate_energy
 from macgrid.study.target import GOLDEN, Target
 from macgrid.study.trace import Trace
@@ -28,13 +28,20 @@ class Setup:
     """What all points share. `fields` are arguments for `Design`, and `load_pe` gives the user's PE in any process."""
 
     fields: Mapping[str, Any]
-    latency: int | None = None
+    memory: Memory | None = None
+    """Each point gives it a bandwidth."""
+    clock_mhz: float | None = None
     backend: str = GOLDEN
     device: str | None = None
     energy: EnergyTable = DEFAULT_TABLE
     load_pe: Callable[[], Any] | None = None
     run: str = field(default_factory=secrets.token_hex)
     """A cluster's workers outlive a run, and must not hand its failures to the next."""
+
+    @property
+    def peak(self) -> float:
+        """The most bytes a cycle that the memory moves, whatever bandwidth a point asks for."""
+        return (self.memory or Memory()).peak(self.clock_mhz or ACCELERATOR_MHZ)
 
 
 @dataclass(frozen=True)
@@ -67,11 +74,16 @@ class Point:
         return Design(**{**own, **self.setup.fields}, pe=self.setup.load_pe and self.setup.load_pe())
 
     def target(self) -> Target:
-        latency = self.setup.latency
-        memory = None
-        if self.bandwidth is not None or latency is not None:
-            memory = Memory(self.bandwidth, Memory.latency if latency is None else latency)
-        return Target.of(self.design(), arithmetic=self.arithmetic, memory=memory, backend=self.setup.backend)
+        memory = self.setup.memory
+        if self.bandwidth is not None:
+            memory = replace(memory or Memory(), bandwidth=self.bandwidth)
+        return Target.of(
+            self.design(),
+            arithmetic=self.arithmetic,
+            memory=memory,
+            backend=self.setup.backend,
+            clock_mhz=self.setup.clock_mhz,
+        )
 
 
 def by_shape(layers: Iterable[Layer]) -> tuple[Layer, ...]:

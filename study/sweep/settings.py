@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
-from macgrid.spec.memory import Memory
+from macgrid.spec.memory import ACCELERATOR_MHZ, Memory
 from macgrid.spec.presets import PRESETS
 from macgrid.study.energy import DEFAULT_TABLE
 from macgrid.study.workload import Layer
@@ -28,7 +28,7 @@ def settings_of(
     A default is left out, so that a later release may add settings and still resume this one's files.
     """
     defaults = inspect.signature(Design).parameters
-    energy = setup.energy
+    energy, memory = setup.energy, setup.memory or Memory()
     macs = [sorted(table.items()) for table in (energy.mac_by_format, energy.mac_by_arithmetic)]
     shared = setup.fields.get("arithmetic", ())
     own = [mode for mode in arithmetics if mode.name not in PRESETS]
@@ -40,7 +40,10 @@ def settings_of(
         "arithmetic": digest([mode.name for mode in shared]) if shared else None,
         "own_arithmetic": digest(own) if own else None,
         "pe": pe_source and digest(pe_source),
-        "latency": None if setup.latency == Memory.latency else setup.latency,
+        "latency": None if memory.latency == Memory.latency else memory.latency,
+        "channels": None if memory.channels == Memory.channels else memory.channels,
+        "memory": memory.dram and (memory.dram.name or digest(memory.dram)),
+        "clock": memory.dram and float(setup.clock_mhz or ACCELERATOR_MHZ),
         "energy": None if energy == DEFAULT_TABLE else digest([*macs, energy.scratchpad_byte, energy.dram_byte]),
         "synth": setup.device,
     }
