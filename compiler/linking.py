@@ -11,7 +11,7 @@ import numpy as np
 from macgrid.golden.chip.legality import flaw
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, NEVER, SCALARS, Command, Define, Guard, Launch, assemble
+from macgrid.spec.commands import COMMAND_BYTES, NEVER, SCALARS, Command, Guard, Launch, Load, assemble
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 from macgrid.spec.parallelism import ALONE, Parallelism
@@ -64,7 +64,7 @@ class Part(NamedTuple):
 
 
 _Program = tuple[list[Command], list[Part]]
-_IDLE = Define(count=1, guard=NEVER)
+_IDLE = Load(size=1, guard=NEVER)
 
 
 @dataclass(frozen=True)

@@ -131,10 +131,7 @@ def _with_outputs_unread(share: Share) -> list[Op]:
     """A core may not touch what another writes to memory. So an output that several ops use is copied at the end."""
     (ops,) = share.ops
     users = Counter(view.buffer for op in ops for view in (op.target, *op.sources))
-    moves, copies = Moves(), []
-    for _, view in (piece for pieces in share.outputs for piece in pieces):
-        buffer = view.buffer
-        if users[buffer] > 1:
-            moves.setdefault(buffer, Move(Buffer(buffer.size, buffer.format), Columns(1, range(1)), 1))
-            copies.append(Map(module=ops[-1].module, target=view, value=Value.of(moves.view(view))))
-    return [*moves.ops(ops), *copies]
+    shared = [buffer for buffer, count in users.items() if buffer.role == Role.OUTPUT and count > 1]
+    moves = Moves({each: Move(Buffer(each.size, each.format), Columns(1, range(1)), 1) for each in shared})
+    results = [view for pieces in share.outputs for _, view in pieces if view.buffer in moves]
+    return [*moves.ops(ops), *(Map(module=ops[-1].module, target=x, value=Value.of(moves.view(x))) for x in results)]

@@ -123,9 +123,7 @@ class _Routing:
             regions = [self._region(each) for each in _addends(node) if isinstance(each, Node) and _only_user(each)]
             regions = list(filter(self._is_gated_work, regions))
             region = [each for own in regions for each in own] if len(regions) > 1 else []
-        elif name == "where" and len(_alternatives(node)) > 2 and not (user and _alternatives(user)[1:2] == [node]):
-            region = self._region(node)
-        elif (name == "sum" and _is_along_one_axis(node)) or _labels(node):
+        elif (name == "where" and len(_alternatives(node)) > 2 and not (user and _alternatives(user)[1:2] == [node])) or (name == "sum" and _is_along_one_axis(node)) or _labels(node):
             region = self._region(node)
         else:
             return None

@@ -24,9 +24,9 @@ _ROW_BY_ROW = {
     *PRODUCTS,
     *_RESHAPING,
     *_KEEPING,
-    *"getitem dropout layer_norm rms_norm gelu silu leaky_relu glu where embedding expand_as view_as".split(),
-    *"slice select chunk split split_with_sizes unbind cat stack sum mean amax softmax log_softmax gather".split(),
-    *"conv1d conv2d max_pool2d avg_pool2d adaptive_avg_pool2d".split(),
+    *["getitem", "dropout", "layer_norm", "rms_norm", "gelu", "silu", "leaky_relu", "glu", "where", "embedding", "expand_as", "view_as"],
+    *["slice", "select", "chunk", "split", "split_with_sizes", "unbind", "cat", "stack", "sum", "mean", "amax", "softmax", "log_softmax", "gather"],
+    *["conv1d", "conv2d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"],
 }
 
 
