@@ -51,7 +51,8 @@ def check_fit(used: Mapping[str, int], device: Device, design: Design | Chip, *,
 
 def _mend(resource: str, design: Design | Chip) -> str:
     if isinstance(design, Chip):
-        return "use a smaller --sram" if resource == "brams" else f"{_MENDS[resource]}, or fewer --vector-lanes"
+        mend = "use a smaller --sram" if resource == "brams" else f"{_MENDS[resource]}, or fewer --vector-lanes"
+        return f"{mend}, or fewer --cores" if design.cores > 1 else mend
     if design.traits.has_memory and design.epilogue and resource != "brams":
         return f"{_MENDS[resource]}, or --no-epilogue"
     return _MENDS[resource]
@@ -73,6 +74,7 @@ def check_before_synthesis(whole: Design | Chip, device: Device, *, dsps: bool =
         least["dsps"] = multipliers
     if isinstance(whole, Chip):
         least["brams"] = whole.sram // device.family.bram_bytes
+        least = {resource: count * whole.cores for resource, count in least.items()}
     check_fit(least, device, whole, at_least=True)
 
 

@@ -80,7 +80,8 @@ def synthesize(
     figures = {"device": device.name, **mapped, **_timing(routed)}
     clock = figures["fmax_mhz"]
     figures["latency"] = design_of(design).hardware.latency
-    figures["peak_gops"] = clock and round(2 * design.hardware.multipliers * clock / 1000, 2)
+    multipliers = design.hardware.multipliers * (design.cores if isinstance(design, Chip) else 1)
+    figures["peak_gops"] = clock and round(2 * multipliers * clock / 1000, 2)
     return figures | {"cached": cached}
 
 

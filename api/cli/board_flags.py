@@ -71,8 +71,9 @@ def check_chip_against(asked: Hardware, held: Chip) -> Chip:
 
 
 def _settled_hardware(chip: Chip) -> ChipSpec:
-    """As a board describes it: with the default depth of its accumulator worked out."""
-    return replace(chip, design=replace(chip.design, accumulator_depth=chip.hardware.core.accumulator)).hardware
+    """As a board describes it: with no link, and the default depth of its accumulator worked out."""
+    design = replace(chip.design, accumulator_depth=chip.hardware.core.accumulator)
+    return replace(chip, design=design, link=None).hardware
 
 
 def _flags(**flags: Any) -> DesignFlags:

@@ -9,7 +9,7 @@ from macgrid.spec.chip_registers import REGISTERS, argument_words
 from macgrid.spec.commands import Launch
 
 from ..text import render
-from ..verilog.ports import Pin
+from ..verilog.ports import Pin, masters_of
 from .linked import Linked
 
 _SLACK, _LEAST_LIMIT = 8, 10_000  # A run may take this many times its estimate, and this many cycles more.
@@ -31,13 +31,15 @@ def bench_files(model: Linked, chip: Chip, pins: Mapping[str, Pin], prefix: str)
         prefix,
         model=model,
         pins=pins,
+        masters=masters_of(pins),
+        bus_bytes=bus_bytes,
         registers=REGISTERS,
         masks={
             f"{name}_{field.name}": (1 << field.width) - 1 << field.start
             for name in ("control", "status", "interrupt")
             for field in REGISTERS[name].fields
         },
-        arguments=argument_words(Launch(model.code.start, model.commands)),
+        arguments=argument_words(Launch(model.code.start, model.commands // chip.cores)),
         expected_bytes=expected.size,
         latency=chip.memory.latency,
         limit=_SLACK * model.cycles + _LEAST_LIMIT,

@@ -53,6 +53,7 @@ class Linked:
 
     @property
     def commands(self) -> int:
+        """Of all cores together."""
         return len(self.code) // COMMAND_BYTES
 
     @property

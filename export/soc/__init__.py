@@ -7,11 +7,11 @@ from macgrid.spec.axi import Axi
 from macgrid.spec.registers import ADDRESS_BITS, Register
 
 from ..text import render
-from ..verilog.ports import Pin
+from ..verilog.ports import Pin, masters_of
 
 
 class Peripheral(NamedTuple):
-    """A top module with the ports `s_axil`, `m_axi` and `irq`. Its `kind` is "accelerator" or "chip"."""
+    """A top module with the ports `s_axil` and `irq`, and AXI masters. Its `kind` is "accelerator" or "chip"."""
 
     kind: str
     description: str
@@ -26,6 +26,7 @@ def soc_files(peripheral: Peripheral, prefix: str) -> dict[str, str]:
     top = f"{prefix}_{peripheral.kind}"
     values = peripheral._asdict() | {
         "top": top,
+        "masters": masters_of(peripheral.pins),
         "version": "{}.{}".format(*peripheral.map_version),
         "register_bytes": 1 << ADDRESS_BITS,
     }

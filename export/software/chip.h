@@ -26,7 +26,8 @@ static inline void macgrid_begin(uint8_t *command, enum macgrid_kind kind) {
     macgrid_set(command, MACGRID_COMMAND_GUARD_MOST, UINT32_MAX);
 }
 
-/* `address` is that of the first command, and a multiple of MACGRID_COMMAND_BYTES. */
+/* `address` is that of the first command, and a multiple of MACGRID_COMMAND_BYTES. Each of the MACGRID_CORES has
+ * `commands` of them, after those of the core before. */
 struct macgrid_program {
     uint64_t address;
     uint32_t commands;
@@ -49,8 +50,14 @@ static inline bool macgrid_start(uintptr_t base, const struct macgrid_program *p
     return true;
 }
 
-/* The number of the command at fault. */
+/* The number of the command at fault, counted through all cores' code. */
 static inline uint32_t macgrid_stopped_at(uintptr_t base) { return MACGRID_READ(base, MACGRID_REG_STOPPED_AT); }
 
 /* The program ends once its open transfers have been answered. Wait for it as for any other. */
 static inline void macgrid_abort(uintptr_t base) { MACGRID_WRITE(base, MACGRID_REG_CONTROL, MACGRID_CONTROL_ABORT); }
+
+/* After a program has stopped on any chip of a ring, and all have ended: call this with true on every chip, wait for
+ * the wire's latency, and call it with false on every chip. Until then, a message stops with MACGRID_STOP_LINK_DOWN. */
+static inline void macgrid_reset_links(uintptr_t base, bool held) {
+    MACGRID_WRITE(base, MACGRID_REG_LINK_CONTROL, MACGRID_PUT(MACGRID_LINK_CONTROL_RESET, held));
+}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from macgrid.spec import commands as c
 from macgrid.spec.chip_registers import MAP_VERSION, REGISTERS, STOPS, Stop
 from macgrid.spec.chip_spec import ChipSpec
+from macgrid.spec.memory import INTERLEAVE_BYTES
 from macgrid.spec.records import Field, fields_of, size_of
 
 from ..text import with_prefix
@@ -44,26 +45,36 @@ int copy(uintptr_t base, uint8_t code[2][MACGRID_COMMAND_BYTES], uint64_t addres
 ```
 
 `macgrid_wait` returns `MACGRID_TIMEOUT` once the program makes no progress, and `macgrid_wait_for(base, limit)` after a
-time limit. `macgrid_poll` does not wait."""
+time limit. A chip that waits for its neighbour makes no progress, so use the latter in a ring. `macgrid_poll` does not
+wait."""
 
 _RULES = f"""\
 ## How a program runs
 
 A program is a list of commands in memory, of {c.COMMAND_BYTES} bytes each, little-endian. The chip fetches them in
-order, and puts each into the queue of its unit: load, store, matrix or vector. The units work at the same time.
+order, and puts each into the queue of its unit: load, store, matrix, vector, send or receive. The units work at the
+same time. Each core has a program of its own, of the same length, and they lie one after another.
 
-- **Waits.** Each unit has a semaphore that counts its finished commands. A command starts when all four have reached
+- **Waits.** Each unit has a semaphore that counts its finished commands. A command starts when each has reached
   its `after`. The hardware detects no hazards, so a program must wait wherever two commands touch the same bytes and
   one writes. The interpreter refuses a program that does not, or that reads what nothing wrote.
 - **Order.** Each unit finishes its commands in order. Loads overlap each other, and so do products. The store and
   vector units finish one command before they start the next.
-- **Guards.** Four run-time scalars are fixed at the start. A guard on one of them can skip a command.
+- **Guards.** Four run-time scalars are fixed at the start. A guard on one of them can skip a command. A load in the
+  mode `SCALAR` gives the last of them a new value, for that core's later guards.
+- **Cores** share the memory, and none may touch bytes that another writes in the same program.
+- **Messages.** A send goes to the next core of the chip, or to the same core of the next chip. Each ring keeps its
+  messages in order, and a program must not count on it to hold any. A program finishes only once all that it has sent
+  has arrived. A chip with one core and no link has no send or receive unit, and a wait for one is a `BAD_COMMAND`.
 - **Stops.** A fault or an abort ends the program once its open transfers have been answered. `STATUS.stop` says why,
-  and `STOPPED_AT` where. Memory may then be partly written, and the next program needs no reset.
+  and `STOPPED_AT` where. Memory may then be partly written, and the next program needs no reset. But the links stay
+  down until the host resets them, through `LINK_CONTROL`.
 
 The registers lie behind the AXI4-Lite port `s_axil`. `m_axi` is an AXI4 master, by default with 64-bit addresses and
-bursts of up to 256 beats. It reads commands under ID 1, and all else under ID 0. A start clears the
-counters.
+bursts of up to 256 beats. With several channels there are `m_axi0`, `m_axi1` and so on, which take turns every
+{INTERLEAVE_BYTES:,} bytes, and each carries the whole address. A chip with one core and one channel reads commands
+under ID 1, and all else under ID 0. On any other, the ID is the core's number. A start clears the counters. All but
+`CYCLES` are sums over the cores.
 
 ## Commands
 

@@ -15,7 +15,7 @@ from macgrid.spec.registers import COUNTERS, DESCRIPTOR, MAP_VERSION, MEANINGS, 
 from ..text import c_string, source, with_prefix
 
 _PATIENCE = "(UINT32_C(1) << 20)"
-_SIGNS_OF_PROGRESS = ("computing", "vector_operations", "bytes_read", "bytes_written")
+_SIGNS_OF_PROGRESS = ("computing", "vector_operations", "bytes_read", "bytes_written", "bytes_sent")
 
 
 def header(spec: AcceleratorSpec, prefix: str) -> str:
@@ -42,6 +42,7 @@ def chip_header(spec: ChipSpec, prefix: str) -> str:
     numbers |= {"bus_bytes": spec.bus_bytes, "vector_lanes": spec.lanes, "sram_bytes": spec.sram_bytes}
     numbers |= {"commands_version": commands.VERSION, "command_bytes": commands.COMMAND_BYTES}
     numbers |= {"scalars": commands.SCALARS, "address_bits": spec.axi.address_bits}
+    numbers |= {"cores": spec.cores, "channels": spec.channels, "has_link": bool(spec.link_bytes)}
     return _filled(
         prefix,
         {"top": "chip", "work": "program", "outcome": "stop", "OUTCOME": "STOP"},

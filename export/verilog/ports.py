@@ -50,6 +50,11 @@ def module_pins(component: wiring.Component) -> dict[str, Pin]:
     return pins
 
 
+def masters_of(pins: Iterable[str]) -> list[str]:
+    """The names of the AXI masters among a module's pins: `m_axi`, or `m_axi0` and so on."""
+    return [found[1] for pin in pins if (found := re.fullmatch(r"(m_axi\d*)_arid", pin))]
+
+
 def port_scope() -> Names:
     """For the ports that come after `clk` and `rst`."""
     scope = Names()

@@ -76,8 +76,11 @@ class Board:
             raise MacgridError(f"{self.name} has no SDRAM for a chip's memory; use --board {others}")
         if clock_mhz > sdram.MOST_MHZ:
             raise MacgridError(f"the SDRAM of {self.name} runs at up to {sdram.MOST_MHZ} MHz; use a lower --clock")
+        if chip.memory.channels > 1:
+            raise MacgridError(f"{self.name} has one channel of SDRAM, not {chip.memory.channels}; use --channels 1")
         memory = Memory(chip.hardware.bus_bytes, _LEAST_SDRAM_LATENCY)  # The same bus, and no slower than the SDRAM.
-        chip = replace(chip, memory=memory, capacity=min(chip.reach, sdram.SIZE), clock_mhz=clock_mhz)
+        capacity = min(chip.reach, sdram.SIZE)
+        chip = replace(chip, memory=memory, link=None, capacity=capacity, clock_mhz=clock_mhz)  # No pins carry a link.
         return Description(self.name, chip.design, chip.capacity, clock_mhz, chip)
 
 

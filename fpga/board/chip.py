@@ -41,7 +41,7 @@ class HostedChip(wiring.Component):
         m = Module()
         chip = build(self.spec)
         m.submodules.dut = Separate(chip, "chip")
-        m.submodules.sdram_port = port = SdramPort(self.spec.bus_bytes, len(chip.m_axi.araddr))
+        m.submodules.sdram_port = port = SdramPort(self.spec.bus_bytes, len(chip.m_axi.araddr), len(chip.m_axi.arid))
         m.submodules.sdram_controller = controller = SdramController(self.clock_mhz)
         wiring.connect(m, chip.m_axi, port.axi)
         wiring.connect(m, wiring.flipped(self.memory), port.bus)

@@ -16,7 +16,6 @@ from .protocol import OFFSET_BITS
 PAGES = sdram.SIZE // (WORD_BYTES << OFFSET_BITS)
 """The host's bus reaches one of these at a time."""
 _READS_IN_FLIGHT = 8  # Beats.
-_READ_TAG = data.StructLayout({"id": 1, "last": 1, "for_host": 1})
 
 
 class SdramPort(wiring.Component):
@@ -34,14 +33,15 @@ class SdramPort(wiring.Component):
     words : In(stream that is always ready). What the accesses read.
     """
 
-    def __init__(self, bus_bytes: int, address_bits: int) -> None:
+    def __init__(self, bus_bytes: int, address_bits: int, id_bits: int = 1) -> None:
         self.bus_bytes = bus_bytes
+        self._read_tag = data.StructLayout({"id": id_bits, "last": 1, "for_host": 1})
         self._beat = data.StructLayout(
             {"write": 1, "address": range(sdram.SIZE // bus_bytes), "data": 8 * bus_bytes, "strobes": bus_bytes}
         )
         super().__init__(
             {
-                "axi": In(axi_signature(bus_bytes, address_bits=address_bits)),
+                "axi": In(axi_signature(bus_bytes, address_bits=address_bits, id_bits=id_bits)),
                 "bus": In(BUS),
                 "page": In(range(PAGES)),
                 "accesses": Out(stream.Signature(sdram.ACCESS)),
@@ -51,7 +51,7 @@ class SdramPort(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.tags = tags = Queue(_READ_TAG, _READS_IN_FLIGHT)  # Each also reserves room for its beat.
+        m.submodules.tags = tags = Queue(self._read_tag, _READS_IN_FLIGHT)  # Each also reserves room for its beat.
         m.d.sync += self.bus.done.eq(0)
         self._split(m, self._choose_beats(m, tags.i))
         self._answer_reads(m, tags.o)
@@ -154,7 +154,7 @@ class SdramPort(wiring.Component):
             m.d.sync += beats.i.payload.eq(Cat(beats.i.payload[len(self.words.payload) :], self.words.payload))
 
         # A beat's tag is always there before it.
-        m.submodules.read_skid = skid = Skid(len(r.data) + _READ_TAG.size)
+        m.submodules.read_skid = skid = Skid(len(r.data) + self._read_tag.size)
         m.d.comb += skid.i.payload.eq(Cat(beats.o.payload, tags.payload))
         m.d.comb += skid.i.valid.eq(beats.o.valid & ~tags.payload.for_host)
         m.d.comb += beats.o.ready.eq(Mux(tags.payload.for_host, 1, skid.i.ready))

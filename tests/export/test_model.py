@@ -94,6 +94,7 @@ class Soc:
         self.words = dict.fromkeys(REGISTERS, 0) | {"version": 0x10000, "sram": chip.sram}
         self.words["features"] = chip.vector_lanes << 16 | 1
         self.words["array"] = chip.design.cols << 16 | chip.design.rows
+        self.words["cores"] = chip.cores - 1
         self.names = {register.offset: name for name, register in REGISTERS.items()}
         self.hooks = {
             "read_register": CFUNCTYPE(c_uint32, c_uint32)(lambda offset: self.words[self.names[offset]]),
@@ -265,6 +266,7 @@ def test_the_runtime_refuses_what_cannot_work(exported, library):
     assert refusal(arena_bytes=model.arena_bytes - 1) == SMALL_ARENA
     for words in ({"version": 0x20000}, {"features": 0x20002}, {"features": 0x40001}, {"array": 0x20004}, {"sram": 1}):
         assert refusal(words=words) == WRONG_CHIP
+    assert refusal(words={"cores": 1}) == WRONG_CHIP
 
     end = 1 << CHIP.address_bits
     for places, last in (
@@ -332,6 +334,24 @@ def bench(exported, request):
 @pytest.mark.parametrize("stalls", [pytest.param(0, marks=pytest.mark.full), 40])
 def test_the_bench_passes(exported, bench, stalls):
     assert "PASS: 72 output bytes" in build(exported.folder, f"{bench} +stalls={stalls}")
+
+
+@pytest.mark.full
+def test_a_model_for_several_cores_and_channels_runs_in_c_and_in_the_bench(tmp_path):
+    torch.manual_seed(1)
+    chip, x = replace(CHIP, cores=3, memory=Memory(16, channels=2)), torch.randn(4, 24)
+    program = macgrid.compile(torch.nn.Linear(24, 48).eval(), (x,), chip=chip)
+    assert " send " in program.listing()
+    model = packaged(program, "linear", (x,))
+    write_folder(tmp_path, export(chip, "npu", initial_values=False, model=model))
+
+    library = runtime_in(tmp_path)
+    soc = Soc(library, (tmp_path / "npu_model.bin").read_bytes(), chip=chip, image_at=0x105 + model.arena_bytes)
+    assert soc.init(model.arena_bytes) == 0
+    library.fill()
+    assert library.run(0) == 0 and library.errors() == 0
+    build(tmp_path, "verilator --lint-only -Wall npu_chip.vlt *.v")
+    assert "PASS: 768 output" in build(tmp_path, "iverilog -g2005 bench/npu_bench.v *.v && vvp a.out +stalls=20")
 
 
 def wrong_last_byte(lines):

@@ -16,9 +16,11 @@ from macgrid.export.outputs import write_folder
 from macgrid.spec import chip_registers, registers
 
 NAME = '</a>&amp; --> "x" \0\n{{ 1 }} größe'
+TWO_CHANNELS = Memory(8, channels=2)
 DESIGNS = {
     "accelerator": Design(Arithmetic("int8", name=NAME), 2, 2, top="accelerator", bus_bits=64, scratchpad=256),
     "chip": Chip(Design("bf16", 2, 2), vector_lanes=2, sram=4096, memory=Memory(4), longest_burst=16),
+    "cores": Chip(Design("int8", 2, 2), cores=3, vector_lanes=2, sram=4096, memory=TWO_CHANNELS, float_lanes=False),
 }
 SPIRIT = {None: "http://www.spiritconsortium.org/XMLSchema/SPIRIT/1685-2009"}
 BOARD = """/dts-v1/;
@@ -44,11 +46,11 @@ BOARD = """/dts-v1/;
 """
 
 
-@pytest.fixture(scope="module", params=DESIGNS)
+@pytest.fixture(scope="module", params=["accelerator", "chip", pytest.param("cores", marks=pytest.mark.full)])
 def exported(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("soc")
     write_folder(folder, export(DESIGNS[request.param], "npu"))
-    return folder, request.param
+    return folder, "chip" if request.param == "cores" else request.param, DESIGNS[request.param]
 
 
 def test_the_package_follows_the_ip_xact_schema(exported):
@@ -66,7 +68,7 @@ def test_the_package_follows_the_ip_xact_schema(exported):
 
 
 def test_the_package_describes_the_verilog(exported):
-    folder, kind = exported
+    folder, kind, design = exported
     component = etree.parse(folder / "component.xml")
 
     def text(element, path, default=None):
@@ -83,11 +85,12 @@ def test_the_package_describes_the_verilog(exported):
         for interface in component.findall("busInterfaces/busInterface", SPIRIT)
         for pair in interface.findall("portMaps/portMap", SPIRIT)
     }
-    assert mapped.keys() == {name for *_, name in declared} - {"trace"}
-    assert mapped["m_axi_wlast"] == ("m_axi", "WLAST") and mapped["s_axil_araddr"] == ("s_axil", "ARADDR")
+    assert mapped.keys() == {name for *_, name in declared if not name.startswith(("trace", "link_"))}
+    master = "m_axi1" if design == DESIGNS["cores"] else "m_axi"
+    assert mapped[f"{master}_wlast"] == (master, "WLAST") and mapped["s_axil_araddr"] == ("s_axil", "ARADDR")
 
     parameters = {text(x, "name"): text(x, "value") for x in component.findall(".//busInterface//parameter", SPIRIT)}
-    assert parameters["MAX_BURST_LENGTH"] == {"accelerator": "256", "chip": "16"}[kind]
+    assert parameters["MAX_BURST_LENGTH"] == str(design.longest_burst)
     offsets = {text(x, "name"): int(text(x, "addressOffset"), 0) for x in component.findall(".//register", SPIRIT)}
     table = {"accelerator": registers, "chip": chip_registers}[kind].REGISTERS
     assert offsets == {name.upper(): each.offset for name, each in table.items()}
@@ -104,7 +107,7 @@ def test_the_fragment_follows_the_device_tree_schemas(exported, tmp_path):
         done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True)
         return [line for line in (done.stdout + done.stderr).splitlines() if "accelerator@" in line]
 
-    folder, kind = exported
+    folder, kind, _ = exported
     fragment = (folder / f"npu_{kind}.dtsi").read_text()
     assert complaints(fragment) == []
     node = subprocess.check_output(["fdtget", tmp_path / "board.dtb", "/axi/accelerator@43c00000", "compatible"])
@@ -116,7 +119,7 @@ def test_the_fragment_follows_the_device_tree_schemas(exported, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("bus", ["wishbone", "axi-lite", "axi"])
 def test_litex_builds_an_soc_with_the_core(exported, tmp_path, bus):
-    folder, kind = exported
+    folder, kind, _ = exported
     flags = f"--cpu-type vexriscv --bus-standard {bus} --integrated-main-ram-size 0x1000 --no-compile"
     command = [sys.executable, folder / "npu_litex.py", "litex.tools.litex_sim", *flags.split()]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)

@@ -76,6 +76,19 @@ def test_a_model_runs_again_and_again_on_any_bus_and_any_pads(connect, bandwidth
 
 
 @pytest.mark.full
+def test_cores_share_the_sdram(connect):
+    check_a_model(ChipHost(connect(board(replace(CHIP, cores=3)))))
+
+
+def test_a_board_has_one_channel_and_no_link():
+    held = ULX3S.holding(replace(CHIP, cores=2))
+    told = type(held).from_rom(held.to_rom()).chip
+    assert (told.cores, told.link, told.memory) == (2, None, held.chip.memory)
+    with pytest.raises(MacgridError, match="has one channel of SDRAM, not 2"):
+        ULX3S.holding(replace(CHIP, memory=Memory(8, channels=2)))
+
+
+@pytest.mark.full
 def test_an_sdram_that_cannot_be_read_is_named(connect):
     with pytest.raises(MacgridError, match="does not read back"):
         ChipHost(connect(board(sdram_delay=40)))
