@@ -11,6 +11,7 @@ SPEED = {
     "simulators": "steady",
     "system": "steady",
     "chip": "chip",
+    "chips": "chips",
     "compiling": "chip",
     "edit": "cold",
     "mmasim": "peer",

@@ -19,15 +19,21 @@ class Stopwatch:
     def __init__(self, design, backend="jit", settings=None):
         clock = time.perf_counter if settings and "--threads" in settings[0] else time.thread_time
 
-        class Timed(find_backend(backend)):
-            def run(simulator, *arguments, **options):
-                start = clock()
-                super().run(*arguments, **options)
-                self.seconds = clock() - start
+        def timed(original):
+            class Timed(original):
+                def run(simulator, *arguments, **options):
+                    start = clock()
+                    super().run(*arguments, **options)
+                    self.seconds = clock() - start
 
+            return Timed
+
+        simulator = timed(find_backend(backend))
+        if simulator.any_ring:
+            simulator.any_ring = timed(simulator.any_ring)
         if settings:
-            rival.use(settings, Timed)
-        self.design, self.backend, self.expected = design, Timed, {}
+            rival.use(settings, simulator)
+        self.design, self.backend, self.expected = design, simulator, {}
         start = time.perf_counter()
         self.nanoseconds(1)
         self.build_seconds = time.perf_counter() - start

@@ -9,7 +9,7 @@ from ..jit.ring import RingMachine, RingProgram
 from ..jit.waves import Waves
 from .base import Backend, RingBackend, run_in_slices
 
-_SLICE_WORK = 10**9  # Under a fifth of a second. A slice that is timed on sleeping copies may find them all awake.
+_SLICE_WORK = 5 * 10**8  # About 0.15 s. A slice that is timed on sleeping copies may find them all awake.
 
 
 class RingSimulator(RingBackend):

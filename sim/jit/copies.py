@@ -37,9 +37,7 @@ class Group:
 
         self._logic = logic = Logic(netlist, name, host, own_edges)
         logic.write_flag = own_edges.reserve(0)
-        self._text, self._clocking = logic.clocking()
-        text, self._showing = logic.showing(self._shown)
-        self._text += text
+        self._own = logic.functions(shown=self._shown)
         logic.drop_netlist()
 
         self._block = block = Layout()
@@ -118,7 +116,7 @@ class Group:
             yield from self._logic.helpers(own, threads // self.count)
 
     def functions(self) -> str:
-        return self._text + self._sleep.functions() + self._team.functions() + self._of_a_block() + self._of_all()
+        return self._own.text + self._sleep.functions() + self._team.functions() + self._of_a_block() + self._of_all()
 
     def _of_a_block(self) -> str:
         name, offsets = self.name, self._offsets
@@ -131,8 +129,8 @@ class Group:
             "%next = getelementptr i8, ptr %block, i64 %next.offset",
             "%hosts = inttoptr i64 0 to ptr",
         ]
-        showing = "\n".join([*buffers, *self._logic.tapping(), *self._showing])
-        clocking = "\n".join([*buffers, *self._clocking])
+        showing = "\n".join([*buffers, *self._own.showing])
+        clocking = "\n".join([*buffers, *self._own.clocking])
         return f"""
 define internal ptr @{name}_now(ptr %block) {{
   %parity.at = getelementptr i8, ptr %block, i64 {self._parity}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ _SMALL_MEMORY_BITS = 1 << 15
 
 Drive = tuple[Nets, int]
 """At most a word, and the offset among the edges to store it at."""
+
+
+class Functions(NamedTuple):
+    """Their definitions, the calls that must come before each cycle, and those that are the cycle."""
+
+    text: str
+    showing: list[str]
+    clocking: list[str]
 
 
 class Logic:
@@ -94,17 +103,27 @@ class Logic:
             places |= {bank: (offset + at * size, len(banks) * size) for at, bank in enumerate(banks)}
         return places
 
-    def tapping(self) -> list[str]:
-        """The calls that must come between a cycle and any logic after it."""
-        return [f"call void @{kernel.name}_taps(ptr %planes, ptr %edges)" for kernel in self.kernels]
+    def functions(self, drives: Sequence[Drive] = (), shown: Sequence[Drive] = ()) -> Functions:
+        """Clocking also stores the `drives`. Showing stores the values `shown`, which follow no input."""
+        relay = Relay(self.layouts["memories"])
+        showing = self._cut("show", [partial(self._drive_edge, *drive) for drive in shown], relay)
+        clocking = self._cut("logic", self._stores(drives), relay)
+        text = "".join(code.function(name, PARAMETERS) for name, code in (showing | clocking).items())
+        shows = [f"call void @{kernel.name}_taps(ptr %planes, ptr %edges)" for kernel in self.kernels]
+        shows += [f"call void @{name}({PARAMETERS})" for name in showing]
+        clocks = [f"call void @{name}({PARAMETERS})" for name in clocking]
+        for kernel in self.kernels:
+            text += kernel.functions()
+            if kernel is self._banded:
+                text += self.teams[0].functions()
+                clocks.append(f"call void @{kernel.name}_step_shared(ptr %planes, ptr %edges, i64 {kernel.bands})")
+            else:
+                clocks += [
+                    f"call void @{kernel.name}_step(ptr %planes, ptr %edges, i64 {x})" for x in range(kernel.bands)
+                ]
+        return Functions(text, shows, clocks)
 
-    def showing(self, shown: Sequence[Drive]) -> tuple[str, list[str]]:
-        """Functions that store values which follow no input, and change nothing else, and the calls to them."""
-        stores = [partial(self._drive_edge, *drive) for drive in shown]
-        return self._functions("show", stores)
-
-    def clocking(self, drives: Sequence[Drive] = ()) -> tuple[str, list[str]]:
-        """The functions of a cycle, which also stores the `drives`, and the calls to them."""
+    def _stores(self, drives: Sequence[Drive]) -> list[Callable[[Emitter], None]]:
         edges = [
             (self.graph.outputs[number, wire, line][span], offset + line * stored_bits(span.stop - span.start) // 8)
             for number, kernel in enumerate(self.kernels)
@@ -123,21 +142,9 @@ class Logic:
         stores.append(partial(self._write, [write for writes in entangled for write in writes]))
         apart = [list(map(self._guarded, writes)) for writes in ports.values() if writes not in entangled]
         stores += Branch.of(apart).steps(self.graph, {})
+        return stores
 
-        text, calls = self._functions("logic", stores)
-        for kernel in self.kernels:
-            text += kernel.functions()
-            if kernel is self._banded:
-                text += self.teams[0].functions()
-                calls.append(f"call void @{kernel.name}_step_shared(ptr %planes, ptr %edges, i64 {kernel.bands})")
-            else:
-                calls += [
-                    f"call void @{kernel.name}_step(ptr %planes, ptr %edges, i64 {x})" for x in range(kernel.bands)
-                ]
-        return text, calls
-
-    def _functions(self, kind: str, stores: Iterable[Callable[[Emitter], None]]) -> tuple[str, list[str]]:
-        relay = Relay(self.layouts["memories"])
+    def _cut(self, kind: str, stores: Iterable[Callable[[Emitter], None]], relay: Relay) -> dict[str, Code]:
         codes: dict[str, Code] = {}
         remaining = iter(stores)
         for first in remaining:
@@ -147,8 +154,7 @@ class Logic:
                 store(emitter)
             relay.offer(emitter)
             codes[f"{self.name}_{kind}{len(codes)}"] = emitter.code
-        text = "".join(code.function(name, PARAMETERS) for name, code in codes.items())
-        return text, [f"call void @{name}({PARAMETERS})" for name in codes]
+        return codes
 
     def drop_netlist(self) -> None:
         """Once the functions are written, only probes need it, and a chip's takes hundreds of megabytes."""

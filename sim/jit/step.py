@@ -83,10 +83,10 @@ class Step(Logic):
         return super().helpers(buffers, threads)
 
     def module(self) -> str:
-        text, calls = self.clocking([(self.graph.outputs[offset], offset) for offset in self._driven])
+        text, showing, clocking = self.functions([(self.graph.outputs[offset], offset) for offset in self._driven])
         text += "".join(group.functions() for group in self._groups)
-        calls += [f"call void @{group.name}_clock(ptr %memories, ptr %edges)" for group in self._groups]
-        text += self._run([*self.tapping(), *calls])
+        clocking += [f"call void @{group.name}_clock(ptr %memories, ptr %edges)" for group in self._groups]
+        text += self._run(showing + clocking)
         return (
             text + DIVISION_ROUTINES * ("div " in text) + IDLE * bool(self.teams) + LINE_ROUTINES * bool(self._groups)
         )

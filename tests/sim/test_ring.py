@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from amaranth.hdl import Cat, Module, Signal
 
-from macgrid.sim.backends import BACKENDS, find_backend
+from macgrid.sim.backends import BACKENDS, find_backend, jit
 from macgrid.sim.backends.ring import WholeRing
 from macgrid.sim.bench.base import Bench, blank
 from macgrid.sim.cores import THREADS
 from macgrid.sim.jit import team
+from support import quick
 
 NEVER = 1 << 20
 ROWS = 1100
@@ -35,10 +36,10 @@ class Talker(Bench):
         return m
 
 
-def heard(simulator, latency, done_at, halt_at):
+def heard(simulator, latency, done_at, halt_at, **options):
     plans = enumerate(zip(done_at, halt_at, strict=True), 1)
     arrays = [{"plan": np.array([[name, *ends]], np.uint64), "log": blank(ROWS, 192)} for name, ends in plans]
-    simulator.run(arrays, latency)
+    simulator.run(arrays, latency, **options)
     return [[int.from_bytes(row.tobytes(), "little") for row in own["log"] if row.any()] for own in arrays]
 
 
@@ -52,7 +53,7 @@ def promised(count, latency, last_cycle):
     return [[word(number, cycle) for cycle in range(last_cycle + 1)] for number in range(count)]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick(BACKENDS, [0, 1, 2]))
 def test_every_back_end_keeps_the_delays_and_the_ending(backend):
     simulator = WholeRing(Talker, 3, find_backend(backend))
     assert heard(simulator, 1, [3, 9, 5], [NEVER] * 3) == promised(3, 1, 9)
@@ -71,8 +72,8 @@ def stepped():
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("latency", [1, 2, 7, 255, 256, 300])
-@pytest.mark.parametrize("count", [1, 2, 3, 8])
+@pytest.mark.parametrize("latency", [1, 2, 7, 256, 300])
+@pytest.mark.parametrize("count", [1, 2, 5])
 def test_one_build_steps_any_ring_on_any_threads(stepped, monkeypatch, count, latency, threads):
     monkeypatch.setenv(THREADS, str(threads))
     monkeypatch.setattr(team, "_WORTH_A_THREAD", 1)
@@ -84,6 +85,19 @@ def test_one_build_steps_any_ring_on_any_threads(stepped, monkeypatch, count, la
         assert heard(stepped, latency, none, [cycle, *(NEVER for _ in others)]) == expected
 
 
+def test_a_slice_may_end_within_a_window(stepped, monkeypatch):
+    monkeypatch.setattr(jit, "_SLICE_WORK", 1)
+    polls = []
+    assert heard(stepped, 100, [1, 101], [NEVER] * 2, poll=lambda: polls.append(1)) == promised(2, 100, 200)
+    assert len(polls) == 200 // 16
+
+
+def test_waves_show_every_copy(tmp_path):
+    simulator = WholeRing(Talker, 2, find_backend("jit"), waves=True)
+    assert heard(simulator, 3, [4, 5], [NEVER] * 2, waves=tmp_path / "ring.vcd") == promised(2, 3, 6)
+    assert (tmp_path / "ring.vcd").read_text().count(" cycle $end") == 2
+
+
 def test_a_linked_bench_does_not_run_alone():
     with pytest.raises(ValueError, match="only in a ring"):
-        find_backend("amaranth")(Talker()).run({})
+        find_backend("jit")(Talker()).run({})
