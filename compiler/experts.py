@@ -35,6 +35,8 @@ def weighted_sum(
 
     A term is left out for the tokens at which one of the `gates` makes it zero. A token `picks` about so many, or all.
     """
+    if not 1 < len(terms) <= MOST_EXPERTS or not terms[0].shape:
+        return None
     works = [Recomputation(history, term) for term in terms]
     if (numbers := _numbers(works)) is None:
         return None
@@ -53,17 +55,26 @@ def picked_by_index(operators: Operators, history: History, value: Value) -> Val
     if gather is None or value.size % gather.indices.size or gather.table.shape[0] > MOST_EXPERTS:
         return None
     count, indices = gather.table.shape[0], gather.indices
-    if (rows := value.reshape((indices.size, value.size // indices.size))) is None:
-        rows = _with_rows(value, indices.size)
-    if rows is None:
+    if (rows := _with_rows(value, indices.size)) is None:
         return None
     works = [Recomputation(history, rows, Choice(indices, number)) for number in range(count)]
     if _numbers(works) is None:
         return None
-    checked = builder.gather(operators.known(np.arange(count)), Value.of(indices))  # One out of range stops the chip.
-    chosen = builder.computed(operators.compare("eq", checked, operators.positions((count, 1), 0)))
-    terms = [_Term(work, number, _row(chosen, number)) for number, work in enumerate(works)]
+    chosen = layers(checked_choices(operators, Value.of(indices), count))
+    terms = list(map(_Term, works, range(count), chosen))
     return builder.reshape(_mixed(operators, terms, rows.shape[-1], picks=1), value.shape)
+
+
+def checked_choices(operators: Operators, indices: Value, count: int) -> Value:
+    """For each of so many experts, whether each index is its number. An index out of range stops the chip."""
+    checked = operators.builder.gather(operators.known(np.arange(count)), indices)
+    numbers = operators.positions((count, *indices.shape), 0)
+    return operators.builder.computed(operators.compare("eq", checked, numbers))
+
+
+def layers(stack: Value) -> list[Value]:
+    """Along its first axis. Of more than a mixture can have, only enough to tell."""
+    return [_row(stack, number) for number in range(min(stack.shape[0], MOST_EXPERTS + 1))]
 
 
 def _with_rows(value: Value, count: int) -> Value | None:

@@ -266,13 +266,13 @@ def _simplified(result: Expression, inputs: Sequence[Expression]) -> Expression:
 
 def _rebuilt(products: Products, kind: str, operands: Sequence[Value]) -> Value:
     if kind == "product":
-        return _contracted(products, *operands)
+        return contracted(products, *operands)
     return products.builder.computed(
         operands[0] if kind == "map" else reduce(products.builder, operands[0], kind, [-1])
     )
 
 
-def _contracted(products: Products, a: Value, b: Value, bias: Value | None = None) -> Value:
+def contracted(products: Products, a: Value, b: Value, bias: Value | None = None) -> Value:
     """Σ a · b along the last axis, plus the bias. The axes that each factor varies along tell what product that is."""
     builder = products.builder
     if constant_source(a) and not constant_source(b):

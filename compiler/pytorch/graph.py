@@ -25,6 +25,7 @@ from ..values import Value
 from ..views import Role, View, row_major
 from . import layers, moves, pointwise, statistics  # noqa: F401  They fill the table.
 from .call import TRANSLATIONS, Call, name_of, on_cpu
+from .complex_numbers import without_complex_numbers
 from .decomposition import Decompositions, is_decomposable
 from .mixtures import Mixture, find_mixtures
 from .nodes import is_check, users
@@ -75,7 +76,7 @@ class Translator:
             else:
                 inputs.append(tensors[spec.target].detach().cpu())
 
-        module = without_selections(exported.graph_module)
+        module = without_selections(without_complex_numbers(exported.graph_module))
         results = self._run(module, inputs, find_mixtures(module.graph, signature))
         if self.missing:
             return
@@ -170,8 +171,7 @@ class Translator:
             result = results[argument] if isinstance(argument, Node) else argument
             return self._value(result) if isinstance(result, Tensor) else result
 
-        self._products.keeps_origins = False
-        ops = (op for node in mixture.region for op in ops_of[node])
+        ops = [op for node in mixture.region for op in ops_of[node]]
         return mixture.routed(Operators(self._products), value_of, ops)
 
     def _call(self, node: Node, results: Mapping[Node, Any]) -> Any:

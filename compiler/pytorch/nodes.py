@@ -1,5 +1,6 @@
 """Questions about the nodes of an exported graph."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,12 +25,27 @@ def example(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def is_float(node: Node) -> bool:
+    value = example(node)
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def size(node: Node) -> int:
+    """Its elements, without any axis whose length depends on the data."""
+    value = example(node)
+    return math.prod(each for each in value.shape if type(each) is int) if isinstance(value, torch.Tensor) else 0
+
+
 def is_check(node: Node) -> bool:
     return bool(node.op == "call_function" and node.target.__name__.startswith(_CHECKS))
 
 
 def users(node: Node) -> list[Node]:
     return [user for user in node.users if not is_check(user)]
+
+
+def only_user(node: Node) -> Node | None:
+    return users(node)[0] if len(users(node)) == 1 else None
 
 
 def are_equal(one: Any, other: Any) -> bool:

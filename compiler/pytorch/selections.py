@@ -4,34 +4,30 @@ That is the same if each row is worked on by itself, and if all end up added to 
 """
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from .nodes import PRODUCTS, are_equal, called, example, is_check
+from .nodes import PRODUCTS, are_equal, called, example
+from .rewriting import CannotRewrite, Rewriter
 
 aten = torch.ops.aten
 
 _FINDING = ("nonzero", "nonzero_numpy", "where")
 _RESHAPING = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten", "unflatten", "expand")
 _KEEPING = ("to", "_to_copy", "type_as", "clone", "contiguous", "detach", "alias")
-_ROW_BY_ROW = {
-    *PRODUCTS,
-    *_RESHAPING,
-    *_KEEPING,
-    *["getitem", "dropout", "layer_norm", "rms_norm", "gelu", "silu", "leaky_relu", "glu", "where", "embedding", "expand_as", "view_as"],
-    *["slice", "select", "chunk", "split", "split_with_sizes", "unbind", "cat", "stack", "sum", "mean", "amax", "softmax", "log_softmax", "gather"],
-    *["conv1d", "conv2d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"],
-}
-
-
-class _NotRowByRow(Exception):
-    pass
+_LAYERS = ("dropout", "layer_norm", "rms_norm", "gelu", "silu", "leaky_relu", "glu", "where", "embedding")
+_ON_IMAGES = ("conv1d", "conv2d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d")
+_CUTTING = ("slice", "select", "chunk", "split", "split_with_sizes", "unbind", "cat", "stack", "gather")
+_REDUCING = ("sum", "mean", "amax", "softmax", "log_softmax")
+_ROW_BY_ROW = {*PRODUCTS, *_RESHAPING, *_KEEPING, *_LAYERS, *_ON_IMAGES, *_CUTTING, *_REDUCING, "expand_as", "view_as"}
+"""Unless their `dim` is the rows' axis, or that does not stay the first."""
 
 
 class _Rows(NamedTuple):
@@ -42,13 +38,7 @@ class _Rows(NamedTuple):
 
 
 def without_selections(module: GraphModule) -> GraphModule:
-    """The module itself, if it has none or if they cannot be taken out."""
-    if not any(map(_has_open_shape, module.graph.nodes)):
-        return module
-    try:
-        return GraphModule(module, _Rewriter().rewrite(module.graph))
-    except _NotRowByRow:
-        return module
+    return _OnAllRows().rewritten(module) if any(map(_has_open_shape, module.graph.nodes)) else module
 
 
 def _has_open_shape(node: Node) -> bool:
@@ -60,43 +50,21 @@ def _is_mask(node: Node | None) -> bool:
     return node is not None and example(node).dtype == torch.bool
 
 
-class _Rewriter:
+class _OnAllRows(Rewriter):
     def __init__(self) -> None:
-        self.graph = Graph()
-        self.new: dict[Node, Any] = {}
+        super().__init__()
         self.rows: dict[Node, _Rows] = {}
-        self._fake = torch._subclasses.FakeTensorMode()
-        self._meta: dict[str, Any] = {}
 
-    def rewrite(self, graph: Graph) -> Graph:
-        for node in graph.nodes:
-            self._meta = node.meta
-            if is_check(node) or isinstance(example(node), torch.SymBool):
-                continue
-            if _has_open_shape(node):
-                self.new[node] = self._on_all_rows(node)
-            elif called(node) == "sym_size" and node.args[0] in self.rows:
-                self.new[node] = example(self.new[node.args[0]]).shape[node.args[1]]
-            elif any(each in self.rows for each in node.all_input_nodes):
-                self.new[node] = self._merged(node)
-            elif all(isinstance(self.new.get(each), Node) for each in node.all_input_nodes):
-                self.new[node] = self.graph.node_copy(node, self.new.__getitem__)
-            else:  # It computes with the number of rows.
-                raise _NotRowByRow
-        self.graph.eliminate_dead_code()
-        return self.graph
-
-    def _emit(self, target: Any, *args: Any, result: Any = None, **kwargs: Any) -> Node:
-        def stand_in(node: Node) -> Any:
-            value = example(node)
-            return torch.empty(value.shape, dtype=value.dtype) if isinstance(value, Tensor) else value
-
-        node = self.graph.call_function(target, args, kwargs)
-        if result is None:
-            with self._fake:
-                result = target(*map_arg(args, stand_in), **map_arg(kwargs, stand_in))
-        node.meta = self._meta | {"val": result}
-        return node
+    def visit(self, node: Node) -> Any:
+        if isinstance(example(node), torch.SymBool):  # Only checks use it.
+            return None
+        if _has_open_shape(node):
+            return self._on_all_rows(node)
+        if called(node) == "sym_size" and node.args[0] in self.rows:
+            return example(self.new[node.args[0]]).shape[node.args[1]]
+        if any(each in self.rows for each in node.all_input_nodes):
+            return self._merged(node)
+        return super().visit(node)
 
     def _on_all_rows(self, node: Node) -> Node:
         name = called(node)
@@ -106,20 +74,20 @@ class _Rewriter:
             if picked := self._rows_of_whole(node):
                 return picked
         elif not self._is_row_by_row(node):
-            raise _NotRowByRow
+            raise CannotRewrite
         sources = [self.rows[each] for each in node.all_input_nodes if each in self.rows]
         if not sources or not all(are_equal(each.mask, sources[0].mask) for each in sources):
-            raise _NotRowByRow
+            raise CannotRewrite
         for each in node.all_input_nodes:
             if each not in self.new or not (isinstance(self.new[each], Node) or name in _RESHAPING):
-                raise _NotRowByRow
+                raise CannotRewrite
         for each in tree_leaves(example(node)):
             if not each.ndim or [type(size) is int for size in each.shape] != [False, *[True] * (each.ndim - 1)]:
-                raise _NotRowByRow
+                raise CannotRewrite
         args, kwargs = map_arg((node.args, node.kwargs), self.new.__getitem__)
-        result = self._emit(node.target, *args, **kwargs)
+        result = self.emit(node.target, *args, **kwargs)
         if any(len(each) != example(sources[0].mask).numel() for each in tree_leaves(example(result))):
-            raise _NotRowByRow
+            raise CannotRewrite
         self.rows[node] = _Rows(sources[0].mask, _axes_after(node, sources[0].axes))
         return result
 
@@ -132,7 +100,7 @@ class _Rewriter:
             return False
         if called(node) in PRODUCTS and sum(each in self.rows for each in tree_leaves(node.args)) > 1:
             return called(node) in ("bmm", "baddbmm", "addmm")
-        if called(node) == "slice" and node.args[2:] in ((), (0, 2**63 - 1)):
+        if _is_whole_slice(node):
             return True
         schema = node.target._schema.arguments
         given = {each.name: each.default_value for each in schema}
@@ -144,13 +112,13 @@ class _Rewriter:
     def _all_places(self, node: Node) -> Node:
         mask = node.args[0]
         if mask in self.rows:
-            raise _NotRowByRow
+            raise CannotRewrite
         shape = tuple(example(mask).shape)
         self.rows[node] = _Rows(mask, tuple(range(len(shape))))
-        with self._fake:
+        with self.fake:
             places = torch.empty(example(mask).numel(), len(shape), dtype=torch.long)
             result = places if isinstance(example(node), Tensor) else list(places.unbind(1))
-        return self._emit(node.target, self._emit(aten.ones.default, shape, dtype=torch.bool), result=result)
+        return self.emit(node.target, self.emit(aten.ones.default, shape, dtype=torch.bool), result=result)
 
     def _indexing(self, whole: Node, indices: Sequence[Node | None]) -> _Rows | None:
         """If the indices take the tensor's first axes by those of one mask: that mask, and those axes."""
@@ -174,7 +142,7 @@ class _Rewriter:
         source, indices = node.args[:2]
         if called(node) == "index" and _is_mask(indices[0]) and not any(map(self.rows.get, indices)):
             if any(each is not None for each in indices[1:]):
-                raise _NotRowByRow
+                raise CannotRewrite
             indexing = self._indexing(source, indices[:1])
         else:
             indexing = self._indexing_of(node)
@@ -184,42 +152,42 @@ class _Rewriter:
         row = tuple(example(source).shape[len(axes) :])
         order = [*sorted(range(len(axes)), key=axes.__getitem__), *range(len(axes), example(source).ndim)]
         spaced = [size if axis in axes else 1 for axis, size in enumerate(mask.shape)]
-        result = self._emit(
-            aten.reshape.default, self._emit(aten.permute.default, self.new[source], order), (*spaced, *row)
+        result = self.emit(
+            aten.reshape.default, self.emit(aten.permute.default, self.new[source], order), (*spaced, *row)
         )
-        result = self._emit(aten.expand.default, result, (*mask.shape, *row))
+        result = self.emit(aten.expand.default, result, (*mask.shape, *row))
         self.rows[node] = _Rows(indexing.mask)
-        return self._emit(aten.reshape.default, result, (mask.numel(), *row))
+        return self.emit(aten.reshape.default, result, (mask.numel(), *row))
 
     def _merged(self, node: Node) -> Node:
         """For an operator that adds rows to a tensor, or sets them in it."""
         name = called(node)
         indexing = self._indexing_of(node) if name in ("index_put", "index_add") else None
         if indexing is None or node.args[0] in self.rows or node.kwargs.get("alpha", 1) != 1:
-            raise _NotRowByRow
+            raise CannotRewrite
         whole, (mask, axes) = node.args[0], indexing
         rows, adds = (node.args[3], True) if name == "index_add" else (node.args[2], any(node.args[3:]))
         if not adds and called(rows) == "add" and not rows.kwargs and self._is_read_back(rows.args[0], whole, indexing):
             rows, adds = rows.args[1], True
         shape, row = tuple(example(mask).shape), tuple(example(whole).shape[len(axes) :])
         if rows not in self.rows or not are_equal(self.rows[rows].mask, mask) or example(rows).ndim != 1 + len(row):
-            raise _NotRowByRow
+            raise CannotRewrite
 
         others = [axis for axis in range(len(shape)) if axis not in axes]
         order = [*map(sorted(axes).index, axes), *range(len(axes), len(axes) + len(row))]
-        is_set = self._emit(aten.ne.Scalar, self.new[mask], 0)
-        is_set = self._emit(aten.reshape.default, is_set, (*shape, *[1] * len(row)))
-        values = self._emit(aten.expand.default, self.new[rows], (example(mask).numel(), *row))
-        values = self._emit(aten.reshape.default, values, (*shape, *row))
+        is_set = self.emit(aten.ne.Scalar, self.new[mask], 0)
+        is_set = self.emit(aten.reshape.default, is_set, (*shape, *[1] * len(row)))
+        values = self.emit(aten.expand.default, self.new[rows], (example(mask).numel(), *row))
+        values = self.emit(aten.reshape.default, values, (*shape, *row))
         if adds or others:
-            values = self._emit(aten.where.ScalarOther, is_set, values, 0)
+            values = self.emit(aten.where.ScalarOther, is_set, values, 0)
         if others:
-            values = self._emit(aten.sum.dim_IntList, values, others)
-            is_set = self._emit(aten.any.dims, is_set, others)
-        values, is_set = (self._emit(aten.permute.default, each, order) for each in (values, is_set))
+            values = self.emit(aten.sum.dim_IntList, values, others)
+            is_set = self.emit(aten.any.dims, is_set, others)
+        values, is_set = (self.emit(aten.permute.default, each, order) for each in (values, is_set))
         if adds:
-            return self._emit(aten.add.Tensor, self.new[whole], values)
-        return self._emit(aten.where.self, is_set, values, self.new[whole])
+            return self.emit(aten.add.Tensor, self.new[whole], values)
+        return self.emit(aten.where.self, is_set, values, self.new[whole])
 
     def _is_read_back(self, node: Any, whole: Node, indexing: _Rows) -> bool:
         """As in `whole[indices] += rows`."""
@@ -236,4 +204,8 @@ def _axes_after(node: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
     if name == "getitem" or (name == "select" and len(axes) > 1):
         return (axes[node.args[-1]],)
     keeps = name in (*_KEEPING, "unbind", "select") or (name in _RESHAPING and len(axes) == 1)
-    return axes if keeps or (name == "slice" and node.args[2:] in ((), (0, 2**63 - 1))) else ()
+    return axes if keeps or _is_whole_slice(node) else ()
+
+
+def _is_whole_slice(node: Node) -> bool:
+    return called(node) == "slice" and node.args[2:] in ((), (0, sys.maxsize))

@@ -74,6 +74,12 @@ def gathered_results(net, x, weights, chosen):
     return (results.gather(-2, chosen[..., None].expand(*chosen.shape, WIDTH)) * weights[..., None]).sum(-2)
 
 
+def indexed_results(net, x, weights, chosen):
+    rows, weights, chosen = (each.flatten(0, -2) for each in (x, weights, chosen))
+    results = torch.stack([expert(rows) for expert in net.experts])
+    return (results[chosen, torch.arange(len(rows))[:, None]] * weights[..., None]).sum(1).view(x.shape)
+
+
 def by_einsum(net, x, weights, chosen):
     hidden = (torch.einsum("...d,edh->...eh", x, net.up) + net.bias).relu()
     return torch.einsum(
@@ -94,6 +100,16 @@ def gated_inputs(net, x, weights, chosen):
 def indexed(net, x, weights, chosen):
     hidden = F.silu(torch.einsum("btd,btkdh->btkh", x, net.up[chosen]) + net.bias[chosen])
     return ((hidden.unsqueeze(-2) @ net.down[chosen]).squeeze(-2) * weights[..., None]).sum(-2)
+
+
+def indexed_and_summed(net, x, weights, chosen):
+    hidden = torch.einsum("btd,btkdh->btkh", x, net.up[chosen]).relu()
+    return torch.einsum("btkh,btkhd,btk->btd", hidden, net.down[chosen], weights)
+
+
+def gated_hidden(net, x, weights, chosen):
+    hidden = torch.einsum("btd,edh->bteh", x, net.up).relu() * gates_of(weights, chosen)[..., None]
+    return torch.einsum("bteh,ehd->btd", hidden, net.down)
 
 
 def by_index_add(net, x, weights, chosen):
@@ -137,6 +153,9 @@ FURTHER_FORMS = [
     gathered_results,
     by_one_einsum,
     gated_inputs,
+    gated_hidden,
+    indexed_results,
+    indexed_and_summed,
     by_places,
     by_boolean_masks,
     by_setting,
