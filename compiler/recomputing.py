@@ -79,7 +79,7 @@ class History:
 
     def origin(self, part: Part, choice: Choice | None) -> Origin | None:
         buffer = part.view.buffer
-        if buffer not in self.writers or buffer.role != Role.TEMPORARY or part.is_same_in_all_rows:
+        if buffer not in self.writers or buffer.role != Role.TEMPORARY:
             return None
         if buffer in self.products.origins:
             return self._product_origin(part)
