@@ -40,7 +40,7 @@ class Partition:
                     self.scarce[buffer][in_rows(share.of(buffer))] = {member}
 
     def replicate(self, op: Op) -> None:
-        if self.ring == Ring.CORES and op.target.buffer.role == Role.OUTPUT:  # Cores share the memory.
+        if self._is_common(op.target):
             self.place(op, 0)
             return
         self._prepare(dict.fromkeys(self.members, op))
@@ -101,6 +101,10 @@ class Partition:
             return [[in_rows(output)] for _ in self.members]
         return [[piece for piece in pieces if member in scarce[piece]] for member in self.members]
 
+    def _is_common(self, result: View) -> bool:
+        """Cores write a chip's outputs to the memory that they share."""
+        return self.ring == Ring.CORES and result.buffer.role == Role.OUTPUT
+
     def _wish(self, buffer: Buffer, cut: Cut) -> None:
         if buffer.role == Role.STATE:
             self.wishes.setdefault(buffer, cut)
@@ -114,7 +118,7 @@ class Partition:
 
     def _run(self, parts: Mapping[int, Op]) -> None:
         self._prepare(parts)
-        written = [(member, view) for member, op in parts.items() for view in _results(op)]
+        written = [(member, view) for member, op in parts.items() for view in _results(op) if not self._is_common(view)]
         for buffer in dict.fromkeys(view.buffer for _, view in written):
             for piece in list(self.scarce[buffer]):
                 self._claim(piece, {member for member, view in written if may_overlap(view, piece)})

@@ -122,6 +122,20 @@ def models():
         assert json.loads(run(f"{command} --prompt 'w1 w2'"))["matches_golden"]
 
 
+def onnx():
+    from onnx import parser, save
+
+    graph = "net (float[2, 2] x) => (float[2, 2] y) { square = MatMul(x, x) y = Relu(square) }"
+    save(parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> {graph}'), "net.onnx")
+    run("model net.onnx --chip edge --backend golden --input identity.npy --out y.npy")
+    assert np.load("y.npy").tolist() == [[1, 0], [0, 1]]
+
+
+def tflite():
+    """The folder must hold net.tflite."""
+    assert json.loads(run("model net.tflite --chip tiny --backend golden --json"))["cycles"]
+
+
 def icarus():
     run("matmul --random 2x2x2 --array 2x2 --backend icarus")
     run("verify dot --module bf16_mac --arithmetic bf16 --latency 3 --count 50", EXAMPLES / "bf16_mac.v")

@@ -62,4 +62,7 @@ def test_the_minimums_work(tmp_path):
     install("--no-deps", "--no-build-isolation", source)
     run(python, exercise, "core")
     install(*map(oldest, CORE + IN_EXTRAS), f"wasmtime=={version('wasmtime')}")
+    from tflite_models import random_model
+
+    random_model(0, tmp_path / "net.tflite")
     run(python, exercise, *EXTRAS)
