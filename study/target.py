@@ -94,8 +94,13 @@ class Target:
             return "golden model with predicted cycles, not simulated"
         return f"golden model with estimated cycles, not simulated{on_dram}"
 
+    @property
+    def multipliers(self) -> int:
+        """Of all cores of all chips."""
+        return self.design.hardware.multipliers * self.parallel.chips * (self.chip.cores if self.chip else 1)
+
     def utilization(self, macs: int, cycles: int) -> float:
-        return macs / (cycles * self.design.hardware.multipliers) if cycles else 0.0
+        return macs / (cycles * self.multipliers) if cycles else 0.0
 
     def multiply(self, a: Array, b: Array, c: Array | None = None) -> tuple[Array, Cost]:
         """A·B + C in real units, and its cost."""

@@ -75,6 +75,8 @@ class Cost:
     bytes_written: int = 0
     scratchpad_bytes: int = 0
     """Bytes into and out of the memories on the chip: scratchpads and the accumulator."""
+    waiting_for_links: int = 0
+    """Those of `waiting_for_operands` in which a core had no work but a message between chips."""
 
     @property
     def cycles(self) -> int:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,15 +12,14 @@ from macgrid.fpga.board.chip_host import ChipHost
 from macgrid.golden.chip.interpreter import interpret_ring
 from macgrid.golden.codes import Array
 from macgrid.sim.bench.channels import Channels
-from macgrid.sim.chip import run_chip
+from macgrid.sim.chip import check_finished, run_chips
 from macgrid.sim.driver import Progress, built_ring
 from macgrid.sim.script import Surroundings
 from macgrid.spec.chip import Chip
-from macgrid.spec.chip_registers import ProgramError, Stop
 from macgrid.spec.commands import SCALARS, Launch
 
 from ..target import GOLDEN, Mismatch
-from .profile import Profile, estimated
+from .profile import Profile, estimated, simulated, stretched
 
 
 class Machine:
@@ -51,7 +49,7 @@ class Machine:
     def estimate(self, name: str, scalars: Sequence[int] = ()) -> Profile:
         key = self.path(name, scalars)
         if key not in self._estimates:
-            self._estimates[key] = estimated(self.chip, self.entries(name)[0], _all_scalars(scalars))
+            self._estimates[key] = estimated(self.chip, self.entries(name), _all_scalars(scalars))
         return self._estimates[key]
 
     def run(
@@ -80,7 +78,7 @@ class Machine:
 
         changes = [range(x.regions["states"].start, x.regions["scratch"].stop) for x in self.executables]
         if board is None:
-            on_rtl = partial(self._simulate, entries[0], launches[0], backend, waves)
+            on_rtl = partial(self._simulate, entries, launches, backend, waves)
         else:
             wanted = changes[0] if checked else self.executables[0].regions["ports"]
             on_rtl = partial(self._run_on_board, name, launches[0], board, wanted)
@@ -108,30 +106,26 @@ class Machine:
         interpret_ring(self.chip.hardware, self.memories, launches, blanks=blanks, progress=progress)
 
     def _simulate(
-        self, entry: Entry, launch: Launch, backend: str, waves: str | os.PathLike[str] | None, progress: Progress
+        self,
+        entries: Sequence[Entry],
+        launches: Sequence[Launch],
+        backend: str,
+        waves: str | os.PathLike[str] | None,
+        progress: Progress,
     ) -> Profile:
         surroundings = Surroundings(self.chip.connected_memory, link=self.chip.link)
-        (outcome,) = run_chip(
-            self.chip.hardware, self.memories[0], [launch], surroundings, backend, waves=waves, progress=progress
+        scripts = [[launch] for launch in launches]
+        runs = run_chips(
+            self.chip.hardware, self.memories, scripts, surroundings, backend, waves=waves, progress=progress
         )
-        if outcome.stop != Stop.FINISHED:
-            raise ProgramError(outcome.stop, outcome.stopped_at)
-        return Profile(
-            cycles=outcome.counters["cycles"],
-            counters=outcome.counters,
-            simulated=True,
-            _chip=self.chip,
-            _entry=entry,
-            _scalars=launch.scalars,
-            _spans=outcome.spans[0],
-        )
+        outcomes = [outcome for (outcome,) in runs]
+        check_finished(outcomes)
+        return simulated(self.chip, entries, outcomes)
 
     def _run_on_board(self, name: str, launch: Launch, board: ChipHost, wanted: range, progress: Progress) -> Profile:
         estimate = self.estimate(name, launch.scalars)
         counters = board.run(self.memories[0], launch, wanted, estimate.cycles, progress)
-        cycles = counters["cycles"]
-        spans = {unit: own * cycles // max(1, estimate.cycles) for unit, own in estimate._spans.items()}
-        return replace(estimate, cycles=cycles, counters=counters, simulated=True, _spans=spans)
+        return stretched(estimate, counters)
 
 
 def _octets(tensor: Array) -> Array:

@@ -4,44 +4,56 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from macgrid.compiler.linking import Entry, Part
 from macgrid.export.outputs import replacing
-from macgrid.golden.codes import Array
+from macgrid.sim.chip import ChipOutcome
 from macgrid.spec.chip import Chip
-from macgrid.spec.commands import COMMAND_BYTES, Command, Mode, Move, Unit
+from macgrid.spec.commands import Move
 
 from ..workload import Cost
+from .activity import Activity, programs_of
 from .timeline import Slice, perfetto_json
-from .timing import time_commands
-from .work import Work, work_of
+from .timing import time_programs
+from .work import likely_runs, work_of
 
-_PRECEDENCE = (Unit.MATRIX, Unit.VECTOR, Unit.STORE, Unit.LOAD)
+_CYCLE_KINDS = ("computing", "waiting_for_operands", "waiting_to_write", "filling_or_draining")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """The `cycles` and the `counters` come from the RTL if they are `simulated`, or else from the timing model."""
+    """The `cycles` and the `counters` come from the RTL if they are `simulated`, or else from the timing model.
+
+    The `cycles` are those of the last chip to end. The other counters are sums over all cores of all chips.
+    """
 
     cycles: int
     counters: dict[str, int]
     simulated: bool
     _chip: Chip = field(repr=False)
-    _entry: Entry = field(repr=False)
-    _scalars: tuple[int, ...] = field(repr=False)
-    _spans: dict[Unit, Array] = field(repr=False, compare=False)
+    _cores: tuple[Activity, ...] = field(repr=False, compare=False)
+
+    @property
+    def chips(self) -> int:
+        return len(self._cores) // self._chip.cores
 
     @property
     def layers(self) -> dict[str, int]:
-        """The cycles of each module, in the order of their first use. They add up to the whole."""
+        """The cycles of each module on the mean core, in the order of their first use. They add up to the whole."""
         cycles = Counter[str]()
-        for part, cost, _ in part_costs(self):
+        for part, cost, _ in self._costs:
             cycles[part.module] += cost.cycles
         return dict(cycles)
+
+    @property
+    def waiting_for_links(self) -> int:
+        """The cycles in which the mean core had no work but a message between chips."""
+        return sum(cost.waiting_for_links for _, cost, _ in self._costs)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """A timeline of the units, as a JSON file that Perfetto opens."""
@@ -49,103 +61,83 @@ class Profile:
             draft.write_text(perfetto_json(slices(self), self._chip.clock_mhz, simulated=self.simulated), "utf-8")
 
     @cached_property
-    def _work(self) -> list[Work]:
-        return list(work_of(self._entry.commands, self._chip.hardware, self._scalars))
-
-    @cached_property
-    def _parts_of(self) -> dict[Unit, Array]:
-        """For each of a unit's commands, the number of its part."""
-        units = np.array([command.unit for command in self._entry.commands])
-        parts = np.searchsorted([part.end for part in self._entry.parts], np.arange(len(units)), side="right")
-        return {unit: parts[units == unit] for unit in Unit}
+    def _costs(self) -> list[tuple[Part, Cost, int]]:
+        return _merged([list(core.part_costs(self.cycles)) for core in self._cores])
 
 
-def estimated(chip: Chip, entry: Entry, scalars: tuple[int, ...]) -> Profile:
-    """It has every counter but that of the banks' conflicts."""
-    work = list(work_of(entry.commands, chip.hardware, scalars))
-    cycles, spans = time_commands(chip, entry.commands, work)
-    steps = _steps(entry.commands, work)
-    counters = {"cycles": cycles}
-    counters |= {f"{unit.name.lower()}_busy": int(np.diff(_exclusive(spans[unit])).sum()) for unit in Unit}
-    counters |= {"computing": steps[Unit.MATRIX], "vector_operations": steps[Unit.VECTOR]}
-    counters["bytes_read"] = steps[Unit.LOAD] * chip.hardware.bus_bytes + COMMAND_BYTES * len(work)
-    counters["bytes_written"] = steps[Unit.STORE] * chip.hardware.bus_bytes
-    return Profile(
-        cycles=cycles, counters=counters, simulated=False, _chip=chip, _entry=entry, _scalars=scalars, _spans=spans
+def estimated(chip: Chip, entries: Sequence[Entry], scalars: Sequence[int]) -> Profile:
+    """With an entry for each chip. It has every counter but those of the banks' conflicts and the links' retries."""
+    programs = list(programs_of(entries))
+    runs = [likely_runs(each.commands, scalars) for each in programs]
+    work = [work_of(each.commands, chip.hardware, own) for each, own in zip(programs, runs, strict=True)]
+    timed = time_programs(chip, programs, work)
+    cores = tuple(map(Activity, [chip.hardware] * len(programs), programs, runs, timed.spans, work))
+    counters = Counter(cycles=timed.cycles)
+    for core in cores:
+        counters.update(core.counters())
+    counters.update(timed.counters)
+    return Profile(cycles=timed.cycles, counters=dict(counters), simulated=False, _chip=chip, _cores=cores)
+
+
+def simulated(chip: Chip, entries: Sequence[Entry], outcomes: Sequence[ChipOutcome]) -> Profile:
+    """With an entry and an outcome for each chip."""
+    counters = Counter[str]()
+    for outcome in outcomes:
+        counters.update(outcome.counters)
+    counters["cycles"] = cycles = max(outcome.counters["cycles"] for outcome in outcomes)
+    spans = [own for outcome in outcomes for own in outcome.spans]
+    cores = (Activity.seen(chip.hardware, *each) for each in zip(programs_of(entries), spans, strict=True))
+    return Profile(cycles=cycles, counters=dict(counters), simulated=True, _chip=chip, _cores=tuple(cores))
+
+
+def stretched(estimate: Profile, counters: dict[str, int]) -> Profile:
+    """A run of which only the counters are known. Its timeline is the estimate's, stretched to its cycles."""
+    cycles = counters["cycles"]
+    cores = tuple(
+        replace(core, spans={unit: own * cycles // max(1, estimate.cycles) for unit, own in core.spans.items()})
+        for core in estimate._cores
     )
+    return replace(estimate, cycles=cycles, counters=counters, simulated=True, _cores=cores)
 
 
 def moves_of(profile: Profile) -> Iterator[Move]:
-    """Those that ran."""
-    return (each for each in profile._entry.commands if isinstance(each, Move) and each.guard.passes(profile._scalars))
-
-
-def _steps(commands: Sequence[Command], work: Sequence[Work]) -> Counter[Unit]:
-    """A fill's steps are no beats of the bus."""
-    steps = Counter[Unit]()
-    for command, each in zip(commands, work, strict=True):
-        if not (isinstance(command, Move) and command.mode == Mode.FILL):
-            steps[command.unit] += each.steps
-    return steps
-
-
-def _exclusive(spans: Array) -> Array:
-    """A command that overlaps the one before counts from that one's end."""
-    starts, ends = spans.reshape(-1, 2).T
-    return np.stack([np.maximum(starts, np.concatenate([[0], ends])[:-1]), ends], axis=1)
+    """Those that ran, on any core."""
+    for core in profile._cores:
+        yield from (each for each in compress(core.program.commands, core.runs) if isinstance(each, Move))
 
 
 def part_costs(profile: Profile) -> Iterator[tuple[Part, Cost, int]]:
-    """With each part's MACs. A cycle counts for the part that the first busy unit in `_PRECEDENCE` works on."""
-    entry, bus_bytes = profile._entry, profile._chip.hardware.bus_bytes
-    cycles = _cycles_by_unit(profile)
-    start = 0
-    for number, part in enumerate(entry.parts):
-        work = profile._work[start : part.end]
-        steps = _steps(entry.commands[start : part.end], work)
-        cost = Cost(
-            computing=steps[Unit.MATRIX],
-            waiting_for_operands=int(cycles[Unit.LOAD, number] + cycles[Unit.VECTOR, number]),
-            waiting_to_write=int(cycles[Unit.STORE, number]),
-            filling_or_draining=int(cycles[Unit.MATRIX, number]) - steps[Unit.MATRIX],
-            bytes_read=steps[Unit.LOAD] * bus_bytes + COMMAND_BYTES * len(work),
-            bytes_written=steps[Unit.STORE] * bus_bytes,
-            scratchpad_bytes=sum(each.sram_bytes for each in work),
+    """With each part's MACs. Cycles are those of the mean core, and bytes and MACs those of all."""
+    return iter(profile._costs)
+
+
+def _merged(cores: Sequence[Sequence[tuple[Part, Cost, int]]]) -> list[tuple[Part, Cost, int]]:
+    """Cores share an op where they have a part of the same module and kind, for the same time in their programs."""
+    shares: dict[tuple[str, str, int], list[tuple[Part, Cost, int]]] = {}
+    for rows in cores:
+        seen = Counter[tuple[str, str]]()
+        for row in rows:
+            name = row[0].module, row[0].kind
+            shares.setdefault((*name, seen[name]), []).append(row)
+            seen[name] += 1
+    costs = [sum((cost for _, cost, _ in rows), Cost()) for rows in shares.values()]
+
+    # Rounding the running sum keeps the total.
+    sums = np.array([[getattr(cost, kind) for kind in _CYCLE_KINDS] for cost in costs], np.int64)
+    means = np.diff(sums.T.cumsum() // len(cores), prepend=0).reshape(sums.T.shape).T.tolist()
+    merged = []
+    for rows, cost, own_means in zip(shares.values(), costs, means, strict=True):
+        largest = max((part for part, _, _ in rows), key=lambda part: math.prod(part.sizes[:3]))
+        sizes = (*largest.sizes[:3], sum(part.sizes[3] for part, _, _ in rows))
+        mean = replace(cost, **dict(zip(_CYCLE_KINDS, own_means, strict=True)))
+        mean = replace(
+            mean, waiting_for_links=min(round(cost.waiting_for_links / len(cores)), mean.waiting_for_operands)
         )
-        # Attention may skip some of its sizes' MACs, and a convolution's commands add some with weights of zero.
-        yield part, cost, min(math.prod(part.sizes), sum(each.macs for each in work))
-        start = part.end
-
-
-def _cycles_by_unit(profile: Profile) -> Array:
-    """[unit, part]. While no unit is busy, the first part that is not finished waits for the load of its commands."""
-    last_part = len(profile._entry.parts) - 1
-    edges = np.unique(np.concatenate([[0, profile.cycles], *(spans.ravel() for spans in profile._spans.values())]))
-    moments = edges[:-1]
-    units, parts = np.full(len(moments), Unit.LOAD), np.full(len(moments), last_part)
-    is_taken = np.zeros(len(moments), bool)
-    for unit in _PRECEDENCE:
-        starts, ends = profile._spans[unit].reshape(-1, 2).T
-        oldest = np.searchsorted(ends, moments, side="right")
-        own_parts = np.append(profile._parts_of[unit], last_part)[oldest]
-        takes = ~is_taken & (np.append(starts, profile.cycles)[oldest] <= moments)
-        units[takes] = unit
-        parts = np.where(takes, own_parts, np.where(is_taken, parts, np.minimum(parts, own_parts)))
-        is_taken |= takes
-    cycles = np.zeros((len(Unit), last_part + 2), np.int64)
-    np.add.at(cycles, (units, parts), np.diff(edges))
-    return cycles
+        merged.append((largest._replace(sizes=sizes), mean, sum(macs for _, _, macs in rows)))
+    return merged
 
 
 def slices(profile: Profile, offset: int = 0) -> Iterator[Slice]:
-    """One for each run of a part's commands that keeps a unit busy with no gap. `offset` is added to each time."""
-    parts: Sequence[Part] = profile._entry.parts
-    for unit in Unit:
-        spans, numbers = _exclusive(profile._spans[unit]), profile._parts_of[unit]
-        is_used = spans[:, 1] > spans[:, 0]
-        (starts, ends), numbers = (spans[is_used] + offset).T, numbers[is_used]
-        is_first = np.ones(len(starts), bool)
-        is_first[1:] = (starts[1:] > ends[:-1] + 1) | (numbers[1:] != numbers[:-1])
-        runs = zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), numbers[is_first], strict=True)
-        for start, end, number in runs:
-            yield Slice(unit, start, end, parts[number].module, parts[number].kind)
+    """Of every core. `offset` is added to each time."""
+    for core in profile._cores:
+        yield from core.slices(offset)

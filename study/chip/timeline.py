@@ -1,4 +1,4 @@
-"""When each unit worked, and on what."""
+"""When each unit of each core worked, and on what."""
 
 import json
 from collections.abc import Iterable
@@ -8,9 +8,15 @@ from macgrid.spec.commands import Unit
 
 from ..sources import PERFORMANCE_MODEL, SIMULATED
 
+LINK_WAITS = "waiting for links"
+TRACKS = (*(unit.name.lower() for unit in Unit), LINK_WAITS)
+"""Of each core."""
+
 
 class Slice(NamedTuple):
-    unit: Unit
+    chip: int
+    core: int
+    track: str
     start: int
     end: int
     module: str
@@ -18,16 +24,31 @@ class Slice(NamedTuple):
 
 
 def perfetto_json(slices: Iterable[Slice], clock_mhz: float, *, simulated: bool) -> str:
-    """In Chrome's Trace Event format, with a thread for each unit. Its times are in microseconds."""
+    """In Chrome's Trace Event format: a process for each core, with a thread for each track. Times are in µs."""
+    slices = list(slices)
+    cores = sorted({(each.chip, each.core) for each in slices} | {(0, 0)})
+    processes = {core: number for number, core in enumerate(cores, 1)}
 
-    def name_event(kind: str, name: str, thread: int = 0) -> dict[str, Any]:
-        return {"ph": "M", "name": f"{kind}_name", "pid": 1, "tid": thread, "args": {"name": name}}
+    def ids(chip: int, core: int, track: str) -> dict[str, int]:
+        """Perfetto takes them for an operating system's, where no two threads and no process share one."""
+        process = processes[chip, core]
+        return {"pid": process, "tid": len(cores) + 1 + (process - 1) * len(TRACKS) + TRACKS.index(track)}
 
-    events = [name_event("process", f"macgrid chip ({SIMULATED if simulated else PERFORMANCE_MODEL})")]
-    events += [name_event("thread", unit.name.lower(), 2 + unit) for unit in Unit]
-    for unit, start, end, module, kind in slices:
+    events: list[dict[str, Any]] = []
+    for (chip, core), process in processes.items():
+        name = f"macgrid {core_name(chip, core, cores)} ({SIMULATED if simulated else PERFORMANCE_MODEL})"
+        events.append({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": name}})
+    for chip, core, track in dict.fromkeys(each[:3] for each in slices):
+        events.append({"ph": "M", "name": "thread_name", **ids(chip, core, track), "args": {"name": track}})
+    for chip, core, track, start, end, module, kind in slices:
         # Perfetto rounds both to nanoseconds, and drops a slice that then reaches into the next.
         first, last = (round(1000 * cycle / clock_mhz) for cycle in (start, end))
         times = {"ts": first / 1000, "dur": (last - first) / 1000, "args": {"start": start, "cycles": end - start}}
-        events.append({"ph": "X", "name": module or kind, "cat": kind, "pid": 1, "tid": 2 + unit, **times})
+        events.append({"ph": "X", "name": module or kind, "cat": kind, **ids(chip, core, track), **times})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+
+
+def core_name(chip: int, core: int, all_cores: Iterable[tuple[int, int]]) -> str:
+    """With only the numbers that tell it from the others."""
+    chips, cores = map(any, zip(*all_cores, strict=True))
+    return "chip" + f" {chip}" * chips + f", core {core}" * cores

@@ -1,7 +1,7 @@
 """What each command asks of its unit. This follows from the command alone, whatever else runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from macgrid.rtl.vector.unit import DEPENDENT_DISTANCE
 from macgrid.spec.chip_spec import STRIP_ROWS, ChipSpec
 from macgrid.spec.commands import (
+    LOADED_SCALAR,
     MULTIPLIER_BYTES,
     ROUTINE_SLOTS,
     Command,
     Define,
     Instruction,
     Matmul,
+    Message,
     Mode,
     Move,
     Vector,
@@ -23,7 +25,7 @@ from macgrid.spec.registers import Convert
 
 
 class Work(NamedTuple):
-    """`steps` are beats of the bus, vectors of A, or operations of the lanes. The unit takes `cycles` to start them.
+    """`steps` are beats of the bus, vectors of A, operations of the lanes, or flits. They take `cycles` to start.
 
     `reads` and `writes` are the SRAM's words that it asks for meanwhile, and `sram_bytes` what it moves on the chip.
     """
@@ -36,22 +38,38 @@ class Work(NamedTuple):
     macs: int = 0
 
 
-def work_of(commands: Sequence[Command], spec: ChipSpec, scalars: Sequence[int]) -> Iterator[Work]:
-    """A command that its guard skips has none."""
-    routines = [Instruction()] * ROUTINE_SLOTS
+def likely_runs(commands: Sequence[Command], scalars: Sequence[int]) -> list[bool]:
+    """Whether each of a core's commands passes its guard, if every scalar that it loads has its likely value."""
+    values, runs = list(scalars), []
     for command in commands:
+        runs.append(command.guard.passes(values))
+        if runs[-1] and isinstance(command, Move) and command.mode == Mode.SCALAR:
+            values[LOADED_SCALAR] = command.pattern
+    return runs
+
+
+def work_of(commands: Sequence[Command], spec: ChipSpec, runs: Sequence[bool]) -> list[Work]:
+    """Of one core's commands. One that is skipped has none."""
+    routines = [Instruction()] * ROUTINE_SLOTS
+    work = []
+    for command, does_run in zip(commands, runs, strict=True):
         match command:
-            case _ if not command.guard.passes(scalars):
-                yield Work()
+            case _ if not does_run:
+                work.append(Work())
+            case Move(mode=Mode.SCALAR):
+                work.append(Work(cycles=1))
             case Move():
-                yield _move(command, spec)
+                work.append(_move(command, spec))
+            case Message():
+                work.append(_message(command, spec))
             case Matmul():
-                yield _matmul(command, spec)
+                work.append(_matmul(command, spec))
             case Vector():
-                yield _vector(command, routines, spec)
+                work.append(_vector(command, routines, spec))
             case Define():
                 routines[command.slot : command.slot + command.count] = command.instructions[: command.count]
-                yield Work(cycles=command.count)
+                work.append(Work(cycles=command.count))
+    return work
 
 
 def words(spec: ChipSpec, size: int, address: int, *strides: int) -> float:
@@ -77,7 +95,14 @@ def _move(move: Move, spec: ChipSpec) -> Work:
     beats = round(rows * np.dot(skips, -(-(np.arange(bus) + move.size) // bus)) / skips.sum())
     strides = [one - other for one, other in zip(move.sram_strides, move.memory_strides, strict=True)]
     requests = beats * words(spec, min(bus, move.size), move.sram - move.memory, bus, *strides)
-    return Work(beats, beats, requests, requests, rows * move.size)
+    return Work(beats * (move.mode != Mode.FILL), beats, requests, requests, rows * move.size)
+
+
+def _message(message: Message, spec: ChipSpec) -> Work:
+    flit, rows = spec.message_bytes, math.prod(message.counts)
+    flits = rows * -(-message.size // flit)
+    requests = flits * words(spec, min(flit, message.size), message.sram, flit, *message.sram_strides)
+    return Work(flits, flits, requests, requests, rows * message.size)
 
 
 def _matmul(matmul: Matmul, spec: ChipSpec) -> Work:

@@ -1,15 +1,16 @@
-"""When a chip's units work, as rows of bars."""
+"""When the units of a chip's cores work, as rows of bars."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from macgrid.spec.commands import Unit
-
-from ..chip.timeline import Slice
+from ..chip.timeline import LINK_WAITS, TRACKS, Slice, core_name
 from .text import percent
 
-KINDS = ("product", "attention", "map", "gather", "scatter")
+KINDS = ("product", "attention", "map", "gather", "scatter", "collective", LINK_WAITS)
+_ALWAYS_SHOWN = ("load", "store", "matrix", "vector")
 _MOST_SLICES = 4000  # In one chart. The page stays light, and the trace file has them all.
+_LEAST_SLICES_IN_A_ROW = 100
 
 
 class Bar(NamedTuple):
@@ -21,29 +22,45 @@ class Bar(NamedTuple):
     tip: str
 
 
+class Row(NamedTuple):
+    """`share` is that of the time which its bars take. A core's heading has none."""
+
+    name: str
+    share: str = ""
+    bars: Sequence[Bar] = ()
+
+
 class Timeline(NamedTuple):
     name: str
     cycles: int
-    rows: dict[str, tuple[str, list[Bar]]]
-    """For each unit, the share of the time that it is busy, and its bars."""
+    rows: list[Row]
 
 
 def timeline(name: str, cycles: int, slices: Sequence[Slice]) -> Timeline:
+    tracks = defaultdict(list)
+    for each in slices:
+        tracks[each.chip, each.core, each.track].append(each)
+    cores = sorted({(chip, core) for chip, core, _ in tracks})
+    used = {*_ALWAYS_SHOWN, *(track for *_, track in tracks)}
     first = min((each.start for each in slices), default=0)
-    least_gap = cycles / _MOST_SLICES * len(Unit) * (len(slices) > _MOST_SLICES)
-    rows = {}
-    for unit in Unit:
-        own = [each for each in slices if each.unit == unit]
-        bars = [
-            Bar(
-                round(100 * (each.start - first) / cycles, 4),
-                round(100 * (each.end - each.start) / cycles, 4),
-                KINDS.index(each.kind),
-                f"{each.module or 'the model'} · {each.kind}\n{each.end - each.start:,} cycles from {each.start:,}",
-            )
-            for each in _joined(own, least_gap)
-        ]
-        rows[unit.name.lower()] = percent(sum(each.end - each.start for each in own) / cycles), bars
+    least_gap = cycles / max(_LEAST_SLICES_IN_A_ROW, _MOST_SLICES / max(1, len(tracks))) * (len(slices) > _MOST_SLICES)
+
+    def bar(each: Slice) -> Bar:
+        return Bar(
+            round(100 * (each.start - first) / cycles, 4),
+            round(100 * (each.end - each.start) / cycles, 4),
+            KINDS.index(LINK_WAITS if each.track == LINK_WAITS else each.kind),
+            f"{each.module or 'the model'} · {each.kind}\n{each.end - each.start:,} cycles from {each.start:,}",
+        )
+
+    rows = []
+    for chip, core in cores:
+        if len(cores) > 1:
+            rows.append(Row(core_name(chip, core, cores)))
+        for track in filter(used.__contains__, TRACKS):
+            own = tracks[chip, core, track]
+            share = percent(sum(each.end - each.start for each in own) / cycles)
+            rows.append(Row(track, share, list(map(bar, _joined(own, least_gap)))))
     return Timeline(name, cycles, rows)
 
 

@@ -17,7 +17,7 @@ def heads(batch, count, tokens, size=8, seed=0):
 
 
 def kinds(program):
-    return [part.kind for part in program.estimate()._entry.parts]
+    return [part.kind for part in program.estimate()._cores[0].program.parts]
 
 
 def window(tokens, width):

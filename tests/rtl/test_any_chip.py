@@ -45,5 +45,5 @@ def test_every_back_end_gives_the_same_values_on_the_same_cycles(backend):
     ours, theirs = (program.run(np.array([3, 1]), backend=each) for each in ("jit", backend))
     assert_same_bits(theirs.outputs[0], ours.outputs[0])
     assert theirs.counters == ours.counters
-    for unit, spans in ours._spans.items():
-        np.testing.assert_array_equal(theirs._spans[unit], spans)
+    for unit, spans in ours._cores[0].spans.items():
+        np.testing.assert_array_equal(theirs._cores[0].spans[unit], spans)

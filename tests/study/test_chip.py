@@ -137,9 +137,9 @@ def test_a_chip_keeps_every_key_and_its_figures_add_up(run, tmp_path):
 def test_tokens_are_printed_as_they_come_and_a_wrong_byte_is_a_mismatch(cli, tmp_path, monkeypatch):
     from macgrid.study.chip.machine import Machine
 
-    def simulate_then_spoil(machine, entry, launch, *others):
-        profile = simulate(machine, entry, launch, *others)
-        machine.memories[0][machine.executables[0].regions["states"].start] ^= launch.scalars[0] == 9
+    def simulate_then_spoil(machine, entries, launches, *others):
+        profile = simulate(machine, entries, launches, *others)
+        machine.memories[0][machine.executables[0].regions["states"].start] ^= launches[0].scalars[0] == 9
         return profile
 
     simulate = Machine._simulate

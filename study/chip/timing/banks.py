@@ -8,7 +8,7 @@ from macgrid.rtl.chip.sram import HALVES
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import SCALE_BYTES, SRAM_ADDRESS_BITS, Factor, Matmul
 
-from .work import Work, matmul_reads
+from ..work import Work, matmul_reads
 
 _SAMPLE = 512  # Vectors of B, spread over the whole command.
 

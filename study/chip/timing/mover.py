@@ -1,0 +1,179 @@
+"""A core's load unit and store unit, and the port through which they and the fetcher reach the memory."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from macgrid.rtl.accelerator.addresses import BURST_LATENCY
+from macgrid.rtl.chip import bus_port, rows, walker
+from macgrid.rtl.chip.mover import BEATS_IN_FLIGHT, LOAD_ROWS_IN_FLIGHT
+from macgrid.rtl.fifo import SKID_LATENCY
+from macgrid.sim.bench.memory import WRITE_DATA_WAIT
+from macgrid.spec.arrays import FIFO_LATENCY
+from macgrid.spec.commands import Mode, Move, Unit
+
+from ..work import Work
+from .clock import Condition, Mailbox, Process
+from .memory import Request, SharedMemory
+from .pieces import Piece, Share, addressed_pieces, even_pieces, piece_of
+from .progress import Progress, SramTraffic
+
+
+class _Answers:
+    """Counts down the shares that channels still owe, and knows when the last of them is at the core."""
+
+    def __init__(self, condition: Condition) -> None:
+        self.condition = condition
+        self.owed = 0
+        self.time = 0.0
+
+    def add(self, delay: float, time: float) -> None:
+        self.owed -= 1
+        self.time = max(self.time, time + delay)
+        if not self.owed:
+            self.condition.notify()
+
+
+class _Read(NamedTuple):
+    """`words` is what a load writes to the SRAM, from `earliest` on. `done` is called at the end."""
+
+    earliest: float
+    piece: Piece
+    words: float
+    answers: _Answers
+    done: Callable[[], None]
+
+
+class Mover:
+    def __init__(self, memory: SharedMemory, core: int, progress: Progress, sram: SramTraffic) -> None:
+        self.memory, self.core, self.progress, self.sram = memory, core, progress, sram
+        self.clock, self.spec = clock, _ = memory.clock, memory.spec
+        self.orders, self.reads = Mailbox[tuple[float, Move, Work]](clock), Mailbox[_Read](clock)
+        self.read_answered, self.delivered, self.write_taken = (Condition(clock) for _ in range(3))
+        self.beats_in_flight = self.rows_in_flight = 0.0
+        # The beats that each of its crosspoints holds, or has reserved room for.
+        self.to_read, self.to_write = ([0.0] * len(memory.channels) for _ in range(2))
+        clock.process(self._ask())
+        clock.process(self._deliver())
+
+    def fetch(self, address: int, done: Callable[[], None]) -> None:
+        self._read(piece_of([(address, self.spec.command_beats)], 1, self.spec), bus_port.LATENCY, 0, done)
+
+    def load(self, load: Move, work: Work) -> Process:
+        self.orders.put((self.clock.now + self._rows_latency(load), load, work))
+        yield self.clock.timeout(math.prod(load.counts))
+
+    def _rows_latency(self, move: Move) -> int:
+        index_read = self.sram.read_latency if move.mode in (Mode.INDEXED, Mode.SCALAR) else FIFO_LATENCY
+        return walker.LATENCY + index_read * (Mode.INDEXED in self.spec.move_modes)
+
+    def _pieces(self, move: Move, work: Work) -> list[Piece]:
+        if move.mode == Mode.SCALAR:
+            return [Piece(1, 1, [])]
+        if self.memory.needs_addresses and move.mode != Mode.FILL:
+            return addressed_pieces(move, self.spec)
+        return even_pieces(move, work.cycles, self.spec)
+
+    def _has_room(self, held: list[float], piece: Piece) -> bool:
+        most = self.memory.crosspoint_beats
+        return all(not held[share.channel] or held[share.channel] + share.beats <= most for share in piece.shares)
+
+    def _ask(self) -> Process:
+        """Asks for each load's bursts, as far ahead as the load unit and the interconnect may."""
+        while True:
+            ready, load, work = yield from self.orders.get()
+            yield from self.clock.until(ready)
+            pieces = self._pieces(load, work)
+            for number, piece in enumerate(pieces, 1):
+                while (
+                    self.beats_in_flight >= BEATS_IN_FLIGHT
+                    or self.rows_in_flight >= LOAD_ROWS_IN_FLIGHT
+                    or not self._has_room(self.to_read, piece)
+                ):
+                    yield self.delivered.changes()
+                self.beats_in_flight += piece.beats
+                self.rows_in_flight += piece.rows
+                delay = SKID_LATENCY + BURST_LATENCY + bus_port.LATENCY
+                if not piece.shares:
+                    delay = FIFO_LATENCY + rows.BEATS_LATENCY
+                words = work.writes / work.cycles * piece.beats * piece.times
+                self._read(piece, delay, words, partial(self._arrive, piece, number == len(pieces)))
+                yield self.clock.timeout(max(piece.rows, 1) * piece.times)
+
+    def _arrive(self, piece: Piece, is_last: bool) -> None:
+        self.beats_in_flight -= piece.beats
+        self.rows_in_flight -= piece.rows
+        if is_last:
+            self.progress.finish(Unit.LOAD, SKID_LATENCY - 1)
+
+    def _read(self, piece: Piece, delay: float, words: float, done: Callable[[], None]) -> None:
+        memory, answers, earliest = self.memory, _Answers(self.read_answered), self.clock.now + delay
+        for share in piece.shares:
+            answers.owed += 1
+            self.to_read[share.channel] += share.beats
+            memory.beats[share.channel] += share.beats * piece.times
+            answer = partial(answers.add, memory.return_delay + share.beats_after * piece.times)
+            memory.channels[share.channel].reads.put(Request(earliest + memory.read_delay, share, piece.times, answer))
+        if piece.shares:
+            earliest += memory.read_delay + memory.channels[0].read_latency + memory.return_delay
+        self.reads.put(_Read(earliest, piece, words, answers, done))
+
+    def _deliver(self) -> Process:
+        """Read data reaches the core in order, and a beat a cycle at most."""
+        clock, sram, pace = self.clock, self.sram, self.memory.beat_cycles
+        while True:
+            earliest, piece, words, answers, done = yield from self.reads.get()
+            yield from clock.until(earliest)
+            beats = piece.beats * piece.times
+            sram.load_writes.set(words / beats / pace)
+            if pace == 1 or not piece.shares:  # A slower memory leaves time to catch up.
+                conflicts = words / beats * sram.meeting
+                yield from clock.busy(beats, (sram.sum_writes, conflicts), (sram.receive_writes, conflicts))
+            while answers.owed:
+                yield self.read_answered.changes()
+            yield from clock.until(answers.time)
+            sram.load_writes.set(0)
+            for share in piece.shares:
+                self.to_read[share.channel] -= share.beats
+            done()
+            self.delivered.notify()
+
+    def store(self, store: Move, work: Work) -> Process:
+        clock, memory, sram = self.clock, self.memory, self.sram
+        from_rows = FIFO_LATENCY + rows.BEATS_LATENCY + sram.read_latency + bus_port.LATENCY
+        yield clock.timeout(self._rows_latency(store) + from_rows)
+        round_trip = memory.write_delay + memory.channels[0].write_latency + memory.return_delay
+        least_end = clock.now + math.prod(store.counts) // memory.open_writes * (round_trip + WRITE_DATA_WAIT)
+
+        answers, words = _Answers(self.write_taken), work.reads / work.cycles
+        conflicts = words * sram.meeting * (memory.beat_cycles == 1)
+        rivals = [(meter, conflicts) for meter in (sram.matrix_reads, sram.send_reads, sram.vector_reads)]
+        is_whole = memory.crosspoint_beats == math.inf and not memory.needs_addresses
+        for piece in [Piece(1, work.cycles, [Share(0, work.cycles)])] if is_whole else self._pieces(store, work):
+            while not self._has_room(self.to_write, piece):
+                yield self.write_taken.changes()
+            for share in piece.shares:
+                answers.owed += 1
+                self.to_write[share.channel] += share.beats
+                memory.beats[share.channel] += share.beats * piece.times
+                request = Request(
+                    clock.now + memory.write_delay, share, piece.times, partial(self._take, answers, share)
+                )
+                memory.channels[share.channel].writes.put(self.core, request)
+            sram.store_reads.set(words / memory.beat_cycles)
+            yield from clock.busy(piece.beats * piece.times, *rivals)
+            if memory.beat_cycles == 1:
+                sram.store_reads.set(0)
+
+        least_end = max(least_end, clock.now)
+        while answers.owed:
+            yield self.write_taken.changes()
+        sram.store_reads.set(0)
+        yield from clock.until(max(least_end, answers.time - memory.write_delay) + round_trip)
+        self.progress.finish(Unit.STORE)
+
+    def _take(self, answers: _Answers, share: Share, time: float) -> None:
+        self.to_write[share.channel] -= share.beats
+        answers.add(0, time)
+        self.write_taken.notify()
