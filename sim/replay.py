@@ -33,7 +33,7 @@ def replay_lines(lines: Array, writes: Array, dram: Dram, clock_mhz: float, back
     status = bench.status_of(arrays)
     if status["taken"] < len(lines) or status["open_reads"]:
         raise Misbehaviour(f"the DRAM stopped after {status['taken']:,} requests, with {status['open_reads']} open")
-    return Replayed(max(status["last_request"], status["last_data"] - 1), status["row_hits"], status["row_misses"])
+    return Replayed(max(status["last_request"] + 1, status["last_data"]), status["row_hits"], status["row_misses"])
 
 
 @lru_cache(maxsize=16)

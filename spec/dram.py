@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from types import MappingProxyType
 
-from .errors import MacgridError, power_of_two, whole_number
+from .errors import MacgridError, power_of_two, truth, whole_number
 
 LINE_BYTES = 64
 """What one read or write command moves."""
@@ -25,6 +25,7 @@ class Dram:
     A line of 64 bytes takes `burst` of them on the data pins. Each of the `ranks` has `groups` of `banks`. `mapping`
     lists the fields of a line's address from the lowest, and the row lies above them. Of a pair of timings, `_s` holds
     between groups and `_l` within one. `trtrs` is the gap on the pins between ranks, and from a read to a write.
+    With `row_pins`, as in HBM, a row command and a column command may share a period.
     """
 
     tck: float
@@ -34,6 +35,7 @@ class Dram:
     banks: int
     page_bytes: int
     mapping: tuple[str, ...] = _ADDRESS_FIELDS
+    row_pins: bool = False
     cl: int
     cwl: int
     trcd: int
@@ -59,6 +61,7 @@ class Dram:
         given = vars(self)
         checked = {name: power_of_two(name, given[name], 1, 16) for name in ("ranks", "groups", "banks")}
         checked["page_bytes"] = power_of_two("page_bytes", self.page_bytes, LINE_BYTES, 1 << 20)
+        checked["row_pins"] = truth("row_pins", self.row_pins)
         checked["burst"] = whole_number("burst", self.burst, 1, 1000)
         checked |= {name: whole_number(name, given[name], 0, LONGEST_REFRESH) for name in ("trfc", "trefi")}
         others = (field.name for field in fields(self) if field.name not in ("tck", "mapping", *checked))
@@ -67,7 +70,9 @@ class Dram:
 
         if self.ranks * self.groups * self.banks > _MOST_BANKS:
             raise MacgridError(f"a channel has at most {_MOST_BANKS} banks: ranks × groups × banks")
-        least_trefi = self.trfc + 2 * self.longest_access
+        least_trefi = self.trfc + 2 * self.ranks * (
+            self.longest_access + self.groups * self.banks + _LEAST_CYCLES_TO_WORK
+        )
         if self.trefi < least_trefi:
             raise MacgridError(
                 f"a trefi of {self.trefi:,} leaves no time between refreshes; give {least_trefi:,} or more"
@@ -105,7 +110,8 @@ class Dram:
         """Refuse a clock at which the controller cannot keep these timings."""
         longest_delay = max(self.trcd, self.tras, self.trp, self.trtp, self.cwl + self.burst + self.twr)
         most = self.clock_mhz * ((1 << TIMER_BITS) - 2) / longest_delay
-        least = self.clock_mhz * _LEAST_CYCLES_TO_WORK / min(self.trefi - self.trfc, self.trefi / self.ranks)
+        least_cycles = self.groups * self.banks + _LEAST_CYCLES_TO_WORK  # A refresh closes a bank a cycle.
+        least = self.clock_mhz * least_cycles / min(self.trefi - self.trfc, self.trefi / self.ranks)
         if not least <= clock_mhz <= most:
             raise MacgridError(f"{self} needs a clock from {least:,.1f} to {most:,.0f} MHz, not {clock_mhz:,g}")
 
@@ -134,7 +140,7 @@ DRAMS: Mapping[str, Dram] = MappingProxyType(
     {
         # 128 bits at 2 Gb/s a pin.
         "hbm2": Dram(
-            tck=1, burst=2, groups=4, banks=4, page_bytes=2048,
+            tck=1, burst=2, groups=4, banks=4, page_bytes=2048, row_pins=True,
             cl=14, cwl=4, trcd=14, trp=14, tras=34, tccd_s=1, tccd_l=2, trrd_s=4, trrd_l=6, twtr_s=6, twtr_l=8,
             tfaw=30, twr=16, trtp=5, trfc=260, trefi=3900,
         ),
@@ -146,7 +152,7 @@ DRAMS: Mapping[str, Dram] = MappingProxyType(
         ),
         # 64 bits at 6.4 Gb/s a pin: two pseudo-channels in step. After Ramulator 2, which guesses most of them.
         "hbm3": Dram(
-            tck=0.625, burst=2, groups=4, banks=4, page_bytes=2048, mapping=_GROUPS_FIRST,
+            tck=0.625, burst=2, groups=4, banks=4, page_bytes=2048, mapping=_GROUPS_FIRST, row_pins=True,
             cl=20, cwl=10, trcd=31, trp=26, tras=45, tccd_s=2, tccd_l=4, trrd_s=4, trrd_l=5, twtr_s=7, twtr_l=10,
             tfaw=24, twr=33, trtp=9, trfc=416, trefi=6240,
         ),

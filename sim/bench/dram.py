@@ -5,22 +5,20 @@ from collections.abc import Mapping
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
-from macgrid.rtl.logic import tallied, transfers
+from macgrid.rtl.logic import transfers
 from macgrid.spec.dram import LINE_BYTES
 
 from .base import PIECE_BITS
-from .dram_banks import ACCESS, TAG_BITS, Banks, Column
-from .dram_parts import FRACTION_BITS, TIME_BITS, Table, in_turn, named, where
+from .dram_banks import TAG_BITS, Banks, Column
+from .dram_parts import FRACTION_BITS, TIME_BITS, Table, named
 from .dram_settings import LINE_BITS, Geometry
+from .dram_waiting import WaitingRoom
 
 REQUEST = data.StructLayout({"line": LINE_BITS, "bytes": range(LINE_BYTES + 1)})
 """The controller only hands `bytes` back, with a read's answer."""
 COUNTS = ("row_hits", "row_misses")
 
-WAITING_DEPTH = 32
-_IDLE_BATCH = 9  # So many writes are worth a batch when the banks have nothing else to do.
 _HASH_BITS = 12
 _CYCLE_BITS = TIME_BITS - FRACTION_BITS
 _NEVER = (1 << _CYCLE_BITS) - 1
@@ -29,9 +27,8 @@ _NEVER = (1 << _CYCLE_BITS) - 1
 class Controller(wiring.Component):
     """Takes requests for lines, and says when each read's data has come.
 
-    Up to `WAITING_DEPTH` reads, and as many writes, wait for room in the queues of the `Banks`. Writes go there in
-    batches, and reads in between. A read of a line that is still to be read or written needs no command of its own, and
-    nor does a write of a line that is still to be written.
+    They pass through a `WaitingRoom` to the `Banks`. A read of a line that is still to be read or written needs no
+    command of its own, and nor does a write of a line that is still to be written.
 
     It takes one request a cycle, reads and writes in turn. Reads are served in any order, and answered in order, one
     a cycle. A read's command can come 2 cycles after its request.
@@ -65,13 +62,13 @@ class Controller(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         banks = Banks(m, self.geometry, self.settings, self.cycle)
-        waiting = [Signal(range(WAITING_DEPTH + 1), name=f"{name}_waiting") for name in ("reads", "writes")]
+        waiting = WaitingRoom(m, banks, self.geometry, self.settings)
         newest = Signal(TAG_BITS)  # The tag of the next read.
         oldest = Signal(TAG_BITS)  # And of the next answer.
 
         writes_go_first = Signal()
-        can_read = self.reads.valid & (waiting[0] < WAITING_DEPTH) & ((newest + 1)[:TAG_BITS] != oldest)
-        can_write = self.writes.valid & (waiting[1] < WAITING_DEPTH)
+        can_read = self.reads.valid & waiting.takes_read & ((newest + 1)[:TAG_BITS] != oldest)
+        can_write = self.writes.valid & waiting.takes_write
         m.d.comb += self.writes.ready.eq(can_write & (writes_go_first | ~can_read))
         m.d.comb += self.reads.ready.eq(can_read & ~self.writes.ready)
         is_write = self.writes.ready
@@ -81,7 +78,7 @@ class Controller(wiring.Component):
 
         line = named(m, "line", Mux(is_write, self.writes.payload.line, self.reads.payload.line))
         is_merged = self._merge(m, arrives, is_write, line, banks.column)
-        self._wait(m, banks, waiting, named(m, "enters", arrives & ~is_merged), is_write, Cat(line, newest))
+        waiting.finish(named(m, "enters", arrives & ~is_merged), is_write, line, newest)
         self._answer(m, newest, oldest, is_merged, banks.column)
 
         with m.If(banks.column.valid):
@@ -99,43 +96,6 @@ class Controller(wiring.Component):
         pending.write(arrives & ~is_merged, Cat(place, is_write), mark)
         pending.write(column.valid, Cat(_hash(m, column.access.line), column.is_write), 0)
         return is_merged
-
-    def _wait(
-        self, m: Module, banks: Banks, waiting: list[Signal], enters: Value, is_write: Value, access: Value
-    ) -> None:
-        """Accesses wait in a list for each bank and direction. In a cycle, the oldest of one list moves to its bank."""
-        bank_bits, place_bits = exact_log2(self.geometry.all_banks), exact_log2(WAITING_DEPTH)
-        lists = Table(m, "lists", ACCESS, place_bits + bank_bits + 1)
-        heads = Table(m, "heads", place_bits, bank_bits + 1)
-        tails = Table(m, "tails", place_bits, bank_bits + 1)
-        awaited = [Signal(self.geometry.all_banks, name=f"banks_with_{name}") for name in ("reads", "writes")]
-
-        masks = (self.settings[f"bank_mask{place}"][:LINE_BITS] for place in range(bank_bits))
-        its_bank = named(m, "its_bank", Cat((access[:LINE_BITS] & mask).any() for mask in masks))
-        its_list = Cat(its_bank, is_write)
-        tail = tails[its_list]
-        lists.write(enters, Cat(tail, its_list), access)
-        tails.write(enters, its_list, tail + 1)
-
-        batch_left = Signal.like(waiting[1])
-        starts_batch = (waiting[1] == WAITING_DEPTH) | ((waiting[1] >= _IDLE_BATCH) & ~banks.busy.any())
-        batch = named(m, "batch", Mux(batch_left.any(), batch_left, where(starts_batch, waiting[1])))
-        is_writing = named(m, "is_writing", batch.any())
-        bank = in_turn(m, "taking_bank", Mux(is_writing, awaited[1], awaited[0]) & banks.can_take)
-        m.d.sync += batch_left.eq(batch - (is_writing & bank.valid))
-
-        moving_list = Cat(bank.number, is_writing)
-        head = heads[moving_list]
-        heads.write(bank.valid, moving_list, head + 1)
-        banks.finish(bank, Value.cast(lists[Cat(head, moving_list)]), is_writing)
-
-        empties = named(m, "empties", (head + 1)[:place_bits] == tails[moving_list])
-        for way, (count, mask) in enumerate(zip(waiting, awaited, strict=True)):
-            grows = enters & (is_write == way)
-            shrinks = bank.valid & (is_writing == way)
-            with m.If(grows | shrinks):
-                m.d.sync += count.eq(tallied(count, grows, shrinks))
-                m.d.sync += mask.eq(mask & ~where(shrinks & empties, bank.bit) | (grows << its_bank))
 
     def _answer(self, m: Module, newest: Signal, oldest: Signal, is_merged: Value, column: Column) -> None:
         """The reorder buffer. A merged read is due at once, since the read that it shares is answered before it."""

@@ -9,7 +9,19 @@ from amaranth.utils import exact_log2
 
 from macgrid.rtl.logic import select
 
-from .dram_parts import FRACTION_BITS, TIME_BITS, Choice, Table, Timers, first_of, in_turn, latest, named, where
+from .dram_parts import (
+    FRACTION_BITS,
+    TIME_BITS,
+    Choice,
+    Table,
+    Timers,
+    first_of,
+    latest,
+    named,
+    only_if,
+    where,
+    without,
+)
 from .dram_settings import DISTANCES, LINE_BITS, Geometry
 
 TAG_BITS = 12
@@ -48,13 +60,13 @@ class Banks:
 
     In a cycle it gives at most one column command (read or write) and one row command (activate or precharge). Each
     gets the earliest time that the timings allow, so throughput is exact at any clock that is fast enough. Ranks are
-    refreshed in turn: all of a rank's banks wait, are precharged together, and then wait for the refresh.
+    refreshed in turn: all of a rank's banks are closed, and then wait for the refresh.
 
     Attributes
     ----------
     column : The command of this cycle.
-    busy : The banks whose queues hold anything.
-    can_take : The banks to which `finish` may add an access.
+    row_bank, column_bank : Those that get this cycle's commands.
+    is_idle, full : After those commands, no queue holds anything; the banks whose queues have no room.
     """
 
     def __init__(self, m: Module, geometry: Geometry, settings: Mapping[str, Value], cycle: Value) -> None:
@@ -78,28 +90,32 @@ class Banks:
             for command in ("read", "write", "activate")
         }
 
-        refreshing, closed_for_refresh = self._refresh()
+        refreshing = self._refresh()
         row_is_free = self._row_timers.expired & ~refreshing
         to_close = named(m, "to_close", self._open & self._flags["wants_closing"] & row_is_free)
         to_open = ~self._open & self._flags["busy"] & row_is_free & self._allowed("activate")
-        self._row_bank = in_turn(m, "row_bank", to_close | to_open)
-        row_time = self._give_row_command(closed_for_refresh)
-
         usable = self._open & self._column_timers.expired & ~refreshing & ~to_close
         to_read = named(m, "to_read", usable & self._flags["has_read_hit"] & self._allowed("read"))
         to_write = named(m, "to_write", usable & self._flags["has_write_hit"] & self._allowed("write"))
-        self._column_bank = in_turn(m, "column_bank", to_read | to_write)
+
+        for_refresh = named(m, "for_refresh", refreshing & self._open & self._row_timers.expired)
+        self.row_bank, self.column_bank = self._take_turns(for_refresh, to_close | to_open, to_read | to_write)
+        row_time = self._give_row_command()
         precharge_time = self._give_column_command(to_read, to_write)
-        self._row_timers.set((self._row_bank, row_time), (self._column_bank, precharge_time))
+        self._row_timers.set((self.row_bank, row_time), (self.column_bank, precharge_time))
 
-        self.busy = self._flags["busy"]
-        self.can_take = ~self._flags["full"] & ~self._row_bank.bit
+        self.is_idle = ~(self._flags["busy"] & ~where(~self._served_state.filled[0], self.column_bank.bit)).any()
+        self.full = self._flags["full"] & ~self.column_bank.bit
 
-    def finish(self, bank: Choice, access: Value, is_write: Value) -> None:
-        """Add an access to the queue of a bank, if one is chosen, and store all that this cycle has changed."""
+    def finish(self, bank: Choice, access: Value, is_write: Value) -> Value:
+        """Add an access to the queue of a bank, if one is chosen, and store all that this cycle has changed.
+
+        It must not be `full`. Returns whether it is full afterwards.
+        """
         m = self._m
-        was_served = self._column_bank.valid & (self._column_bank.number == bank.number)
-        state = named(m, "state_before", Mux(was_served, self._served_state, self._states[bank.number]), _STATE)
+        was_served, was_opened = ((bank.bit & other.bit).any() for other in (self.column_bank, self.row_bank))
+        unserved = Mux(was_opened, self._opened_state, self._states[bank.number])
+        state = named(m, "state_before", Mux(was_served, self._served_state, unserved), _STATE)
         queue = named(m, "queue_before", Mux(was_served, self._served_queue, self._queues[bank.number]), _QUEUE)
         place = named(m, "free_place", state.filled + 1, QUEUE_DEPTH)
 
@@ -110,8 +126,8 @@ class Banks:
         m.d.comb += grown_state.writes.eq(state.writes | where(is_write, place))
 
         self._queues.write(bank.valid, bank.number, grown_queue)
-        self._queues.write(self._column_bank.valid, self._column_bank.number, self._served_queue)
-        changes = [(bank, grown_state), (self._column_bank, self._served_state), (self._row_bank, self._opened_state)]
+        self._queues.write(self.column_bank.valid, self.column_bank.number, self._served_queue)
+        changes = [(bank, grown_state), (self.column_bank, self._served_state), (self.row_bank, self._opened_state)]
         flags = dict[str, Value](self._flags)
         for changed, new_state in changes:
             self._states.write(changed.valid, changed.number, new_state)
@@ -120,9 +136,37 @@ class Banks:
                 flags[name] = flags[name] & ~changed.bit | where(is_set, changed.bit)
         with m.If(Cat(changed.valid for changed, _ in changes).any()):
             m.d.sync += [self._flags[name].eq(flag) for name, flag in flags.items()]
+        return grown_state.filled[-1]
 
-    def _refresh(self) -> tuple[Value, Value]:
-        """Returns the banks that wait to be refreshed, and those whose refresh starts in this cycle."""
+    def _take_turns(self, for_refresh: Value, for_row: Value, for_column: Value) -> tuple[Choice, Choice]:
+        """One round robin serves both kinds of command, and a refresh goes before it.
+
+        If the two kinds share their pins, only the first goes.
+        """
+        m = self._m
+        passed = Signal(len(for_row), name="passed")
+        pools, are_ahead = [], []
+        for name, banks in (("row", named(m, "for_row", for_row)), ("column", named(m, "for_column", for_column))):
+            ahead = named(m, f"{name}_ahead", banks & ~passed)
+            pools.append(Mux(ahead.any(), ahead, banks))
+            are_ahead.append(ahead.any())
+        is_urgent = named(m, "is_urgent", for_refresh.any() | self._starts_refresh)
+        row = first_of(m, "next_row", named(m, "row_pool", Mux(is_urgent, for_refresh, pools[0])))
+        column = first_of(m, "next_column", named(m, "column_pool", pools[1]))
+
+        row_comes_first = Mux(are_ahead[0] == are_ahead[1], row.bit < column.bit, are_ahead[0])
+        row_is_first = named(m, "row_is_first", is_urgent | ~column.valid | (row.valid & row_comes_first))
+        has_own_pins = ~self._settings["shares_pins"][0]
+        row = only_if(m, "row_bank", has_own_pins | row_is_first, row)
+        column = only_if(m, "column_bank", has_own_pins | ~row_is_first, column)
+
+        last = named(m, "last_bank", Mux(column.valid & (row_is_first | ~row.valid), column.bit, row.bit))
+        with m.If(column.valid | (row.valid & ~is_urgent)):
+            m.d.sync += passed.eq(last | (last - 1))
+        return row, column
+
+    def _refresh(self) -> Value:
+        """Returns the banks that wait to be refreshed. That starts once they are all closed."""
         m, settings = self._m, self._settings
         last_due = Signal(TIME_BITS)
         first_group = Signal(range(self._geometry.groups))  # Of the rank whose turn it is.
@@ -130,23 +174,24 @@ class Banks:
         in_rank = [self._same_rank(first_group, group) for group in range(self._geometry.groups)]
         waiting = named(m, "refreshing", where(self._has_come(due), self._banks_of(in_rank)))
 
-        starts = named(m, "starts_refresh", waiting.any() & ~(waiting & self._open & ~self._row_timers.expired).any())
-        with m.If(starts):
+        not_closed = waiting & (self._open | ~self._row_timers.expired)
+        self._starts_refresh = named(m, "starts_refresh", waiting.any() & ~not_closed.any())
+        with m.If(self._starts_refresh):
             m.d.sync += last_due.eq(due)
             m.d.sync += first_group.eq((first_group + settings["groups_in_rank"]) & (settings["groups_in_channel"] - 1))
             for time, is_refreshed in zip(self._group_times["activate"], in_rank, strict=True):
                 with m.If(is_refreshed):
                     m.d.sync += time.eq(self._now + settings["refresh_to_activate"])
-        return waiting, where(starts, waiting)
+        return waiting
 
-    def _give_row_command(self, closed_for_refresh: Value) -> Value:
+    def _give_row_command(self) -> Value:
         """Close an open bank, or open a closed one for its oldest access. Returns the time of its next such command."""
-        m, settings, bank = self._m, self._settings, self._row_bank
+        m, settings, bank = self._m, self._settings, self.row_bank
         group = self._group_of(bank)
         activates = named(m, "activates", (bank.bit & ~self._open).any())
         group_time = where(activates, self._group_time("activate", group))
         time = latest(m, "row_time", self._now, self._row_timers[bank.number], group_time)
-        m.d.sync += self._open.eq((self._open ^ bank.bit) & ~closed_for_refresh)
+        m.d.sync += self._open.eq(self._open ^ bank.bit)
 
         # A closed bank's hits are never used, so this can follow a precharge too.
         queue = self._queues[bank.number]
@@ -174,7 +219,7 @@ class Banks:
 
     def _give_column_command(self, to_read: Value, to_write: Value) -> Value:
         """Serve a bank's oldest hit that the timings allow. Returns the time from which the bank may be closed."""
-        m, settings, bank = self._m, self._settings, self._column_bank
+        m, settings, bank = self._m, self._settings, self.column_bank
         group = self._group_of(bank)
         queue = self._queues[bank.number]
         state = self._states[bank.number]
@@ -193,7 +238,7 @@ class Banks:
         self._served_queue = named(m, "served_queue", Cat(moved))
         self._served_state = served = named(m, "served_state", state, _STATE)
         for name in ("filled", "hits", "writes"):
-            m.d.comb += served[name].eq(state[name] & older | state[name][1:] & ~older)
+            m.d.comb += served[name].eq(without(state[name], older))
         m.d.comb += served.uses.eq(Cat(1, state.uses))
 
         def after(what: str) -> Value:

@@ -77,15 +77,14 @@ def first_of(m: Module, name: str, members: Value) -> Choice:
     return Choice(named(m, f"{name}_valid", members.any()), bit, number)
 
 
-def in_turn(m: Module, name: str, members: Value) -> Choice:
-    """Round robin: the first member after the one that was chosen last."""
-    passed = Signal(len(members), name=f"{name}_passed")
-    members = named(m, f"{name}_members", members)
-    ahead = named(m, f"{name}_ahead", members & ~passed)
-    choice = first_of(m, name, named(m, f"{name}_pool", Mux(ahead.any(), ahead, members)))
-    with m.If(choice.valid):
-        m.d.sync += passed.eq(choice.bit | (choice.bit - 1))
-    return choice
+def only_if(m: Module, name: str, condition: Value, choice: Choice) -> Choice:
+    valid = named(m, f"{name}_valid", choice.valid & condition)
+    return Choice(valid, named(m, f"{name}_bit", where(valid, choice.bit)), choice.number)
+
+
+def without(mask: Value, older: Value) -> Value:
+    """A queue's mask after an entry has left it. Those that are `older` stay, and the younger ones move up."""
+    return mask & older | mask[1:] & ~older
 
 
 class Timers:

@@ -27,6 +27,7 @@ SETTINGS = (
     "read_to_data",
     "refresh_interval",
     "refresh_to_activate",  # All the above are times.
+    "shares_pins",  # A cycle has no room for both a row command and a column command.
     "groups_in_rank",
     "groups_in_channel",
     "row_mask",  # Two lines of one bank are in the same row if they agree in these bits.
@@ -65,6 +66,7 @@ def dram_settings(dram: Dram, clock_mhz: float, latency: int = 0) -> dict[str, i
     )
     masks = [*bank, *unused, *group, *rank, *[0] * _BANK_NUMBER_BITS]
     return settings | {
+        "shares_pins": not dram.row_pins and clock_mhz >= dram.clock_mhz,
         "groups_in_rank": dram.groups,
         "groups_in_channel": dram.ranks * dram.groups,
         "row_mask": (1 << LINE_BITS) - 1 - sum(column),
@@ -99,5 +101,5 @@ def _delays(dram: Dram) -> dict[str, float]:
         "precharge_to_activate": dram.trp,
         "read_to_data": read_end,
         "refresh_interval": dram.trefi / dram.ranks,
-        "refresh_to_activate": dram.trp + dram.trfc,
+        "refresh_to_activate": dram.trfc,
     }

@@ -15,7 +15,7 @@ _STATUS = ("taken", "open_reads", "last_request", "last_data", *COUNTS)
 
 
 class ReplayBench(Bench):
-    """Offers the requests in order, one a cycle, from cycle 1 on. It is done when all are taken and all reads answered,
+    """Offers the requests in order, one a cycle. It is done when all are taken and all reads are answered,
     or when nothing has moved for `patience` cycles.
 
     Members
@@ -52,9 +52,10 @@ class ReplayBench(Bench):
             Signal(PIECE_BITS, name=name) for name in ("cycle", "taken", "open_reads", "last_request", "idle_cycles")
         )
         m.submodules.dram = dram = Controller(self.geometry, settings, cycle)
-        started = cycle.any()  # The arrays have been read.
+        started = Signal()  # The arrays have been read.
+        m.d.sync += started.eq(1)
         m.d.comb += self.settings.address.eq(0)
-        m.d.sync += cycle.eq(cycle + 1)
+        m.d.sync += cycle.eq(cycle + started)
 
         is_write, line = self.requests.data[0], self.requests.data[1:]
         has_more = taken < settings["requests"]
