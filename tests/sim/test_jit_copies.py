@@ -13,7 +13,6 @@ from circuits import Circuit, Maker, compare, seeds
 from macgrid import MacgridError
 from macgrid.export.verilog.convert import convert
 from macgrid.rtl.copies import Copies
-from macgrid.rtl.delay import skewed
 from macgrid.rtl.mesh import Mesh, Route, cell_members
 from macgrid.rtl.ram import Ram
 from macgrid.sim.bench.trace import TraceBench
@@ -52,31 +51,25 @@ class Worker(wiring.Component):
         order, look = Mux(self.i.valid, self.i.payload.order, 0), self.i.payload.look
 
         phase = Signal(3, init=2)  # It never stops, and its period is no power of two.
-        m.d.sync += phase.eq(Mux(phase == 6, 0, phase + 1))
-        [echo] = skewed(m, "line", [order[0]], [SLOW])
+        m.d.sync += phase.eq(Mux(phase == 5, 0, phase + 1))
+        blink = Signal()
+        m.d.sync += blink.eq(order[0] & (phase == 0))
 
         m.submodules.mesh = mesh = Mesh(Cell, 2, 33, ROUTES, ["s"])
         m.d.comb += mesh.inputs["s"][0].eq(Mux(order[1], SLOW, 0))
 
-        # While it is told to, it counts in a large memory, and the registers come round every eight cycles.
-        tick = Signal(3)
-        m.d.sync += tick.eq(tick + 1)
+        # Each memory counts in its first word, which is in a register for only one cycle of the six.
+        m.submodules.small = small = Ram(8, 2)
         m.submodules.large = large = Ram(9, 1 << 12)
-        m.d.comb += large.read.eq(1)
-        m.d.comb += large.read_address.eq((tick != 2) & ~look)
-        m.d.comb += large.write.eq(order[2] & (tick == 3))
-        m.d.comb += large.write_data.eq(large.read_data + 1)
+        for ram, counts in ((small, order[2]), (large, order[3])):
+            m.d.comb += ram.read.eq(1)
+            m.d.comb += ram.read_address.eq((phase != 2) & ~look)
+            m.d.comb += ram.write.eq(counts & (phase == 3))
+            m.d.comb += ram.write_data.eq(ram.read_data + 1)
 
-        blinks = order[3] & (phase == 0)
-        blink = Signal()
-        m.d.sync += blink.eq(blinks)
-        has_echoed = Signal()
-        age = Signal(range(SLOW + 1))  # Until the line is full, Icarus finds X in it.
-        m.d.sync += age.eq(age + (age != SLOW))
-        m.d.sync += has_echoed.eq(echo & (age == SLOW))
-        seen = Signal(16)
-        m.d.sync += seen.eq(Mux(look, Cat(phase, large.read_data), 0))
-        m.d.comb += self.o.eq(Cat(has_echoed, blink, mesh.outputs["s"][0], seen + look))
+        seen = Signal(20)
+        m.d.sync += seen.eq(Mux(look, Cat(phase, small.read_data, large.read_data), 0))
+        m.d.comb += self.o.eq(Cat(look, blink, mesh.outputs["s"][0], seen + look))
         return m
 
 
@@ -94,16 +87,15 @@ class Crew(wiring.Component):
             m.d.comb += worker.i.valid.eq(1)
             m.d.comb += worker.i.payload.eq(Cat(self.i.word_select(number, 4), look))
             m.d.comb += self.o.word_select(number, 40).eq(worker.o)
-            look = worker.o[10] & self.i[-1]
+            look = worker.o[0]
         return m
 
 
 def orders():
     """Pulses and steady orders, each for one worker and then for another, with waits that end at any phase."""
-    spells = [(0, 300)]
-    for number, (order, cycles) in enumerate([(1, 1), (2, 1), (4, 400), (8, 400)]):
-        spells += [(order << 4 * (number % COUNT), cycles), (0, 301 + number), (1 << 4 * COUNT, 4)]
-    spells += [(0, 2003), (1 << 4 * COUNT, 4)]
+    spells = [(0, 60)]
+    for number, (order, cycles) in enumerate([(1, 100), (2, 1), (4, 100), (8, 100)]):
+        spells += [(order << 4 * (number % COUNT), cycles), (0, 2 * SLOW + 20 + number), (1 << 4 * COUNT, 4)]
     values, cycles = zip(*spells, strict=True)
     return np.repeat(np.array(values, np.uint64), cycles)[:, None]
 
@@ -134,13 +126,13 @@ def test_copies_give_the_same_values_on_any_threads(compiled, monkeypatch, threa
     arrays, before = bench.arrays({"i": orders()}, len(orders())), threading.active_count()
     machine = Machine(program, arrays)
     assert len(list(program.step.helpers(machine.buffers, threads))) == helpers
-    assert not machine.advance(1001)
+    assert not machine.advance(501)
     assert machine.advance(10_000)
     np.testing.assert_array_equal(arrays["o"], expected())
     assert threading.active_count() == before
 
 
-@pytest.mark.parametrize(("order", "sleeps"), [(0, 1), (4, 0), (8, 0)], ids=["idle", "writing", "blinking"])
+@pytest.mark.parametrize(("order", "sleeps"), [(0, 1), (1, 0), (8, 0)], ids=["idle", "blinking", "writing"])
 def test_only_a_copy_that_waits_sleeps(compiled, order, sleeps):
     bench, program = compiled
     machine = Machine(program, bench.arrays({"i": np.full((4000, 1), order << 4, np.uint64)}, 4000))
@@ -190,4 +182,5 @@ def test_an_output_may_not_follow_an_input_through_a_memory(monkeypatch):
 def test_the_verilog_has_the_module_once():
     text = convert(Crew(), "crew", "macgrid")["crew.v"]
     assert (text.count("module crew_worker "), text.count("crew_worker worker")) == (1, COUNT)
-    np.testing.assert_array_equal(trace(Crew(), {"i": orders()}, 600, "icarus")["o"], expected()[:600])
+    cycles = 300  # Before a look finds X in the memories.
+    np.testing.assert_array_equal(trace(Crew(), {"i": orders()}, cycles, "icarus")["o"], expected()[:cycles])
