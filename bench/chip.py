@@ -22,6 +22,7 @@ from macgrid.compiler.pytorch.models import compile_graphs
 from macgrid.compiler.quantization import DEFAULT_GROUP, Formats
 from macgrid.files.hub import model_folder
 from macgrid.sim import driver
+from macgrid.spec.parallelism import ALONE
 from macgrid.study.chip.machine import Machine
 from macgrid.study.chip.profile import part_costs
 from macgrid.study.pytorch.loading import load_model
@@ -98,19 +99,19 @@ def timing():
     print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
 
 
-def _smollm2(prompt_tokens, tokens):
+def smollm2(prompt_tokens, tokens):
     """Without weights, since no cycle depends on them."""
     model = load_model(model_folder(SMOLLM2, weights=False), weights=False)
     graphs = export_steps(Step(model, prompt_tokens + tokens - 1, scores=False), 1, prompt_tokens)
 
-    def machine(chip=EDGE, weights=None):
+    def machine(chip=EDGE, weights=None, parallel=ALONE):
         formats = Formats.named(chip.hardware, weights, DEFAULT_GROUP)
-        return Machine(chip, compile_graphs(graphs, chip, formats).executables, None)
+        return Machine(chip, compile_graphs(graphs, chip, formats, parallel).executables, None)
 
     return model, machine
 
 
-def _simulated(machine, name, *scalars):
+def simulated(machine, name, *scalars):
     profile = machine.run(name, [0], scalars, backend="jit")[1]
     print(f"{name}: {profile.cycles:,} cycles simulated, {machine.estimate(name, scalars).cycles:,} estimated")
     return profile
@@ -118,12 +119,12 @@ def _simulated(machine, name, *scalars):
 
 def prefill():
     """SmolLM2's prefill: 128 tokens on the RTL, and 2,048 by the estimate."""
-    profile = _simulated(_smollm2(128, 1)[1](), PREFILL)
+    profile = simulated(smollm2(128, 1)[1](), PREFILL)
     layers = [(cost.cycles, macs) for part, cost, macs in part_costs(profile) if ".layers." in part.module]
     cycles, macs = map(sum, zip(*layers, strict=True))
     headline("through the layers", 100 * macs / cycles / EDGE.hardware.multipliers, "% of the multipliers' cycles")
 
-    long = _smollm2(2048, 1)[1]().estimate(PREFILL)
+    long = smollm2(2048, 1)[1]().estimate(PREFILL)
     written = sum(cost.bytes_written for part, cost, _ in part_costs(long) if part.kind == "attention")
     print(f"2,048 tokens, estimated: {long.cycles:,} cycles; attention writes {written:,} bytes, and")
     print(f"its results alone are {30 * 2048 * 576 * 4:,}")
@@ -131,13 +132,13 @@ def prefill():
 
 def decode():
     """One of SmolLM2's decode steps after 128 tokens, on the RTL."""
-    model, machine = _smollm2(128, 2)
+    model, machine = smollm2(128, 2)
     own = machine()
     once = 2 * model.num_parameters() + own.executables[0].state_bytes
-    headline("edge", 100 * once / EDGE.memory.bandwidth / _simulated(own, DECODE, 128).cycles, "% of the roof")
+    headline("edge", 100 * once / EDGE.memory.bandwidth / simulated(own, DECODE, 128).cycles, "% of the roof")
 
     slow = replace(EDGE, memory=replace(EDGE.memory, bandwidth=8))
-    int4, bf16 = (_simulated(machine(slow, weights), DECODE, 128).cycles for weights in ("int4", "bf16"))
+    int4, bf16 = (simulated(machine(slow, weights), DECODE, 128).cycles for weights in ("int4", "bf16"))
     headline("INT4 at 8 bytes a cycle", bf16 / int4, "times BF16's tokens a second")
 
 

@@ -9,11 +9,15 @@ from .ops import Attention, Gather, Map, Op, Product, Scatter
 from .views import Buffer, Role
 
 MEMORY_ALIGNMENT = 128  # A beat of the widest bus.
-_LARGEST_SHARE = 4  # A temporary that takes more than one part in this many of the SRAM lies in memory.
 
 
 def least_staging(spec: ChipSpec) -> int:
     return spec.sram_bytes * 5 // 16
+
+
+def most_resident(spec: ChipSpec) -> int:
+    """A temporary of more bytes lies in memory."""
+    return spec.sram_bytes // 4
 
 
 def tile_budget(staging: int) -> int:
@@ -43,7 +47,7 @@ def place_temporaries(ops: Sequence[Op], spec: ChipSpec, scratch: int) -> tuple[
 
     def heap_limit(block: _Block) -> int:
         """The last of the heap is kept for small ones, which cost little room and much waiting if they spill."""
-        if block.needs_memory or block.octets > spec.sram_bytes // _LARGEST_SHARE:
+        if block.needs_memory or block.octets > most_resident(spec):
             return 0
         return heap if block.octets <= heap // 256 else heap - heap // 64
 

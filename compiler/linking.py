@@ -16,9 +16,10 @@ from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 from macgrid.spec.parallelism import ALONE, Parallelism
 
-from .allocation import MEMORY_ALIGNMENT, Staging, aligned, place_temporaries
+from .allocation import MEMORY_ALIGNMENT, Staging, aligned, most_resident, place_temporaries
 from .builder import Builder, Shared
 from .constants import Contents, Tensors
+from .layouts import padded
 from .lowering import lower
 from .lowering.emitter import Emitter
 from .masks import Masks
@@ -159,13 +160,16 @@ def _link(shares: Mapping[str, Share], builders: Mapping[str, Builder], shared: 
             builder = builders[name]
             if builder.graph.scalars and not spec.has_scalars:
                 raise MacgridError("a compact chip has no run-time scalars, and so cannot generate text; use another")
-            in_sram, in_memory = place_temporaries(share.ops[core], spec, scratch)
+            ops = share.ops[core]
+            if chip.memory.dram:
+                ops = padded(ops, chip.memory.dram.page_bytes, most_resident(spec) + 1).ops(ops)
+            in_sram, in_memory = place_temporaries(ops, spec, scratch)
             end = max(end, aligned(scratch + in_memory, MEMORY_ALIGNMENT))
             regions["scratch"] = range(regions["ports"].stop, end)
             _check_fit(regions, chip)
             staging = Staging(range(in_sram, spec.sram_bytes), spec.word_bytes)
             masks = Masks(literals, builder.origins, builder.graph.scalars)
-            programs[name].append(_lowered(share.ops[core], Emitter(spec, staging, masks)))
+            programs[name].append(_lowered(ops, Emitter(spec, staging, masks)))
 
     entries = {}
     for name, share in shares.items():

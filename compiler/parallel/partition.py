@@ -11,10 +11,10 @@ from ..encodings import word_format
 from ..expressions import Input
 from ..ops import Map, Op
 from ..reductions import combiner
+from ..regions import Cut, in_rows, may_overlap, whole
 from ..values import Value
 from ..views import Buffer, Role, View, even_shares, inverse, memory_order, pick
 from .axes import Axis
-from .regions import Cut, in_rows, may_overlap, whole
 
 
 class Partition:

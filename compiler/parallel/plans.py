@@ -11,10 +11,10 @@ from macgrid.spec.errors import MacgridError
 from ..builder import Shared
 from ..collectives import Collective
 from ..ops import Attention, Gather, Graph, Map, Op, Product
+from ..regions import Cut
 from ..views import Buffer, Role, View, even_shares
 from .axes import Axis, axes_of
 from .partition import Partition
-from .regions import Cut
 
 _LEAST_CYCLES = 64  # A product without weights that takes fewer is not worth a message.
 _LEAST_TABLE_BYTES = 1 << 16
@@ -139,13 +139,13 @@ class PipelinePlan(Plan):
 
     def __init__(self, spec: ChipSpec, shared: Shared, members: int, graphs: Sequence[Graph]) -> None:
         super().__init__(spec, shared, members, graphs)
-        costs: dict[Buffer, float] = {}  # In bytes. An expert counts for the layer before it, which routes.
+        costs: dict[Buffer, float] = {}  # In cycles. An expert counts for the layer before it, which routes.
         layer = None
         for op in graphs[-1].ops:
             if weights := _weights_of(op):
                 layer = weights if op.expert is None or layer is None else layer
-                time = math.prod(op.sizes) / spec.multipliers * spec.bus_bytes
-                costs[layer] = costs.get(layer, 0) + weights.octets + time
+                cycles = max(weights.octets / spec.bus_bytes, math.prod(op.sizes) / spec.multipliers)
+                costs[layer] = costs.get(layer, 0) + cycles
         _require(members, len(costs), f"this model has {len(costs)} layers with weights")
 
         self._stages: dict[Buffer, int] = {}
@@ -173,7 +173,7 @@ def _is_state(view: View) -> bool:
 def _weights_of(op: Op) -> Buffer | None:
     if isinstance(op, Product) and (op.b.weights or (_is_state(op.b.elements) and op.sizes.count == 1)):
         return op.b.elements.buffer
-    return op.table.buffer if isinstance(op, Gather) and _is_large_constant(op.table) else None
+    return None
 
 
 def _require(members: int, most: int, reason: str) -> None:

@@ -11,13 +11,13 @@ from macgrid.spec.parallelism import Parallelism
 
 from ..builder import Shared
 from ..collectives import Collective
+from ..layouts import Move, Moves, trimmed
 from ..ops import Graph, Map, Op, Product
+from ..regions import Columns, Cut, in_rows
 from ..values import Value
 from ..views import Buffer, Role, View
 from .partition import Partition
 from .plans import PLANS, DataPlan, PipelinePlan, Plan, TensorPlan, batch_of
-from .regions import Columns, Cut, in_rows
-from .trimming import Move, Moves, trimmed
 
 _MOST_BATCHES = 4  # For each stage of a pipeline.
 _LEAST_ROW_TILES = 2  # With fewer rows than this many tiles have columns, a product waits for its weights.
@@ -54,7 +54,7 @@ def among_chips(
     outputs = {name: [partitions[name].pieces(view) for view in graphs[name].outputs] for name in graphs}
 
     def shares_of(chip: int) -> dict[str, Share]:
-        ops = {name: _needed(partitions[name].ops[chip]) for name in graphs}
+        ops = {name: _scheduled(partitions[name].ops[chip]) for name in graphs}
         read_out = [piece for ports in outputs.values() for pieces in ports for piece in pieces[chip]]
         moves = trimmed([op for each in ops.values() for op in each], tuple(Role), read_out)
 
@@ -84,7 +84,7 @@ def among_cores(shares: Mapping[str, Share], spec: ChipSpec, shared: Shared) -> 
     partitions = _partitioned(graphs, TensorPlan(spec, shared, spec.cores, []), Ring.CORES)
     ops: dict[str, list[list[Op]]] = {name: [] for name in shares}
     for core in range(spec.cores):
-        own = {name: _needed(partitions[name].ops[core]) for name in shares}
+        own = {name: _scheduled(partitions[name].ops[core]) for name in shares}
         moves = trimmed([op for each in own.values() for op in each], (Role.TEMPORARY, Role.STATE))
         for name in shares:
             ops[name].append(moves.ops(own[name]))
@@ -107,8 +107,21 @@ def _partitioned(batches: Mapping[str, Sequence[Graph]], plan: Plan, ring: Ring)
     return attempt(homes) if homes else partitions
 
 
-def _needed(ops: Sequence[Op]) -> list[Op]:
-    return Graph(list(ops)).needed_ops()
+def _scheduled(ops: Sequence[Op]) -> list[Op]:
+    """The needed ops, with each collective as early as it can be. Collectives keep their order, as the ring needs."""
+    order: list[Op] = []
+    for op in Graph(list(ops)).needed_ops():
+        place = len(order)
+        while isinstance(op, Collective) and place and _may_pass(op, order[place - 1]):
+            place -= 1
+        order.insert(place, op)
+    return order
+
+
+def _may_pass(collective: Collective, earlier: Op) -> bool:
+    used = {view.buffer for view in (earlier.target, *earlier.sources)}
+    needs_it = any(view.buffer is earlier.target.buffer for view in collective.sources)
+    return not (isinstance(earlier, Collective) or needs_it or collective.target.buffer in used)
 
 
 def _batches(graph: Graph, pipeline: Plan) -> list[Graph]:

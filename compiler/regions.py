@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..views import Buffer, View, memory_order, merge_axes, pick
+from .views import Buffer, View, memory_order, merge_axes, pick
 
 
 class Columns(NamedTuple):

@@ -1,17 +1,19 @@
-"""Gives a member buffers of its own, with only the columns that it uses."""
+"""Lays buffers out anew once their ops are known: without the columns that no op uses, or with room after each row."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields, replace
 from typing import Any, NamedTuple, TypeVar
 
-from ..constants import Source
-from ..ops import Attention, Matrices, Op
-from ..values import Value
-from ..views import Buffer, Role, View
+from .constants import Source
+from .ops import Attention, Convolution, Matrices, Op
 from .regions import Columns, columns_of, periods_of
+from .values import Value
+from .views import Buffer, Role, View
 
 T = TypeVar("T")
+
+_LEAST_PADDED_PAGES = 4  # Shorter rows reach enough banks as they are.
 
 
 def with_views(item: T, change: Callable[[View], View]) -> T:
@@ -76,14 +78,33 @@ def trimmed(ops: Collection[Op], roles: Collection[Role], more: Iterable[View] =
 
     Masks stay, as what they hold is known.
     """
-    masks = {leaf.buffer for op in ops if isinstance(op, Attention) for leaf in op.logits.leaves}
-    moves = Moves()
+    masks, moves = _masks(ops), Moves()
     for buffer, views in views_by_buffer(ops, more).items():
         if buffer.role in roles and buffer not in masks and isinstance(buffer.contents, Source | None):
             columns = min(_covers(views), key=lambda each: each.of(buffer).size)
             if buffer.role == Role.STATE or columns.of(buffer).size < buffer.size:
                 moves[buffer] = Move.of(buffer, columns, len(columns.span))
     return moves
+
+
+def padded(ops: Collection[Op], page_bytes: int, least_bytes: int) -> Moves:
+    """For large temporaries whose rows take a multiple of several pages of a DRAM.
+
+    The rows of a tile would all lie in a few banks. With a page after each, they take turns at all of them.
+    """
+    images = {view.buffer for op in ops if isinstance(op, Convolution) for view in (op.a.elements, op.target)}
+    kept, moves = _masks(ops) | images, Moves()
+    for buffer, views in views_by_buffer(ops).items():
+        if buffer.role == Role.TEMPORARY and buffer.octets >= least_bytes and buffer not in kept:
+            page = 8 * page_bytes // buffer.format.stored_bits
+            periods = [each.period for each in _covers(views) if each.period % (_LEAST_PADDED_PAGES * page) == 0]
+            if (period := min(periods, default=buffer.size)) < buffer.size:
+                moves[buffer] = Move.of(buffer, Columns(period, range(period)), period + page)
+    return moves
+
+
+def _masks(ops: Iterable[Op]) -> set[Buffer]:
+    return {leaf.buffer for op in ops if isinstance(op, Attention) for leaf in op.logits.leaves}
 
 
 def _covers(views: list[View]) -> Iterable[Columns]:
