@@ -28,7 +28,7 @@ from macgrid.study.chip.profile import part_costs
 from macgrid.study.pytorch.loading import load_model
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from random_models import random_program
+from random_models import random_program, random_system
 
 EDGE = macgrid.CHIPS["edge"]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -95,6 +95,15 @@ def timing():
     errors = []
     for seed in range(5000, 5050):
         program, x = random_program(seed, EDGE, largest=256)
+        errors.append(abs(program.estimate().cycles / program.run(x).cycles - 1))
+    print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
+
+
+def systems():
+    """The estimate against the RTL with DRAM, cores and links: 10 seeded models on each of 5 seeded chips."""
+    errors = []
+    for seed in range(7000, 7050):
+        program, x = random_system(seed)
         errors.append(abs(program.estimate().cycles / program.run(x).cycles - 1))
     print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
 

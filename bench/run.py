@@ -22,7 +22,7 @@ SPEED = {
 }
 """Each section's module, which is imported only if it is wanted. `ONLY=speed` stands for all of these."""
 SECTIONS = SPEED | dict.fromkeys(("cycles", "layer", "dataflows", "accelerator"), "counts")
-SECTIONS |= dict.fromkeys(("timing", "prefill", "decode", "perplexity"), "chip")
+SECTIONS |= dict.fromkeys(("timing", "systems", "prefill", "decode", "perplexity"), "chip")
 SECTIONS |= dict.fromkeys(("all_reduce", "speed_up"), "rings")
 SECTIONS |= {"estimates": "estimates", "agreement": "models", "golden": "peer", "synthesis": "area"}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from macgrid.golden.codes import Array
 from macgrid.rtl.chip.layouts import trace_layout
-from macgrid.spec.chip_registers import COUNTERS, REGISTERS, ProgramError, Stop, argument_words
+from macgrid.spec.chip_registers import ARGUMENTS, COUNTERS, REGISTERS, ProgramError, Stop, argument_words
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import LINK_UNITS, Launch, Unit
 from macgrid.spec.errors import MacgridError, Misbehaviour
@@ -24,6 +24,9 @@ from .driver import Progress, built_ring, run_ring_timed
 from .script import Script, Surroundings, check_rules
 
 _START_DELAY = 1  # The chip is busy from this many cycles after the write that starts it has ended.
+_WRITE_CYCLES = 3  # Of a register.
+START_CYCLE = (len(ARGUMENTS) + 2) * _WRITE_CYCLES + _START_DELAY
+"""The bench's cycle in which the first program starts. A DRAM's refreshes count from cycle 0."""
 _EVENTS_PER_COMMAND = 2
 _MOST_EVENTS = 1 << 25
 _WAITS_NAMED = 8

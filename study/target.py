@@ -95,9 +95,13 @@ class Target:
         return f"golden model with estimated cycles, not simulated{on_dram}"
 
     @property
+    def cores(self) -> int:
+        """Of all chips."""
+        return self.parallel.chips * (self.chip.cores if self.chip else 1)
+
+    @property
     def multipliers(self) -> int:
-        """Of all cores of all chips."""
-        return self.design.hardware.multipliers * self.parallel.chips * (self.chip.cores if self.chip else 1)
+        return self.design.hardware.multipliers * self.cores
 
     def utilization(self, macs: int, cycles: int) -> float:
         return macs / (cycles * self.multipliers) if cycles else 0.0

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import macgrid
-from macgrid import Memory
+from macgrid import Chip, Design, Link, MacgridError, Memory
 
 
 def random_model(rng, largest):
@@ -51,3 +51,43 @@ def random_program(seed, chip, largest):
     memory = Memory(bus * float(rng.choice([1, 1, 0.8, 0.55])), int(rng.choice([5, 20, 100, 300])))
     weights = rng.choice([None, None, "int8", "int4"]) if chip.hardware.widens else None
     return macgrid.compile(model.eval(), x, chip=replace(chip, memory=memory), weights=weights), x
+
+
+CASES_PER_CHIP = 10
+
+
+def random_chip(seed):
+    """Small, with cores, channels and a link. Three in four have DRAM, some at a clock that makes it slow."""
+    rng = np.random.default_rng(seed)
+    side = int(rng.choice([4, 8, 16]))
+    cores, channels = ((1, 1), (4, 4), (2, 3), (1, 2), (3, 1), (2, 2), (4, 2))[seed % 7]
+    if seed % 4 == 2:
+        memory, clock = Memory(float(rng.choice([3, 8, 14])) * channels, channels=channels), 1000
+    else:
+        memory, clock = Memory(kind="hbm2", channels=channels), int(rng.choice([1000, 1000, 16_000 // side]))
+    link = Link(float(rng.choice([1, 4, 16, 32])), int(rng.choice([10, 50, 200])))
+    sram = int(rng.choice([32, 128])) << 10
+    design = Design("bf16", side, side)
+    return Chip(design, cores=cores, vector_lanes=side, sram=sram, clock_mhz=clock, memory=memory, link=link)
+
+
+def random_system(seed, chip=None, largest=256):
+    """A model on a ring of chips. `CASES_PER_CHIP` seeds share the hardware, with other memories and wires round it."""
+    chip = chip or random_chip(seed // CASES_PER_CHIP)
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    memory = replace(chip.memory, latency=int(rng.choice([5, 20, 100])))
+    if memory.dram:
+        memory = replace(memory, kind=str(rng.choice(["hbm2", "ddr4"])))
+    link = Link(chip.link.bandwidth * rng.uniform(0.7, 1), round(chip.link.latency * rng.uniform(0.8, 1)))
+    for change in ({"memory": memory}, {"link": link}):
+        if replace(chip, **change).hardware == chip.hardware:
+            chip = replace(chip, **change)
+
+    model, x = random_model(rng, largest)
+    weights = rng.choice([None, None, "int8", "int4"])
+    chips, parallel = int(rng.choice([1, 2, 3, 4])), str(rng.choice(["tensor", "tensor", "pipeline", "data"]))
+    try:
+        return macgrid.compile(model.eval(), x, chip=chip, weights=weights, chips=chips, parallel=parallel), x
+    except MacgridError:  # The model cannot be shared in that way.
+        return macgrid.compile(model.eval(), x, chip=chip, weights=weights), x

@@ -17,7 +17,7 @@ from macgrid.fpga.board.link import open_link
 from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arrays import MAX_DIMENSION
-from macgrid.spec.commands import Unit
+from macgrid.spec.commands import LINK_UNITS, Unit
 from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.spec.parallelism import KINDS, Parallelism
@@ -34,7 +34,16 @@ from .chip_flags import Hardware, takes_hardware
 from .language import ModelRun, Request, run_model, takes_request
 from .network import load_network, network_lines, network_source, run_network
 from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix
-from .output import chip_fields, design_fields, memory_fields, memory_line, print_json, print_table, progress_bar
+from .output import (
+    chip_fields,
+    design_fields,
+    memory_counter_lines,
+    memory_fields,
+    memory_line,
+    print_json,
+    print_table,
+    progress_bar,
+)
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
@@ -174,7 +183,9 @@ def model(
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
     if target.memory is not None:
         lines.append(memory_line(target.memory))
-    print_table([*lines, *_lines(fields), ["energy", energy_line], ["", f"from {printable(table.source)}"]])
+    print_table(
+        [*lines, *_lines(fields, trace.target), ["energy", energy_line], ["", f"from {printable(table.source)}"]]
+    )
 
 
 def _is_given(context: Context, flag: str) -> bool:
@@ -199,10 +210,11 @@ def _page(trace: Trace, fields: dict[str, Any], phases: Phases | None) -> str:
     return trace_page(
         fields["workload"],
         trace,
-        facts={line[0]: line[1] for line in _lines(fields)},
+        facts={line[0]: line[1] for line in _lines(fields, trace.target)},
         energy=fields["estimated_joules"],
         energy_source=fields["energy_source"],
         timelines=[timeline(f"The first {name}", *firsts[name]) for name in trace.phases() if name in firsts],
+        counters=fields.get("counters", {}),
     )
 
 
@@ -221,6 +233,8 @@ def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | None) -> dict[
         }
         phase |= {"counters": runs.counters(name)} if runs else {}
     rows = [{name: getattr(row, name) for name in _ROW} | {"relative_error": row.error} for row in trace]
+    for fields_of_row, row in zip(rows, trace, strict=True) if runs else ():
+        fields_of_row["waiting_for_links"] = row.cost.waiting_for_links
     products = [row for row in rows if row["count"]]
     of_chip = {"counters": runs.counters(), "layers": rows} if runs else {}
     host = [asdict(each) for each in trace.host]
@@ -246,7 +260,21 @@ def _phase_line(phase: dict[str, Any], clock_mhz: float) -> str:
     return line
 
 
-def _lines(fields: dict[str, Any]) -> list[list[str]]:
+def _busy_lines(phase: str, counters: dict[str, int], cost: dict[str, int], target: Target) -> list[list[str]]:
+    """Shares of the mean core's time."""
+    cycles = max(1, counters["cycles"])
+    busy = {unit: counters[f"{unit.name.lower()}_busy"] / target.cores / cycles for unit in Unit}
+    shares = (f"{unit.name.lower()} {share:.1%}" for unit, share in busy.items() if share or unit not in LINK_UNITS)
+    lines = [[f"busy in {phase}", ", ".join(shares)]]
+    if target.parallel.chips > 1:
+        waits = cost["waiting_for_links"]
+        lines.append(
+            [f"links in {phase}", f"a core waits for them for {waits:,} cycles on average, {waits / cycles:.1%}"]
+        )
+    return lines
+
+
+def _lines(fields: dict[str, Any], target: Target) -> list[list[str]]:
     lines = [[name, printable(fields[name])] for name in ("prompt", "text") if name in fields]
     lines += network_lines(fields) if "outputs" in fields else []
     if fields["matches_golden"]:
@@ -254,11 +282,9 @@ def _lines(fields: dict[str, Any]) -> list[list[str]]:
         lines.append(["golden", f"{what}, bit for bit"])
     for name, phase in fields["phases"].items():
         lines.append([name, _phase_line(phase, fields["clock_mhz"])])
-        if counters := phase.get("counters"):
-            busy = (
-                f"{unit.name.lower()} {counters[f'{unit.name.lower()}_busy'] / phase['cycles']:.1%}" for unit in Unit
-            )
-            lines.append([f"busy in {name}", ", ".join(busy)])
+        if target.chip:
+            lines += _busy_lines(name, phase.get("counters", fields["counters"]), phase["cost"], target)
+    lines += memory_counter_lines(fields.get("counters", {}))
     if cache := fields.get("kv_cache"):
         line = "{bytes_per_token:,} bytes a token; {bytes_written:,} written, {bytes_read:,} read in decoding"
         lines.append(["KV cache", f"{line.format(**cache)} ({FORMULA})"])

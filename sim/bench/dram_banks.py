@@ -29,8 +29,8 @@ ACCESS = data.StructLayout({"line": LINE_BITS, "tag": TAG_BITS, "padding": 64 - 
 """A read's tag says which it is. With the padding, each access in a queue is one word for the simulator."""
 
 QUEUE_DEPTH = 8
-_HITS_BEFORE_A_MISS = 4  # A row that has been used this often is closed for an older miss, although hits are waiting.
-_ACTIVATES_IN_WINDOW = 4
+HITS_BEFORE_A_MISS = 4  # A row that has been used this often is closed for an older miss, although hits are waiting.
+ACTIVATES_IN_WINDOW = 4
 _QUEUE = data.ArrayLayout(ACCESS, QUEUE_DEPTH)
 _STATE = data.StructLayout(
     {
@@ -202,7 +202,7 @@ class Banks:
         m.d.comb += opened.uses.eq(0)
 
         # Each rank's latest activates, newest first, as the times at which they leave the window of tFAW.
-        window = data.ArrayLayout(64, _ACTIVATES_IN_WINDOW - 1)
+        window = data.ArrayLayout(64, ACTIVATES_IN_WINDOW - 1)
         windows = Table(m, "windows", window, len(group))
         rank = group & ~(settings["groups_in_rank"] - 1)
         earlier = windows[rank]
@@ -290,5 +290,5 @@ def _flags_of(state: Any) -> dict[str, Value]:
         "full": state.filled[-1],
         "has_read_hit": (state.hits & ~state.writes).any(),
         "has_write_hit": (state.hits & state.writes).any(),
-        "wants_closing": oldest_misses & (~state.hits.any() | state.uses[_HITS_BEFORE_A_MISS - 1]),
+        "wants_closing": oldest_misses & (~state.hits.any() | state.uses[HITS_BEFORE_A_MISS - 1]),
     }

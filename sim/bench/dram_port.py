@@ -18,7 +18,7 @@ from .dram_settings import Geometry
 
 _ADDRESS_BITS = 42  # The DRAM sees no more of an address.
 _BURSTS = 4096  # More than the memory takes.
-_WRITE_BUFFER_BYTES = 4 * LINE_BYTES
+WRITE_BUFFER_BYTES = 4 * LINE_BYTES
 
 
 class DramPort:
@@ -51,12 +51,12 @@ class DramPort:
         self._arrived = Signal(32, name="arrived")  # The bytes that have been read, and wait for the bus.
         self.can_read = self._arrived >= beat_bytes
 
-        buffered = Signal(range(_WRITE_BUFFER_BYTES + beat_bytes))  # The bytes that wait to be written.
+        buffered = Signal(range(WRITE_BUFFER_BYTES + beat_bytes))  # The bytes that wait to be written.
         self._split("aw", controller.writes, available=buffered)
         entering = Mux(transfers(channel(bus, "w")), beat_bytes, 0)
         leaving = where(transfers(controller.writes), controller.writes.payload.bytes)
         m.d.sync += buffered.eq(buffered + entering - leaving)
-        self.can_write = buffered < _WRITE_BUFFER_BYTES
+        self.can_write = buffered < WRITE_BUFFER_BYTES
 
     def count_reads(self, do_read: Value) -> None:
         """`do_read` is high once for each beat that is read."""

@@ -57,7 +57,7 @@ class Geometry:
 def dram_settings(dram: Dram, clock_mhz: float, latency: int = 0) -> dict[str, int]:
     """For a bench with this clock. Read data takes `latency` of its cycles more than the DRAM needs."""
     period = (1 << FRACTION_BITS) / dram.periods(clock_mhz)
-    settings = {name: round(max(0, periods) * period) for name, periods in _delays(dram).items()}
+    settings = {name: round(max(0, periods) * period) for name, periods in delays(dram).items()}
     settings["read_to_data"] += latency << FRACTION_BITS
 
     unused = [0] * (exact_log2(Geometry.of(dram).banks) - exact_log2(dram.banks))
@@ -79,7 +79,7 @@ def longest_silence(dram: Dram, clock_mhz: float) -> int:
     return _MOST_OVERTAKING + round((2 * dram.trefi + _MOST_OVERTAKING * dram.longest_access) / dram.periods(clock_mhz))
 
 
-def _delays(dram: Dram) -> dict[str, float]:
+def delays(dram: Dram) -> dict[str, float]:
     """In the DRAM's periods."""
     burst = dram.burst
     long, short = max(burst, dram.tccd_l), max(burst, dram.tccd_s)

@@ -12,7 +12,7 @@ from .dram_parts import Choice, Table, named, where, without
 from .dram_settings import LINE_BITS, Geometry
 
 DEPTH = 32
-_IDLE_BATCH = 9  # So many writes are worth a batch when the banks have nothing else to do.
+IDLE_BATCH = 9  # So many writes are worth a batch when the banks have nothing else to do.
 
 
 class WaitingRoom:
@@ -77,7 +77,7 @@ class WaitingRoom:
         """Returns whether a batch of writes is under way."""
         m, writes_waiting = self._m, self._counts[1]
         batch_left = Signal.like(writes_waiting)
-        starts_batch = (writes_waiting == DEPTH) | ((writes_waiting >= _IDLE_BATCH) & self._banks.is_idle)
+        starts_batch = (writes_waiting == DEPTH) | ((writes_waiting >= IDLE_BATCH) & self._banks.is_idle)
         batch = named(m, "batch", Mux(batch_left.any(), batch_left, where(starts_batch, writes_waiting)))
         is_writing = named(m, "is_writing", batch.any())
 

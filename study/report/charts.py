@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..chip.timeline import LINK_WAITS
 from .axis import Axis
 from .text import counted, number
 
@@ -78,8 +79,11 @@ def roofline(points: Iterable[Point], guides: Sequence[Roof] = ()) -> dict[str, 
 
 
 def stall_bar(label: str, cycles: Mapping[str, Any]) -> dict[str, Any]:
-    """`cycles` has a count, or None, for each of `CYCLE_KINDS`."""
+    """`cycles` has a count, or None, for each of `CYCLE_KINDS`. Any wait for links becomes a part of its own."""
     parts = {name: cycles.get(kind) or 0 for kind, name in CYCLE_KINDS.items()}
+    if for_links := cycles.get("waiting_for_links"):
+        parts[CYCLE_KINDS["waiting_for_operands"]] -= for_links
+        parts[LINK_WAITS] = for_links
     return {"label": label, "parts": parts, "total": sum(parts.values())}
 
 

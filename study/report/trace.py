@@ -18,6 +18,7 @@ from .text import counted, number, percent, prefixed
 from .units import KINDS, Timeline
 
 _MOST_BARS = 10
+_COMMON_KINDS = KINDS.index("collective")  # The legend has those from here on only if they occur.
 _Row = TypeVar("_Row")
 
 
@@ -70,21 +71,26 @@ def trace_page(
     energy_source: str = "",
     wavefront: Wavefront | str | None = None,
     timelines: Sequence[Timeline] = (),
+    counters: Mapping[str, int] = {},
 ) -> str:
-    """`facts` are shown at the top, and `energy` is joules by kind. A string for `wavefront` says why there is none."""
-    target, design = trace.target, trace.target.design
+    """`facts` are shown at the top, and `energy` is joules by kind. A string for `wavefront` says why there is none.
+
+    Of the `counters`, the page shows those of the memory's rows and channels.
+    """
+    target, chips = trace.target, trace.target.parallel.chips
     total = Group.of(trace.rows, target)
     phases = {rows[0].phase: Group.of(rows, target) for rows in _grouped(trace.rows, lambda row: row.phase)}
     layers = [Group.of(rows, target) for rows in _grouped(trace.rows, lambda row: (row.module, row.op, row.phase))]
 
-    roof = Roof(design.hardware.multipliers, None)
+    roof = Roof(target.multipliers, None)
     reads_alone = []
     if target.memory is not None:
-        roof = Roof(design.hardware.multipliers, target.memory.both_ways)
+        roof = Roof(target.multipliers, chips * target.memory.both_ways)
         if target.memory.each_way < target.memory.both_ways:
-            reads_alone.append(Roof(design.hardware.multipliers, target.memory.each_way))
+            reads_alone.append(Roof(target.multipliers, chips * target.memory.each_way))
     longest = sorted(layers, key=lambda layer: -layer.cost.cycles)[:_MOST_BARS]
 
+    drawn_kinds = {bar.kind for each in timelines for row in each.rows for bar in row.bars}
     errors = defaultdict(list)
     for row in trace.rows:
         for name, error in row.format_errors.items():
@@ -115,8 +121,10 @@ def trace_page(
         energy_source=energy_source,
         host=_grouped(trace.host, lambda row: (row.module, row.op, row.phase, row.reason)),
         host_count=sum(row.count for row in trace.host),
+        counters=counters,
+        channel_bytes=[count for name, count in counters.items() if name.startswith("channel_")],
         timelines=timelines,
-        timeline_kinds=KINDS,
+        timeline_kinds=KINDS[: max([_COMMON_KINDS, *(kind + 1 for kind in drawn_kinds)])],
         wavefront=wavefront,
         frames=_frames(wavefront) if isinstance(wavefront, Wavefront) else None,
     )

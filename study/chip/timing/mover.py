@@ -14,8 +14,9 @@ from macgrid.spec.arrays import FIFO_LATENCY
 from macgrid.spec.commands import Mode, Move, Unit
 
 from ..work import Work
+from .channel import Request
 from .clock import Condition, Mailbox, Process
-from .memory import Request, SharedMemory
+from .memory import SharedMemory
 from .pieces import Piece, Share, addressed_pieces, even_pieces, piece_of
 from .progress import Progress, SramTraffic
 
