@@ -1,6 +1,7 @@
 """From PyTorch modules to an executable."""
 
 import io
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from macgrid.golden.codes import Array
@@ -27,6 +29,7 @@ from ..quantization import Formats
 from ..signatures import Signature, TensorType
 from .graph import Translator, stored_tensors
 from .mutation import without_mutation
+from .shortcuts import without_shortcuts
 from .stacked_experts import plain_experts
 from .tensors import ModelTensors, Recipe, as_array, as_tensor, is_literal, numpy_type
 from .training import StopAtGradients, TakesGradients, TraceableUpdates, with_plain_gradients
@@ -59,20 +62,29 @@ def export(module: Any, inputs: Any) -> ExportedProgram:
         raise MacgridError(f"the model must be a torch.nn.Module, and not {type(module).__name__}")
     inputs = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     only_tensors = module.register_forward_hook(lambda _module, _inputs, result: _tensors_in(result))
-    quietly = redirect_stderr(io.StringIO())  # A failure prints the graph.
-    with only_tensors, _explained(), torch.no_grad(), quietly, plain_experts(module):
+    with only_tensors, _explained(), torch.no_grad(), _quietly(), plain_experts(module):
         inputs = tree_map_only(Tensor, _own_copy, inputs)  # Inputs with the same example would be traced as one.
         inputs = tree_map_only(np.ndarray, as_tensor, inputs)
-        examples = tree_map_only(Tensor, Tensor.detach, inputs)
-        try:
-            with StopAtGradients(), TraceableUpdates():
-                program = torch.export.export(module, examples)
-        except TakesGradients:
-            program = torch.export.export(with_plain_gradients(module, inputs), examples)
+        program = _traced(module, inputs)
     for node in program.graph.find_nodes(op="placeholder"):
         if isinstance(node.meta["val"], Tensor) and node.meta["val"].layout != torch.strided:
             raise MacgridError(f"the chip takes no sparse tensors, such as {node.name}; call its to_dense()")
     return program
+
+
+def _traced(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+    examples = tree_map_only(Tensor, Tensor.detach, inputs)
+
+    def export_as_it_is() -> ExportedProgram:
+        with StopAtGradients(), TraceableUpdates():
+            return torch.export.export(module, examples)
+
+    try:
+        return export_as_it_is()
+    except TakesGradients:
+        return torch.export.export(with_plain_gradients(module, inputs), examples)
+    except GuardOnDataDependentSymNode:
+        return without_shortcuts(module, export_as_it_is)
 
 
 def _own_copy(tensor: Tensor) -> Tensor:
@@ -85,6 +97,18 @@ def _tensors_in(result: Any) -> list[Tensor]:
     if not tensors:
         raise MacgridError("the model must return tensors, alone or in tuples, lists or dictionaries")
     return tensors
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A failed export prints the graph, and a branch on data is logged."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Takes the operators that change a tensor in place out of a graph."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ def without_mutation(exported: ExportedProgram) -> ExportedProgram:
     graphs = [module.graph for module in exported.graph_module.modules() if isinstance(module, GraphModule)]
     renamed = {node: _pure_twin(node) for graph in graphs for node in graph.nodes if mutates(node)}
     if not all(renamed.values()) or any(map(_shows_a_change, graphs)):
-        return exported.run_decompositions({})
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # It warns of its own code.
+            return exported.run_decompositions({})
     for node, twin in renamed.items():
         node.target = twin
     return exported

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from .call import name_of
 
@@ -36,6 +37,12 @@ def size(node: Node) -> int:
     return math.prod(each for each in value.shape if type(each) is int) if isinstance(value, torch.Tensor) else 0
 
 
+def has_open_shape(node: Node) -> bool:
+    """Whether it depends on the data."""
+    tensors = (each for each in tree_leaves(example(node)) if isinstance(each, torch.Tensor))
+    return any(type(size) is not int for each in tensors for size in each.shape)
+
+
 def is_check(node: Node) -> bool:
     return bool(node.op == "call_function" and node.target.__name__.startswith(_CHECKS))
 
@@ -56,7 +63,7 @@ def are_equal(one: Any, other: Any) -> bool:
         is_same_call = one.op == other.op == "call_function" and one.target is other.target
         return is_same_call and one.kwargs == other.kwargs and are_equal(one.args, other.args)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(are_equal, one, other))
+        return len(one) == len(other) and all(map(are_equal, one[::-1], other[::-1]))  # Weights differ soonest.
     return bool(one == other)
 
 

@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from .nodes import PRODUCTS, are_equal, called, example
+from .nodes import PRODUCTS, are_equal, called, example, has_open_shape
 from .rewriting import CannotRewrite, Rewriter
 
 aten = torch.ops.aten
@@ -38,12 +38,7 @@ class _Rows(NamedTuple):
 
 
 def without_selections(module: GraphModule) -> GraphModule:
-    return _OnAllRows().rewritten(module) if any(map(_has_open_shape, module.graph.nodes)) else module
-
-
-def _has_open_shape(node: Node) -> bool:
-    tensors = (each for each in tree_leaves(example(node)) if isinstance(each, Tensor))
-    return any(type(size) is not int for each in tensors for size in each.shape)
+    return _OnAllRows().rewritten(module) if any(map(has_open_shape, module.graph.nodes)) else module
 
 
 def _is_mask(node: Node | None) -> bool:
@@ -56,12 +51,12 @@ class _OnAllRows(Rewriter):
         self.rows: dict[Node, _Rows] = {}
 
     def visit(self, node: Node) -> Any:
-        if isinstance(example(node), torch.SymBool):  # Only checks use it.
-            return None
-        if _has_open_shape(node):
+        if has_open_shape(node):
             return self._on_all_rows(node)
         if called(node) == "sym_size" and node.args[0] in self.rows:
             return example(self.new[node.args[0]]).shape[node.args[1]]
+        if isinstance(example(node), torch.SymBool | torch.SymInt):  # Only checks may use it.
+            return None
         if any(each in self.rows for each in node.all_input_nodes):
             return self._merged(node)
         return super().visit(node)
@@ -79,7 +74,7 @@ class _OnAllRows(Rewriter):
         if not sources or not all(are_equal(each.mask, sources[0].mask) for each in sources):
             raise CannotRewrite
         for each in node.all_input_nodes:
-            if each not in self.new or not (isinstance(self.new[each], Node) or name in _RESHAPING):
+            if not isinstance(self.new[each], (Node | int) if name in _RESHAPING else Node):
                 raise CannotRewrite
         for each in tree_leaves(example(node)):
             if not each.ndim or [type(size) is int for size in each.shape] != [False, *[True] * (each.ndim - 1)]:

@@ -117,6 +117,8 @@ def by_index_add(net, x, weights, chosen):
     out = torch.zeros_like(rows)
     for expert, mask in zip(net.experts, F.one_hot(chosen, EXPERTS).permute(2, 1, 0), strict=True):
         pick, token = torch.where(mask)
+        if token.numel() == 0:
+            continue
         out.index_add_(0, token, expert(rows[token]) * weights[token, pick, None])
     return out.view(x.shape)
 
@@ -133,7 +135,8 @@ def by_boolean_masks(net, x, weights, chosen):
     out, gates = torch.zeros_like(x), gates_of(weights, chosen)
     for number, expert in enumerate(net.experts):
         mask = (chosen == number).any(-1)
-        out[mask] += expert(x[mask]) * gates[mask, number].unsqueeze(1)
+        if mask.any():
+            out[mask] += expert(x[mask]) * gates[mask, number].unsqueeze(1)
     return out
 
 
@@ -141,12 +144,14 @@ def by_setting(net, x, weights, chosen):
     out = x.clone()
     for number, expert in enumerate(net.experts):
         mask = (chosen == number).any(-1)
-        out[mask] = expert(x[mask])
+        if mask.sum() > 0:
+            out[mask] = expert(x[mask])
     return out
 
 
-FORMS = [masked, by_einsum, indexed, by_index_add]
+FORMS = [masked, by_einsum, indexed]
 FURTHER_FORMS = [
+    by_index_add,
     masked_for_each_pick,
     stacked_results,
     multiplied_results,
@@ -198,10 +203,10 @@ def test_no_token_is_dropped_however_many_choose_an_expert_and_no_nan_of_another
     x = torch.randn(32, WIDTH)
     program = macgrid.compile(net, x, chip=PRECISE)
     assert {op.condition.values[-1] for op in ops if op.condition} == {8, 16, 32}
-    healthy = [expert[0].weight.detach().clone() for expert in net.experts]
+    healthy = net.experts[0][0].weight.detach().clone()
     net.experts[0][0].weight.data[:] = torch.nan
     program.run(x, backend="golden")
-    net.experts[0][0].weight.data = healthy[0]
+    net.experts[0][0].weight.data = healthy
     for crowd in (1, 8, 9, 16, 17, 32):
         x = torch.randn(32, WIDTH)
         x[:, 0], x[:, 1] = -9, -9
@@ -249,6 +254,33 @@ def test_selected_rows_that_meet_each_other_are_refused():
         return out
 
     with pytest.raises(MacgridError, match="depends on the data"):
+        macgrid.compile(Mixture(form), torch.randn(5, WIDTH), chip=PRECISE)
+
+
+def asking_about_another_mask(net, x, weights, chosen):
+    out, mask = torch.zeros_like(x), chosen[:, 0] == 0
+    if (chosen[:, 0] == 1).any():
+        out[mask] = x[mask]
+    return out
+
+
+def doing_more_than_merging(net, x, weights, chosen):
+    out, mask = torch.zeros_like(x), chosen[:, 0] == 0
+    if mask.any():
+        out[mask] = x[mask]
+        out[0].add_(1)
+    return out
+
+
+def asking_something_else(net, x, weights, chosen):
+    return x if weights.max() > 0.5 else -x
+
+
+@pytest.mark.parametrize(
+    "form", [asking_about_another_mask, full(doing_more_than_merging), full(asking_something_else)]
+)
+def test_a_branch_that_is_no_mere_shortcut_is_refused(form):
+    with pytest.raises(MacgridError, match="branches on its data"):
         macgrid.compile(Mixture(form), torch.randn(5, WIDTH), chip=PRECISE)
 
 
