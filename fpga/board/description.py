@@ -85,8 +85,6 @@ def _later_fields(value: Any) -> set[str]:
 def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, Design):
         values = settled(value)
-    elif isinstance(value, Memory):  # A board's is a plain one, and "kind" names the class here.
-        values = {"bandwidth": value.bandwidth, "latency": value.latency}
     else:
         values = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Memory):

@@ -340,9 +340,10 @@ def test_the_bench_passes(exported, bench, stalls):
 def test_a_model_for_several_cores_and_channels_runs_in_c_and_in_the_bench(tmp_path):
     torch.manual_seed(1)
     chip, x = replace(CHIP, cores=3, memory=Memory(16, channels=2)), torch.randn(4, 24)
-    program = macgrid.compile(torch.nn.Linear(24, 48).eval(), (x,), chip=chip)
+    layers = torch.nn.Sequential(torch.nn.Linear(24, 48), torch.nn.ReLU(), torch.nn.Linear(48, 48))
+    program = macgrid.compile(layers.eval(), (x,), chip=chip)
     assert " send " in program.listing()
-    model = packaged(program, "linear", (x,))
+    model = packaged(program, "layers", (x,))
     write_folder(tmp_path, export(chip, "npu", initial_values=False, model=model))
 
     library = runtime_in(tmp_path)
