@@ -7,12 +7,13 @@ import pytest
 import torch
 
 import macgrid
-from macgrid import Chip, Design, Memory
+from macgrid import Chip, Design, Link, Memory
 from macgrid.sim.backends import BACKENDS
 from macgrid.verify.regression import Regression
 from support import assert_same_bits
 
 full = pytest.mark.full
+SMALLEST = Chip(Design("int8", 2, 2), vector_lanes=2, sram=1 << 15, memory=Memory(4), float_lanes=False)
 NARROW = {"compact": True, "epilogue_lanes": 1, "memory": Memory(4), "address_bits": 40, "longest_burst": 16}
 
 
@@ -28,11 +29,16 @@ NARROW = {"compact": True, "epilogue_lanes": 1, "memory": Memory(4), "address_bi
         pytest.param(Chip(Design("tf32", 2, 4), vector_lanes=64, memory=Memory(128)), id="tf32", marks=full),
         pytest.param(Chip(Design("int4", 4, 4, accumulator_depth=4), vector_lanes=2), id="int4", marks=full),
         pytest.param(macgrid.CHIPS["edge"], id="edge", marks=full),
+        pytest.param(replace(SMALLEST, cores=3, link=None), id="cores", marks=full),
+        pytest.param(replace(SMALLEST, memory=Memory(8, channels=3), link=Link(64, 5)), id="channels", marks=full),
+        pytest.param(replace(SMALLEST, cores=2, compact=True, link=Link(2, 900)), id="compact cores", marks=full),
+        pytest.param(replace(SMALLEST, cores=2, memory=Memory(kind="hbm2", channels=2)), id="dram", marks=full),
     ],
 )
 def test_random_programs_match_the_interpreter(chip):
-    summary = Regression(chip.hardware).run(range(40), jobs=1)
-    assert [result.fault for result in summary.failures] == [] and len(summary.results) == 40
+    cases = 100 if chip.hardware.has_interconnect else 40  # Enough for every upset.
+    summary = Regression(chip.hardware, memory=chip.connected_memory).run(range(cases), jobs=1)
+    assert [result.fault for result in summary.failures] == [] and len(summary.results) == cases
 
 
 @full

@@ -19,6 +19,7 @@ from macgrid.spec.chip_registers import ProgramError, Stop
 from macgrid.spec.commands import Launch, Load, Receive, Ring, Send, Store, Unit, assemble
 from macgrid.spec.errors import Misbehaviour
 from macgrid.spec.link import Link
+from macgrid.verify.regression import Regression
 
 LINK = Link(bandwidth=8, latency=20)
 ONE_CORE = Chip(
@@ -198,6 +199,12 @@ def test_a_fault_is_counted_through_all_cores_code(commands, stop):
     with pytest.raises(ProgramError, match=f"command 6, on core 1 of chip 1, with {stop.name}"):
         check_finished(run.outcomes[0])
     assert run.is_right()
+
+
+def test_random_programs_on_cores_and_channels_match_the_interpreter():
+    summary = Regression(TWO_CORES.hardware).run(range(12), jobs=1)
+    assert [result.fault for result in summary.failures] == []
+    assert all(summary.hits["messages"].values()) and summary.hits["moves"]["load scalar"]
 
 
 def test_bad_rings_are_refused():
