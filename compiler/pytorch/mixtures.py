@@ -19,6 +19,7 @@ from .nodes import PRODUCTS, called, example, is_float, only_user, same_as, size
 
 _DISCRETE = ("topk", "argmax", "argmin", "sort", "argsort", "kthvalue", "max")
 _SOFT = ("softmax", "_softmax")
+_THRESHOLDS = ("gt", "ge", "lt", "le")
 _WEIGHING = ("mul", "where", "masked_fill")
 _PICKING = ("index", "index_select", "embedding")
 
@@ -94,6 +95,8 @@ class _Routing:
             inherited = [self.picks[each] for each in sources if each in self.picks]
             if name in _DISCRETE:
                 self.picks[node] = node.args[1] if name in ("topk", "kthvalue") else 1
+            elif name in _THRESHOLDS and (inherited or called(sources[0]) == "sigmoid"):
+                self.picks[node] = max(filter(None, inherited), default=1)
             elif name in _SOFT or (inherited and not self._applies_gates(node)):
                 self.picks[node] = max(filter(None, inherited), default=None)
 

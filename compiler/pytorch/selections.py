@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from .nodes import PRODUCTS, are_equal, called, example, has_open_shape
+from .nodes import PRODUCTS, are_equal, called, example, has_open_shape, users
 from .rewriting import CannotRewrite, Rewriter
 
 aten = torch.ops.aten
@@ -117,7 +117,7 @@ class _OnAllRows(Rewriter):
 
     def _indexing(self, whole: Node, indices: Sequence[Node | None]) -> _Rows | None:
         """If the indices take the tensor's first axes by those of one mask: that mask, and those axes."""
-        if len(indices) == 1 and _is_mask(indices[0]) and indices[0] not in self.rows:
+        if _is_mask(indices[0]) and indices[0] not in self.rows and not any(indices[1:]):
             return _Rows(indices[0], tuple(range(example(indices[0]).ndim)))
         if not all(each in self.rows and len(self.rows[each].axes) == example(each).ndim == 1 for each in indices):
             return None
@@ -134,13 +134,12 @@ class _OnAllRows(Rewriter):
 
     def _rows_of_whole(self, node: Node) -> Node | None:
         """As views, so that a token's row is plainly the same wherever the mask has it."""
-        source, indices = node.args[:2]
-        if called(node) == "index" and _is_mask(indices[0]) and not any(map(self.rows.get, indices)):
-            if any(each is not None for each in indices[1:]):
+        source, indexing = self.new[node.args[0]], self._indexing_of(node)
+        if called(node) == "index" and node.args[1][0] is None and len(example(source)) == 1:  # As in x[None, rows].
+            if not all(called(user) in ("view", "reshape") for user in users(node)):
                 raise CannotRewrite
-            indexing = self._indexing(source, indices[:1])
-        else:
-            indexing = self._indexing_of(node)
+            source = self.emit(aten.select.int, source, 0, 0)
+            indexing = self._indexing(source, node.args[1][1:])
         if indexing is None:
             return None
         mask, axes = example(indexing.mask), indexing.axes
@@ -148,7 +147,7 @@ class _OnAllRows(Rewriter):
         order = [*sorted(range(len(axes)), key=axes.__getitem__), *range(len(axes), example(source).ndim)]
         spaced = [size if axis in axes else 1 for axis, size in enumerate(mask.shape)]
         result = self.emit(
-            aten.reshape.default, self.emit(aten.permute.default, self.new[source], order), (*spaced, *row)
+            aten.reshape.default, self.emit(aten.permute.default, source, order), (*spaced, *row)
         )
         result = self.emit(aten.expand.default, result, (*mask.shape, *row))
         self.rows[node] = _Rows(indexing.mask)

@@ -119,7 +119,7 @@ def by_index_add(net, x, weights, chosen):
         pick, token = torch.where(mask)
         if token.numel() == 0:
             continue
-        out.index_add_(0, token, expert(rows[token]) * weights[token, pick, None])
+        out.index_add_(0, token, expert(rows[None, token].reshape(-1, WIDTH)) * weights[token, pick, None])
     return out.view(x.shape)
 
 
