@@ -22,6 +22,11 @@ def _table() -> dict[Any, Any]:
     return {operator: function for operator, function in table.items() if name_of(operator) not in TRANSLATIONS}
 
 
+def without_cpu_kernels() -> Any:
+    """Meanwhile, PyTorch spells a recurrent layer in plain operators."""
+    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+
+
 def is_decomposable(operator: Any) -> bool:
     return operator in _table() or operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
 
@@ -55,8 +60,7 @@ def _trace(node: Node) -> GraphModule | None:
     map_arg((node.args, node.kwargs), lambda each: examples.append(each.meta["val"]))
     if not all(map(torch.is_tensor, examples)):  # A number from `item()`, which a trace cannot take.
         return None
-    without_cpu_kernels = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-    with torch._subclasses.FakeTensorMode(), torch.no_grad(), without_cpu_kernels:
+    with torch._subclasses.FakeTensorMode(), torch.no_grad(), without_cpu_kernels():
         tensors = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype) for each in examples]
         module = make_fx(apply, _table())(*tensors)
         if any(map(mutates, module.graph.nodes)):

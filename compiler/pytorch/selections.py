@@ -146,9 +146,7 @@ class _OnAllRows(Rewriter):
         row = tuple(example(source).shape[len(axes) :])
         order = [*sorted(range(len(axes)), key=axes.__getitem__), *range(len(axes), example(source).ndim)]
         spaced = [size if axis in axes else 1 for axis, size in enumerate(mask.shape)]
-        result = self.emit(
-            aten.reshape.default, self.emit(aten.permute.default, source, order), (*spaced, *row)
-        )
+        result = self.emit(aten.reshape.default, self.emit(aten.permute.default, source, order), (*spaced, *row))
         result = self.emit(aten.expand.default, result, (*mask.shape, *row))
         self.rows[node] = _Rows(indexing.mask)
         return self.emit(aten.reshape.default, result, (mask.numel(), *row))

@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 from macgrid.spec.errors import MacgridError
 
+from .decomposition import without_cpu_kernels
 from .gradients import decompositions
 
 _DIFFERENTIATE = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
@@ -38,7 +39,7 @@ class StopAtGradients(TorchFunctionMode):
 
 
 class TraceableUpdates(TorchFunctionMode):
-    """A trace would miss what is done to `tensor.data`, and cannot take a tensor where ATen wants a number."""
+    """Spells the usual ways to update parameters in operators that a trace sees, and that take one tensor at a time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func == Tensor.data.__get__:
@@ -46,6 +47,10 @@ class TraceableUpdates(TorchFunctionMode):
         if func == Tensor.data.__set__:
             args[0].detach().copy_(args[1].detach())
             return None
+        if (name := getattr(func, "__name__", "")).startswith("_foreach_"):
+            columns = [each if isinstance(each, list | tuple) else [each] * len(args[0]) for each in args]
+            method = getattr(Tensor, name.removeprefix("_foreach_"))
+            return [method(*own, **(kwargs or {})) for own in zip(*columns, strict=True)]
         if func is Tensor.addcdiv_ and isinstance(factor := (kwargs or {}).get("value"), Tensor):
             return args[0].add_(factor * args[1] / args[2])
         return func(*args, **(kwargs or {}))
@@ -101,7 +106,7 @@ def with_plain_gradients(module: torch.nn.Module, inputs: tuple[Any, ...]) -> to
         examples = [each.detach().requires_grad_(each.requires_grad) for each in tensors.values()]
         tracer = make_fx(step, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True)
         # While PyTorch compiles, its optimizers keep their count of steps in a tensor.
-        with sdpa_kernel(SDPBackend.MATH), torch.compiler._compile_session_context():
+        with sdpa_kernel(SDPBackend.MATH), without_cpu_kernels(), torch.compiler._compile_session_context():
             return tracer(examples, _tensors(inputs))
 
     try:

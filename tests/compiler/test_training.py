@@ -40,7 +40,8 @@ def by_autograd(step, x, y):
     with torch.enable_grad():
         loss = step.loss(step.net(x), y)
         gradients = torch.autograd.grad(loss, list(step.parameters()))
-    return loss, *(each.sub_(RATE * gradient) for each, gradient in zip(step.parameters(), gradients, strict=True))
+    torch._foreach_add_(list(step.parameters()), gradients, alpha=-RATE)
+    return loss, *step.parameters()
 
 
 def by_data(step, x, y):

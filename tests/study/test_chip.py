@@ -88,6 +88,7 @@ def test_of_rows_with_one_index_the_last_counts_and_named_inputs_may_come_in_any
         ("gpt2", "--weights int8 --group 16"),
         ("opt", "--kv fp16"),
         ("gpt_neo", ""),
+        pytest.param("mixtral", "", marks=pytest.mark.full),
     ],
 )
 def test_the_rtl_generates_what_pytorch_does(run, tmp_path, kind, flags):
