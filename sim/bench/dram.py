@@ -42,6 +42,7 @@ class Controller(wiring.Component):
     -------
     reads, writes : In(stream of `REQUEST`)
     answers : Out(stream that is always ready, of the `bytes` of each read)
+    has_work : Out. Without that or a request, its clock may stop.
     row_hits, row_misses : Out. The commands so far. A miss is the first use of a row after it was opened.
     last_data : Out. The cycle in which the data of the latest read command comes.
     """
@@ -55,6 +56,7 @@ class Controller(wiring.Component):
                 "reads": In(stream.Signature(REQUEST)),
                 "writes": In(stream.Signature(REQUEST)),
                 "answers": Out(stream.Signature(REQUEST["bytes"].shape, always_ready=True)),
+                "has_work": Out(1),
                 **dict.fromkeys((*COUNTS, "last_data"), Out(PIECE_BITS)),
             }
         )
@@ -79,7 +81,12 @@ class Controller(wiring.Component):
         line = named(m, "line", Mux(is_write, self.writes.payload.line, self.reads.payload.line))
         is_merged = self._merge(m, arrives, is_write, line, banks.column)
         waiting.finish(named(m, "enters", arrives & ~is_merged), is_write, line, newest)
-        self._answer(m, newest, oldest, is_merged, banks.column)
+        next_answer = self._answer(m, newest, oldest, is_merged, banks.column)
+
+        wake = Signal(_CYCLE_BITS)  # The first cycle in which anything may happen by itself.
+        next_event = Mux(next_answer < banks.next_refresh, next_answer, banks.next_refresh)
+        m.d.sync += wake.eq(Mux(arrives | banks.has_work | waiting.has_work, 0, next_event))
+        m.d.comb += self.has_work.eq(wake <= self.cycle)
 
         with m.If(banks.column.valid):
             m.d.sync += self.row_hits.eq(self.row_hits + banks.column.is_hit)
@@ -88,7 +95,7 @@ class Controller(wiring.Component):
 
     def _merge(self, m: Module, arrives: Value, is_write: Value, line: Value, column: Column) -> Value:
         """Whether an earlier request does this one's work. Lines with one hash can only make it overlook that."""
-        pending = Table(m, "pending", LINE_BITS + 1, _HASH_BITS + 1)
+        pending = Table(m, "pending", LINE_BITS + 1, _HASH_BITS + 1, writers=2)
         mark = Cat(line, 1)
         place = _hash(m, line)
         is_being_read, is_being_written = (pending[Cat(place, Const(way, 1))] == mark for way in (0, 1))
@@ -97,9 +104,12 @@ class Controller(wiring.Component):
         pending.write(column.valid, Cat(_hash(m, column.access.line), column.is_write), 0)
         return is_merged
 
-    def _answer(self, m: Module, newest: Signal, oldest: Signal, is_merged: Value, column: Column) -> None:
-        """The reorder buffer. A merged read is due at once, since the read that it shares is answered before it."""
-        dues = Table(m, "dues", _CYCLE_BITS, TAG_BITS)
+    def _answer(self, m: Module, newest: Signal, oldest: Signal, is_merged: Value, column: Column) -> Value:
+        """The reorder buffer. Returns the cycle in which its oldest read is due.
+
+        A merged read is due at once, since the read that it shares is answered before it.
+        """
+        dues = Table(m, "dues", _CYCLE_BITS, TAG_BITS, writers=2)
         sizes = Table(m, "sizes", len(self.answers.payload), TAG_BITS)
         is_asked = transfers(self.reads)
         dues.write(is_asked, newest, Mux(is_merged, 0, _NEVER))
@@ -111,10 +121,12 @@ class Controller(wiring.Component):
         with m.If(is_read):
             m.d.sync += self.last_data.eq(due)
 
-        m.d.comb += self.answers.valid.eq((oldest != newest) & (dues[oldest] <= self.cycle))
+        next_answer = named(m, "next_answer", Mux(oldest == newest, _NEVER, dues[oldest]))
+        m.d.comb += self.answers.valid.eq(next_answer <= self.cycle)
         m.d.comb += self.answers.payload.eq(sizes[oldest])
         m.d.sync += newest.eq(newest + is_asked)
         m.d.sync += oldest.eq(oldest + self.answers.valid)
+        return next_answer
 
 
 def _hash(m: Module, line: Value) -> Value:

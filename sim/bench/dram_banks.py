@@ -17,6 +17,7 @@ from .dram_parts import (
     Timers,
     first_of,
     latest,
+    lowest,
     named,
     only_if,
     where,
@@ -25,20 +26,20 @@ from .dram_parts import (
 from .dram_settings import DISTANCES, LINE_BITS, Geometry
 
 TAG_BITS = 12
-ACCESS = data.StructLayout({"line": LINE_BITS, "tag": TAG_BITS, "padding": 64 - LINE_BITS - TAG_BITS})
-"""A read's tag says which it is. With the padding, each access in a queue is one word for the simulator."""
+ACCESS = data.StructLayout({"line": LINE_BITS, "tag": TAG_BITS})
+"""A read's tag says which it is."""
 
 QUEUE_DEPTH = 8
 HITS_BEFORE_A_MISS = 4  # A row that has been used this often is closed for an older miss, although hits are waiting.
 ACTIVATES_IN_WINDOW = 4
-_QUEUE = data.ArrayLayout(ACCESS, QUEUE_DEPTH)
+# An access stays in one slot of a table. Its place in the queue is its age, and is a bit in each of these masks.
+_SLOT_MASKS = tuple(f"slot_bit{bit}" for bit in range(exact_log2(QUEUE_DEPTH)))
+_MASKS = ("filled", "hits", "writes", *_SLOT_MASKS)
 _STATE = data.StructLayout(
     {
-        "filled": QUEUE_DEPTH,  # These three have a bit for each place in the queue, the oldest first.
-        "hits": QUEUE_DEPTH,
-        "writes": QUEUE_DEPTH,
+        **dict.fromkeys(_MASKS, QUEUE_DEPTH),
+        "slots_taken": QUEUE_DEPTH,
         "uses": QUEUE_DEPTH,  # Of the open row: so many bits are set, from the lowest.
-        "padding": 32,
         "row": LINE_BITS,
     }
 )
@@ -66,6 +67,7 @@ class Banks:
     ----------
     column : The command of this cycle.
     row_bank, column_bank : Those that get this cycle's commands.
+    has_work, next_refresh : Without the one or a new access, no register changes until the other's cycle.
     is_idle, full : After those commands, no queue holds anything; the banks whose queues have no room.
     """
 
@@ -77,13 +79,13 @@ class Banks:
         self._now = named(m, "now", cycle << FRACTION_BITS, TIME_BITS)
 
         banks = geometry.all_banks
-        self._queues = Table(m, "queues", _QUEUE, exact_log2(banks))
-        self._states = Table(m, "states", _STATE, exact_log2(banks))
+        self._slots = Table(m, "slots", ACCESS, exact_log2(banks * QUEUE_DEPTH))
+        self._states = Table(m, "states", _STATE, exact_log2(banks), writers=3)
         self._open = Signal(banks, name="open")
         self._flags = {name: Signal(banks, name=name) for name in _flags_of(Signal(_STATE))}
 
         # When each bank may have its next command of each kind, and when the other banks let each group have one.
-        self._row_timers = Timers(m, "row_timers", banks, cycle)
+        self._row_timers = Timers(m, "row_timers", banks, cycle, setters=2)
         self._column_timers = Timers(m, "column_timers", banks, cycle)
         self._group_times = {
             command: [Signal(TIME_BITS, name=f"{command}_time{group}") for group in range(geometry.groups)]
@@ -105,6 +107,8 @@ class Banks:
         self._row_timers.set((self.row_bank, row_time), (self.column_bank, precharge_time))
 
         self.is_idle = ~(self._flags["busy"] & ~where(~self._served_state.filled[0], self.column_bank.bit)).any()
+        are_timing = ~(self._row_timers.expired & self._column_timers.expired).all()
+        self.has_work = self._flags["busy"].any() | are_timing | refreshing.any()
         self.full = self._flags["full"] & ~self.column_bank.bit
 
     def finish(self, bank: Choice, access: Value, is_write: Value) -> Value:
@@ -113,30 +117,45 @@ class Banks:
         It must not be `full`. Returns whether it is full afterwards.
         """
         m = self._m
-        was_served, was_opened = ((bank.bit & other.bit).any() for other in (self.column_bank, self.row_bank))
-        unserved = Mux(was_opened, self._opened_state, self._states[bank.number])
-        state = named(m, "state_before", Mux(was_served, self._served_state, unserved), _STATE)
-        queue = named(m, "queue_before", Mux(was_served, self._served_queue, self._queues[bank.number]), _QUEUE)
+        was_served = (bank.bit & self.column_bank.bit).any()
+        state = named(m, "state_before", Mux(was_served, self._served_state, self._states[bank.number]), _STATE)
         place = named(m, "free_place", state.filled + 1, QUEUE_DEPTH)
+        slot = first_of(m, "free_slot", named(m, "free_slots", ~state.slots_taken))
+        self._slots.write(bank.valid, Cat(slot.number, bank.number), access)
 
-        grown_queue = Cat(Mux(place[at], access, queue[at]) for at in range(QUEUE_DEPTH))
-        grown_state = named(m, "grown_state", state, _STATE)
-        m.d.comb += grown_state.filled.eq(state.filled | place)
-        m.d.comb += grown_state.hits.eq(state.hits | where(self._row_of(ACCESS(access)) == state.row, place))
-        m.d.comb += grown_state.writes.eq(state.writes | where(is_write, place))
+        grown = named(m, "grown_state", state, _STATE)
+        is_hit = self._row_of(ACCESS(access)) == state.row
+        for name, bit in zip(_MASKS, [Const(1), is_hit, is_write, *slot.number], strict=True):
+            m.d.comb += grown[name].eq(state[name] | where(bit, place))
+        m.d.comb += grown.slots_taken.eq(state.slots_taken | slot.bit)
 
-        self._queues.write(bank.valid, bank.number, grown_queue)
-        self._queues.write(self.column_bank.valid, self.column_bank.number, self._served_queue)
-        changes = [(bank, grown_state), (self.column_bank, self._served_state), (self.row_bank, self._opened_state)]
+        # Each change builds on those before it, if they are to the same bank.
+        opened = self._with_row_open(bank, grown, place, access)
+        changes = [(self.column_bank, self._served_state), (bank, grown), (self._opening, opened)]
         flags = dict[str, Value](self._flags)
         for changed, new_state in changes:
-            self._states.write(changed.valid, changed.number, new_state)
-        for changed, new_state in reversed(changes):
             for name, is_set in _flags_of(new_state).items():
-                flags[name] = flags[name] & ~changed.bit | where(is_set, changed.bit)
-        with m.If(Cat(changed.valid for changed, _ in changes).any()):
-            m.d.sync += [self._flags[name].eq(flag) for name, flag in flags.items()]
-        return grown_state.filled[-1]
+                flags[name] = named(m, f"next_{name}", flags[name] & ~changed.bit | where(is_set, changed.bit))
+            with m.If(changed.valid):
+                m.d.sync += [self._flags[name].eq(flag) for name, flag in flags.items()]
+        for changed, new_state in reversed(changes):
+            self._states.write(changed.valid, changed.number, new_state)
+        return grown.filled[-1]
+
+    def _with_row_open(self, grown_bank: Choice, grown: Any, new_place: Value, new_access: Value) -> Any:
+        """The state of the bank that is activated. A precharge changes none, since a closed bank's hits are unused."""
+        m, bank = self._m, self._opening
+        has_grown = named(m, "has_grown", (bank.bit & grown_bank.bit).any())
+        state = named(m, "unopened_state", Mux(has_grown, grown, self._states[bank.number]), _STATE)
+        rows = []
+        for place in range(QUEUE_DEPTH):
+            stored = self._slots[Cat(*(state[name][place] for name in _SLOT_MASKS), bank.number)]
+            rows.append(self._row_of(named(m, "queued", Mux(has_grown & new_place[place], new_access, stored), ACCESS)))
+        opened = named(m, "opened_state", state, _STATE)
+        m.d.comb += opened.row.eq(rows[0])
+        m.d.comb += opened.hits.eq(state.filled & Cat(row == rows[0] for row in rows))
+        m.d.comb += opened.uses.eq(0)
+        return opened
 
     def _take_turns(self, for_refresh: Value, for_row: Value, for_column: Value) -> tuple[Choice, Choice]:
         """One round robin serves both kinds of command, and a refresh goes before it.
@@ -172,6 +191,7 @@ class Banks:
         first_group = Signal(range(self._geometry.groups))  # Of the rank whose turn it is.
         due = named(m, "refresh_due", last_due + settings["refresh_interval"], TIME_BITS)
         in_rank = [self._same_rank(first_group, group) for group in range(self._geometry.groups)]
+        self.next_refresh = due[FRACTION_BITS:]
         waiting = named(m, "refreshing", where(self._has_come(due), self._banks_of(in_rank)))
 
         not_closed = waiting & (self._open | ~self._row_timers.expired)
@@ -188,18 +208,11 @@ class Banks:
         """Close an open bank, or open a closed one for its oldest access. Returns the time of its next such command."""
         m, settings, bank = self._m, self._settings, self.row_bank
         group = self._group_of(bank)
-        activates = named(m, "activates", (bank.bit & ~self._open).any())
+        self._opening = only_if(m, "opening", (bank.bit & ~self._open).any(), bank)
+        activates = self._opening.valid
         group_time = where(activates, self._group_time("activate", group))
         time = latest(m, "row_time", self._now, self._row_timers[bank.number], group_time)
         m.d.sync += self._open.eq(self._open ^ bank.bit)
-
-        # A closed bank's hits are never used, so this can follow a precharge too.
-        queue = self._queues[bank.number]
-        state = self._states[bank.number]
-        self._opened_state = opened = named(m, "opened_state", state, _STATE)
-        m.d.comb += opened.row.eq(self._row_of(queue[0]))
-        m.d.comb += opened.hits.eq(state.filled & Cat(self._row_of(x) == self._row_of(queue[0]) for x in queue))
-        m.d.comb += opened.uses.eq(0)
 
         # Each rank's latest activates, newest first, as the times at which they leave the window of tFAW.
         window = data.ArrayLayout(64, ACTIVATES_IN_WINDOW - 1)
@@ -213,7 +226,9 @@ class Banks:
         times = [latest(m, "next_activate", earlier[-1], each) for each in (in_group, in_rank)]
         self._hold_back("activate", activates, group, times)
 
-        self._column_timers.set((bank, named(m, "first_column", time + settings["activate_to_column"], TIME_BITS)))
+        self._column_timers.set(
+            (self._opening, named(m, "first_column", time + settings["activate_to_column"], TIME_BITS))
+        )
         delay = Mux(activates, settings["activate_to_precharge"], settings["precharge_to_activate"])
         return named(m, "next_row_time", time + delay, TIME_BITS)
 
@@ -221,24 +236,22 @@ class Banks:
         """Serve a bank's oldest hit that the timings allow. Returns the time from which the bank may be closed."""
         m, settings, bank = self._m, self._settings, self.column_bank
         group = self._group_of(bank)
-        queue = self._queues[bank.number]
         state = self._states[bank.number]
         allowed = where((to_read & bank.bit).any(), ~state.writes) | where((to_write & bank.bit).any(), state.writes)
-        place = first_of(m, "place", named(m, "servable", state.hits & allowed))
-        is_write = named(m, "is_write", (state.writes & place.bit).any())
-        access = named(m, "served", select(place.number, dict(enumerate(map(Value.cast, queue)))), ACCESS)
+        place = lowest(m, "place", state.hits & allowed)
+        is_write = named(m, "is_write", (state.writes & place).any())
+        slot = named(m, "served_slot", Cat((state[name] & place).any() for name in _SLOT_MASKS))
+        access = self._slots[Cat(slot, bank.number)]
 
         group_time = Mux(is_write, self._group_time("write", group), self._group_time("read", group))
         time = latest(m, "column_time", self._now, self._column_timers[bank.number], group_time)
         self.column = Column(bank.valid, is_write, state.uses[0], access, time)
 
-        # The younger accesses move up.
-        older = named(m, "older", place.bit - 1, QUEUE_DEPTH)
-        moved = (Mux(older[at], queue[at], queue[min(at + 1, QUEUE_DEPTH - 1)]) for at in range(QUEUE_DEPTH))
-        self._served_queue = named(m, "served_queue", Cat(moved))
+        older = named(m, "older", place - 1, QUEUE_DEPTH)
         self._served_state = served = named(m, "served_state", state, _STATE)
-        for name in ("filled", "hits", "writes"):
+        for name in _MASKS:
             m.d.comb += served[name].eq(without(state[name], older))
+        m.d.comb += served.slots_taken.eq(state.slots_taken & ~(1 << slot))
         m.d.comb += served.uses.eq(Cat(1, state.uses))
 
         def after(what: str) -> Value:

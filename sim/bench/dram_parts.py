@@ -7,7 +7,7 @@ from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from amaranth.hdl import Cat, Const, Module, Mux, ResetSignal, ShapeLike, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Shape, ShapeLike, Signal, Value
 from amaranth.lib.memory import Memory
 
 from macgrid.spec.dram import TIMER_BITS
@@ -35,30 +35,54 @@ def where(condition: Value, mask: Value) -> Value:
     return Mux(condition, mask, 0)
 
 
-class Table:
-    """A memory of zeros that is read at once and written at the clock's edge, through any number of ports."""
+class _Write(NamedTuple):
+    enable: Value
+    address: Value
+    value: Value
 
-    def __init__(self, m: Module, name: str, shape: ShapeLike, address_bits: int) -> None:
+
+class Table:
+    """A memory of zeros that is read at once and written at the clock's edge, through any number of ports.
+
+    A write rests in a register for a cycle, since the simulator computes a register's value only when it is stored.
+    """
+
+    def __init__(self, m: Module, name: str, shape: ShapeLike, address_bits: int, writers: int = 1) -> None:
         self._m = m
         self._name = name
         self._shape = shape
-        width = len(Value.cast(Signal(shape)))
+        width = Shape.cast(shape).width
         m.submodules[name] = self._memory = Memory(shape=width, depth=1 << address_bits, init=[])
-        self._writes: list[Any] = []
+        self._writes: list[_Write] = []
+        for number in range(writers):
+            write = _Write(
+                Signal(name=f"{name}_write{number}"),
+                Signal(address_bits, name=f"{name}_address{number}", reset_less=True),
+                Signal(width, name=f"{name}_value{number}", reset_less=True),
+            )
+            is_overruled = Cat(other.enable & (other.address == write.address) for other in self._writes).any()
+            port = self._memory.write_port()
+            m.d.comb += port.en.eq(write.enable & ~is_overruled)
+            m.d.comb += port.addr.eq(write.address)
+            m.d.comb += port.data.eq(write.value)
+            self._writes.append(write)
+        self._unused = iter(self._writes)
 
     def __getitem__(self, address: Value) -> Any:
         port = self._memory.read_port(domain="comb")
         self._m.d.comb += port.addr.eq(address)
-        return named(self._m, f"{self._name}_entry", port.data, self._shape)
+        entry = port.data
+        for write in reversed(self._writes):
+            entry = Mux(write.enable & (write.address == port.addr), write.value, entry)
+        return named(self._m, f"{self._name}_entry", entry, self._shape)
 
     def write(self, enable: Value, address: Value, value: Any) -> None:
-        """Of several writes to one address in a cycle, the one that was added first counts."""
-        port = self._memory.write_port()
-        is_overruled = Cat(earlier.en & (earlier.addr == port.addr) for earlier in self._writes).any()
-        self._m.d.comb += port.addr.eq(address)
-        self._m.d.comb += port.data.eq(value)
-        self._m.d.comb += port.en.eq(enable & ~is_overruled & ~ResetSignal())
-        self._writes.append(port)
+        """Once for each of its `writers`. Of several writes to one address in a cycle, the first one's counts."""
+        m, write = self._m, next(self._unused)
+        m.d.sync += write.enable.eq(enable)
+        with m.If(enable):
+            m.d.sync += write.address.eq(address)
+            m.d.sync += write.value.eq(value)
 
 
 class Choice(NamedTuple):
@@ -69,8 +93,14 @@ class Choice(NamedTuple):
     number: Value
 
 
+def lowest(m: Module, name: str, mask: Value) -> Value:
+    """Only its lowest bit that is set."""
+    mask = named(m, f"{name}_of", mask)
+    return named(m, name, mask & -mask, len(mask))
+
+
 def first_of(m: Module, name: str, members: Value) -> Choice:
-    bit = named(m, f"{name}_bit", members & -members, len(members))
+    bit = lowest(m, f"{name}_bit", members)
     places = range((len(members) - 1).bit_length())
     numbers_with = [sum(1 << number for number in range(len(members)) if number >> place & 1) for place in places]
     number = named(m, name, Cat((bit & numbers).any() for numbers in numbers_with))
@@ -93,12 +123,12 @@ class Timers:
     Each bit of the cycle in which a timer expires is kept as a mask, so all banks are compared at once.
     """
 
-    def __init__(self, m: Module, name: str, banks: int, cycle: Value) -> None:
+    def __init__(self, m: Module, name: str, banks: int, cycle: Value, setters: int = 1) -> None:
         self._m = m
         self._name = name
         self._next_cycle = named(m, f"{name}_next_cycle", cycle + 1)
         self._running = Signal(banks, name=f"{name}_running")
-        self._times = Table(m, name, TIME_BITS, (banks - 1).bit_length())
+        self._times = Table(m, name, TIME_BITS, (banks - 1).bit_length(), setters)
         self.expired = ~self._running
 
     def __getitem__(self, bank: Value) -> Value:

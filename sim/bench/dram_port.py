@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, EnableInserter, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.utils import exact_log2
 
 from macgrid.rtl.accelerator.axi import channel
 from macgrid.rtl.fifo import Fifo
-from macgrid.rtl.logic import divided, transfers
+from macgrid.rtl.logic import divided, tallied, transfers
 from macgrid.spec.dram import LINE_BYTES
 from macgrid.spec.memory import INTERLEAVE_BYTES
 
 from .dram import Controller
-from .dram_parts import named, where
+from .dram_parts import named
 from .dram_settings import Geometry
 
 _ADDRESS_BITS = 42  # The DRAM sees no more of an address.
+_COUNT_BITS = 60
 _BURSTS = 4096  # More than the memory takes.
 WRITE_BUFFER_BYTES = 4 * LINE_BYTES
 
@@ -45,28 +46,37 @@ class DramPort:
         self._bus = bus
         self._channels = channels
         self._beat_bytes = beat_bytes = len(bus.wstrb)
-        m.submodules.dram = self.controller = controller = Controller(geometry, settings, cycle)
+        self._gated = gated = Module()
+        gated.submodules.controller = self.controller = controller = Controller(geometry, settings, cycle)
 
-        self._split("ar", controller.reads, available=LINE_BYTES)
-        self._arrived = Signal(32, name="arrived")  # The bytes that have been read, and wait for the bus.
-        self.can_read = self._arrived >= beat_bytes
-
-        buffered = Signal(range(WRITE_BUFFER_BYTES + beat_bytes))  # The bytes that wait to be written.
-        self._split("aw", controller.writes, available=buffered)
-        entering = Mux(transfers(channel(bus, "w")), beat_bytes, 0)
-        leaving = where(transfers(controller.writes), controller.writes.payload.bytes)
-        m.d.sync += buffered.eq(buffered + entering - leaving)
+        # Bytes since the reset: those that the DRAM has read and written, and those that have gone over the bus.
+        answered, written, self._sent, received = (
+            Signal(_COUNT_BITS, name=f"bytes_{name}") for name in ("answered", "written", "sent", "received")
+        )
+        with gated.If(controller.answers.valid):
+            gated.d.sync += answered.eq(answered + controller.answers.payload)
+        with gated.If(transfers(controller.writes)):
+            gated.d.sync += written.eq(written + controller.writes.payload.bytes)
+        with m.If(transfers(channel(bus, "w"))):
+            m.d.sync += received.eq(received + beat_bytes)
+        buffered = named(m, "buffered", received - written, _COUNT_BITS)
+        self.can_read = answered - self._sent >= beat_bytes
         self.can_write = buffered < WRITE_BUFFER_BYTES
+
+        has_reads = self._split("ar", controller.reads, available=LINE_BYTES)
+        has_writes = self._split("aw", controller.writes, available=buffered)
+        # This changes no cycle, and lets the simulator skip nearly all of a channel that only waits.
+        is_awake = named(m, "is_awake", has_reads | has_writes | controller.has_work)
+        m.submodules.dram = EnableInserter(is_awake)(gated)
 
     def count_reads(self, do_read: Value) -> None:
         """`do_read` is high once for each beat that is read."""
-        answers = self.controller.answers
-        change = where(answers.valid, answers.payload) - Mux(do_read, self._beat_bytes, 0)
-        self._m.d.sync += self._arrived.eq(self._arrived + change)
+        with self._m.If(do_read):
+            self._m.d.sync += self._sent.eq(self._sent + self._beat_bytes)
 
-    def _split(self, name: str, requests: stream.Interface, available: Value | int) -> None:
-        """Each burst of an address channel becomes a request for each line that it touches."""
-        m, port = self._m, channel(self._bus, name)
+    def _split(self, name: str, requests: stream.Interface, available: Value | int) -> Value:
+        """Each burst of an address channel becomes a request for each of its lines. Returns whether there is work."""
+        m, port = self._gated, channel(self._bus, name)
         layout = data.StructLayout({"address": _ADDRESS_BITS, "len": 8})
         m.submodules[f"{name}_bursts"] = bursts = Fifo(layout.size, _BURSTS)
         offered = Signal(layout, name=f"{name}_burst")
@@ -88,6 +98,10 @@ class DramPort:
         m.d.comb += bursts.o.ready.eq(transfers(requests) & ends_burst)
         with m.If(transfers(requests)):
             m.d.sync += done.eq(Mux(ends_burst, 0, done + size))
+
+        queued = Signal(range(_BURSTS + 1), name=f"{name}_queued")
+        m.d.sync += queued.eq(tallied(queued, bursts.i.valid, bursts.o.ready))
+        return port.valid | requests.valid | (queued.any() & ~bursts.o.valid)
 
     def _within_channel(self, address: Value) -> Value:
         """The blocks of the other channels are left out."""

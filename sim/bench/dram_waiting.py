@@ -8,7 +8,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
 from .dram_banks import ACCESS, Banks
-from .dram_parts import Choice, Table, named, where, without
+from .dram_parts import Choice, Table, lowest, named, where, without
 from .dram_settings import LINE_BITS, Geometry
 
 DEPTH = 32
@@ -24,6 +24,7 @@ class WaitingRoom:
 
     Attributes
     ----------
+    has_work : Without it, no access moves.
     takes_read, takes_write : There is room for `finish` to add one.
     """
 
@@ -77,6 +78,7 @@ class WaitingRoom:
         """Returns whether a batch of writes is under way."""
         m, writes_waiting = self._m, self._counts[1]
         batch_left = Signal.like(writes_waiting)
+        self.has_work = self._counts[0].any() | batch_left.any() | (writes_waiting >= IDLE_BATCH)
         starts_batch = (writes_waiting == DEPTH) | ((writes_waiting >= IDLE_BATCH) & self._banks.is_idle)
         batch = named(m, "batch", Mux(batch_left.any(), batch_left, where(starts_batch, writes_waiting)))
         is_writing = named(m, "is_writing", batch.any())
@@ -84,7 +86,7 @@ class WaitingRoom:
         in_turn = Mux(is_writing, self._writes, self._filled & ~self._writes)
         movable = named(m, "movable", in_turn & ~self._still_blocked)
         moves = named(m, "moves", movable.any())
-        self._place = named(m, "oldest", movable & -movable, len(movable))
+        self._place = lowest(m, "oldest", movable)
         number = named(m, "taking_bank", Cat((mask & self._place).any() for mask in self._bank_bits))
         self._bank = Choice(moves, named(m, "taking_bank_bit", moves << number), number)
         m.d.sync += batch_left.eq(batch - (is_writing & moves))
