@@ -15,7 +15,7 @@ import numpy as np
 
 from ..bench.base import Bench, Words
 from ..cache import Entry
-from ..cores import threads
+from ..cores import Allowance
 from .codegen import RECIPE, compile_module
 from .host import Host
 from .layout import PAGE
@@ -113,6 +113,7 @@ class Machine:
 
     def __init__(self, program: Program, arrays: Mapping[str, Words]) -> None:
         self.program, self.arrays = program, arrays
+        self._allowance = Allowance()
         step = program.step
         self.buffers = {name: layout.allocate() for name, layout in step.layouts.items()}
         self.buffers["next"] = step.layouts["now"].allocate(within_page=PAGE // 2)
@@ -128,10 +129,11 @@ class Machine:
 
     def advance(self, cycles: int) -> bool:
         """Run up to `cycles` cycles, and say whether the bench is done."""
-        buffers = self.buffers
-        helpers = self.program.step.helpers(buffers, threads() if cycles >= _WORTH_THREADS else 1)
-        with self.program.library.helped_by(helpers):
-            ran: int = self.program.run(*(buffers[name].ctypes.data for name in BUFFERS), cycles)
+        program, buffers = self.program, self.buffers
+        with self._allowance.slice() as threads:
+            helpers = program.step.helpers(buffers, threads if cycles >= _WORTH_THREADS else 1)
+            with program.library.helped_by(helpers):
+                ran: int = program.run(*(buffers[name].ctypes.data for name in BUFFERS), cycles)
         if ran % 2:
             buffers["now"], buffers["next"] = buffers["next"], buffers["now"]
         return ran < 0

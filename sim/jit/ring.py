@@ -11,7 +11,7 @@ import numpy as np
 
 from ..bench.base import DIRECTIONS, Bench, Words
 from ..bench.ring import window
-from ..cores import threads
+from ..cores import Allowance
 from .layout import LINE, Layout
 from .logic import BUFFERS
 from .program import Library, Machine, Program
@@ -147,6 +147,7 @@ class RingMachine:
     def __init__(self, ring: RingProgram, arrays: Sequence[Mapping[str, Words]], latency: int) -> None:
         self._ring, count = ring, len(arrays)
         self._machines = [Machine(ring.program, own) for own in arrays]
+        self._allowance = Allowance()
         self._work = ring.program.step.work * window(count, latency)
         rows = 1 << (latency + window(count, latency)).bit_length()
         links = ring.program.step.links
@@ -180,7 +181,8 @@ class RingMachine:
         A thread for each copy comes first, and any more go to what is in the copies.
         """
         ring, count = self._ring, len(self._machines)
-        outer = ring.team.helpers(self._copies, self._control, count, threads(), self._work)
-        inner = (x for each in self._machines for x in ring.program.step.helpers(each.buffers, threads() // count))
-        with ring.library.helped_by(outer), ring.program.library.helped_by(inner):
-            return bool(ring.advance(self._copies.ctypes.data, self._control.ctypes.data, cycles))
+        with self._allowance.slice() as threads:
+            outer = ring.team.helpers(self._copies, self._control, count, threads, self._work)
+            inner = (x for each in self._machines for x in ring.program.step.helpers(each.buffers, threads // count))
+            with ring.library.helped_by(outer), ring.program.library.helped_by(inner):
+                return bool(ring.advance(self._copies.ctypes.data, self._control.ctypes.data, cycles))

@@ -20,6 +20,27 @@ def arrays(*arguments, original=StreamBench.arrays):
 
 StreamBench.arrays, kernel._BAND_WORK, team._WORTH_A_THREAD = arrays, 1, 1
 """
+IN_A_RING = """
+import numpy as np
+from amaranth.hdl import Module
+from macgrid.sim.backends.base import Backend
+from macgrid.sim.backends.jit import RingSimulator
+from macgrid.sim.bench.base import Bench
+from macgrid.sim.jit import team
+
+class Endless(Bench):
+    def elaborate(self, platform):
+        m = Module()
+        m.d.sync += self.forward_out.eq(self.forward_in + self.step.data)
+        return m
+
+def run(*arguments, **options):
+    ring = RingSimulator(Endless({"step": 8}, {}, {"forward": 8}))
+    print(flush=True)
+    ring.run([{"step": np.ones((1, 1), np.uint64)}] * 4, 1)
+
+Backend.run, team._WORTH_A_THREAD = run, 1
+"""
 COMPILING = """
 from macgrid.sim.jit import program
 
@@ -43,7 +64,11 @@ program.compile_module = compile_module
 """
 
 
-@pytest.mark.parametrize("prelude", [RUNNING, COMPILING, STUCK], ids=["running", "compiling", "a long call"])
+@pytest.mark.parametrize(
+    "prelude",
+    [RUNNING, pytest.param(IN_A_RING, marks=pytest.mark.full), COMPILING, STUCK],
+    ids=["running", "in a ring", "compiling", "a long call"],
+)
 def test_ctrl_c(tmp_path, prelude):
     # A shell's background jobs inherit an ignored SIGINT.
     code = f"import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n{prelude}\n"

@@ -2,6 +2,7 @@
 
 import platform
 import threading
+import time
 from functools import cache, reduce
 from operator import xor
 
@@ -16,7 +17,7 @@ from macgrid.rtl.mesh import Mesh, Route, cell_members
 from macgrid.sim import driver
 from macgrid.sim.bench.noise import Traffic
 from macgrid.sim.bench.trace import TraceBench
-from macgrid.sim.cores import THREADS, cores, threads
+from macgrid.sim.cores import THREADS, Allowance, cores, threads
 from macgrid.sim.jit import kernel, team
 from macgrid.sim.jit.host import Host
 from macgrid.sim.jit.program import Machine, Program
@@ -136,3 +137,16 @@ def test_the_number_of_threads_is_checked(monkeypatch):
         monkeypatch.setenv(THREADS, text)
         with pytest.raises(MacgridError, match=THREADS):
             threads()
+
+
+@pytest.mark.parametrize(("given", "then"), [("", 1), ("3", 3)])
+def test_a_crowded_machine_gets_one_thread_unless_more_are_asked_for(monkeypatch, given, then):
+    monkeypatch.setenv(THREADS, given)
+    allowance = Allowance()
+    with allowance.slice() as first:
+        time.sleep(0.03)
+    monkeypatch.setattr(time, "thread_time", time.perf_counter)  # From now on it has a core to itself.
+    with allowance.slice() as second:
+        time.sleep(0.03)
+    with allowance.slice() as third:
+        assert (first, second, third) == (threads(), then, threads())
