@@ -13,6 +13,8 @@ from macgrid.compiler.waits import with_waits
 from macgrid.golden.chip.interpreter import interpret_ring
 from macgrid.rtl.crc import crc
 from macgrid.sim.chip import check_finished, run_chips
+from macgrid.sim.cores import THREADS
+from macgrid.sim.jit.ring import RingMachine
 from macgrid.sim.script import Surroundings
 from macgrid.spec import commands as c
 from macgrid.spec.chip_registers import ProgramError, Stop
@@ -226,3 +228,35 @@ def test_all_back_ends_agree_on_a_ring(backend):
     assert ours.total("link_retries")
     assert theirs.is_right()
     assert [outcome.counters for outcome in theirs.last] == [outcome.counters for outcome in ours.last]
+
+
+def test_threads_change_no_cycle(monkeypatch):
+    program = [pass_on(400, core=core) for _ in range(3) for core in range(2)]
+    runs = []
+    for threads in (1, 2, 6):
+        monkeypatch.setenv(THREADS, str(threads))
+        runs.append(run := Run(TWO_CORES, program, link=replace(LINK, error_rate=1e-3)))
+        assert run.is_right()
+        np.testing.assert_equal(*([(x.counters, x.spans) for x in each.last] for each in (run, runs[0])))
+
+
+def test_a_core_sleeps_while_it_waits_for_a_message(monkeypatch):
+    asleep = set()
+
+    def advance(ring, cycles, original=RingMachine.advance):
+        cores = ring._ring.program.step._groups[0]
+        asleep.add(tuple(machine.buffers["edges"][cores._asleep] for machine in ring._machines))
+        return original(ring, 100)
+
+    monkeypatch.setattr(RingMachine, "advance", advance)
+    assert Run(ONE_CORE, [pass_on(64, before=[Load(size=HALF)]), pass_on(64)]).is_right()
+    assert (0, 1) in asleep
+
+
+@pytest.mark.full
+def test_waves_show_every_chip(tmp_path):
+    program = [pass_on(16)] * 2
+    run, quick = Run(ONE_CORE, program, waves=tmp_path / "ring.vcd"), Run(ONE_CORE, program)
+    assert run.is_right()
+    assert [outcome.counters for outcome in run.last] == [outcome.counters for outcome in quick.last]
+    assert (tmp_path / "ring.vcd").read_text().count("$scope module engine ") == 2
