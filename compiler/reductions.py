@@ -59,13 +59,17 @@ def combiner(kind: str, is_float: bool) -> Callable[[Operand, Operand], Expressi
 
 
 def halve(builder: Builder, value: Value, axis: int, combine: Callable[[Operand, Operand], Expression]) -> Value:
-    """Combines the axis's two halves again and again, so that no element has to change its lane."""
+    """Combines the axis's two halves again and again, so that no element has to change its lane.
+
+    Along a batch the halves are the even and the odd rows, since chips that share it out have neighbouring ones.
+    """
     odd_ones = []
     while (size := value.shape[axis]) > 1:
         if size % 2:
             odd_ones.append(value.narrow(axis, size - 1, 1))
         half = size // 2
-        value = builder.map(combine, value.narrow(axis, 0, half), value.narrow(axis, half, half))
+        second, step = (1, 2) if axis == 0 < len(value.shape) - 1 else (half, 1)
+        value = builder.map(combine, value.narrow(axis, 0, half, step), value.narrow(axis, second, half, step))
     for odd_one in odd_ones:
         value = builder.map(combine, value, odd_one)
     return value

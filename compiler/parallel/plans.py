@@ -53,7 +53,10 @@ class Plan:
             for view, place in axis.places:
                 cut = self._cut_of(view.buffer, partition)
                 spans = cut and cut.spans(view, place)
-                if spans and not any(x.start % axis.multiple for x in spans if x) and (all(spans) or not axis.combine):
+                if not spans or any(span.start % axis.multiple for span in spans if span):
+                    continue
+                least_members = 1 if view is op.target else self.members if self.cuts_sums else 2
+                if sum(map(bool, spans)) >= least_members:
                     choices.append(((view is op.target, view.compact().size), (axis, spans)))
         return max(choices, key=lambda choice: choice[0])[1] if choices else None
 

@@ -42,11 +42,12 @@ class Phases:
             totals.update({name: count * times for name, count in profile.counters.items()})
         return dict(totals)
 
-    def bytes_moved(self, phase: str, is_counted: Callable[[Move], bool]) -> int:
+    def bytes_moved(self, phase: str, is_counted: Callable[[int, Move], bool]) -> int:
         return sum(
             times * move.size * math.prod(move.counts)
             for _, profile, times in self._distinct(phase)
-            for move in filter(is_counted, moves_of(profile))
+            for chip, move in moves_of(profile)
+            if is_counted(chip, move)
         )
 
     def trace(self) -> Trace:

@@ -100,10 +100,11 @@ def stretched(estimate: Profile, counters: dict[str, int]) -> Profile:
     return replace(estimate, cycles=cycles, counters=counters, simulated=True, _cores=cores)
 
 
-def moves_of(profile: Profile) -> Iterator[Move]:
-    """Those that ran, on any core."""
-    for core in profile._cores:
-        yield from (each for each in compress(core.program.commands, core.runs) if isinstance(each, Move))
+def moves_of(profile: Profile) -> Iterator[tuple[int, Move]]:
+    """Those that ran, on any core, each with the number of its chip."""
+    for place, core in enumerate(profile._cores):
+        chip = place // profile._chip.cores
+        yield from ((chip, each) for each in compress(core.program.commands, core.runs) if isinstance(each, Move))
 
 
 def part_costs(profile: Profile) -> Iterator[tuple[Part, Cost, int]]:

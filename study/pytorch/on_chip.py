@@ -99,10 +99,10 @@ class ChipRunner:
 
     @property
     def cache_figures(self) -> dict[str, int]:
-        executable = self._machine.executables[0]
-        per_token = executable.state_bytes // (self._batch * self._length)
-        cache = executable.regions["states"]
-        read = self.phases.bytes_moved(DECODE, lambda move: isinstance(move, Load) and move.memory in cache)
+        executables = self._machine.executables
+        per_token = executables[0].state_bytes // (self._batch * self._length)
+        caches = [each.regions["states"] for each in executables]
+        read = self.phases.bytes_moved(DECODE, lambda chip, x: isinstance(x, Load) and x.memory in caches[chip])
         return {
             "bytes_per_token": per_token,
             "bytes_written": self._batch * self._position * per_token,

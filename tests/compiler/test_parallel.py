@@ -1,5 +1,6 @@
 """Models that are shared out among cores and chips, on the interpreter. It also looks for races and deadlocks."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,12 @@ import torch
 from torch import nn
 
 import macgrid
-from chips import PRECISE, SMALL, as_module, assert_like_torch
+from chips import PRECISE, SMALL, SMALL_FLAGS, as_module, assert_like_torch
+from language_models import save
 from macgrid import Design, MacgridError
-from macgrid.spec.commands import Matmul, Send
+from macgrid.compiler.parallel import plans
+from macgrid.spec.commands import Load, Matmul, Send
+from random_models import random_model
 
 RINGS = [(1, 2, "tensor"), (1, 3, "data"), (1, 2, "pipeline"), (3, 1, None), (2, 3, "tensor"), (2, 2, "data")]
 
@@ -67,6 +71,98 @@ def test_a_large_batch_goes_through_a_pipeline_in_parts():
     x = torch.randn(256, 32)
     program = assert_like_torch(model, x, chips=4, parallel="pipeline")
     assert sum(isinstance(each, Send) for each in programs_of(program)[0]) >= 16
+
+
+class AnyPlan(plans.Plan):
+    """Cuts, places and replicates ops at random."""
+
+    cuts_sums = True
+
+    def apply(self, graph, partition):
+        rng = np.random.default_rng(self.seed)
+        for op in graph.ops:
+            axes, chance = self._axes(op), rng.random()
+            choice = self._choose(op, axes, partition) if chance < 0.4 else None
+            choice = choice or (chance < 0.75 and axes and self._evenly([axes[rng.integers(len(axes))]]))
+            if choice and (all(choice[1]) or not choice[0].combine):
+                partition.cut(op, *choice)
+            elif chance > 0.87:
+                partition.place(op, int(rng.integers(self.members)))
+            else:
+                partition.replicate(op)
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(8, 100))])
+def test_any_way_to_share_the_ops_out_gives_the_result(monkeypatch, seed):
+    monkeypatch.setattr(AnyPlan, "seed", seed, raising=False)
+    monkeypatch.setitem(plans.PLANS, "tensor", AnyPlan)
+    monkeypatch.setattr("macgrid.study.chip.front_ends.cached", lambda _, make: make())
+    torch.manual_seed(seed)
+    model, x = random_model(np.random.default_rng(seed), 48)
+    assert_like_torch(model, x, chip=replace(PRECISE, cores=1 + seed % 3), chips=2 + seed % 2, error=1e-4)
+
+
+class Training(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(16, 24), nn.Tanh(), nn.Linear(24, 5))
+
+    def forward(self, x, y):
+        self.zero_grad()
+        nn.functional.mse_loss(self.net(x), y).backward()
+        for each in self.parameters():
+            each.data -= 0.5 * each.grad
+        return tuple(self.parameters())
+
+
+def test_data_parallel_training_on_the_rtl_leaves_the_same_weights_on_each_chip():
+    torch.manual_seed(0)
+    step, x, y = Training(), torch.randn(64, 16), torch.randn(64, 5)
+    before = [each.detach().numpy().copy() for each in step.parameters()]
+    program = macgrid.compile(step, (x, y), chip=SMALL, chips=4, parallel="data")
+    result = program._run((x, y), "jit", against_interpreter=True)
+    for old, ours, theirs in zip(before, result.outputs, step(x, y), strict=True):
+        change = theirs.detach().numpy() - old
+        np.testing.assert_allclose(ours - old, change, atol=0.02 * np.abs(change).max())
+
+    machine = program._machine
+    states = [x.regions["states"] for x in machine.executables]
+    kept = {memory[span.start : span.stop].tobytes() for memory, span in zip(machine.memories, states, strict=True)}
+    assert len(kept) == 1 and len(kept.pop()) >= sum(each.nbytes for each in before)
+    assert result.counters["bytes_sent"] < 1.3 * 2 * 3 * sum(each.nbytes for each in before)
+    assert result.waiting_for_links < result.counters["receive_busy"] / 4  # Some messages overlap with computing.
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--chips 2 --cores 3",
+        "--chips 3 --parallel pipeline",
+        pytest.param("--chips 2", marks=pytest.mark.full),
+        pytest.param("--chips 2 --parallel data --batch 2", marks=pytest.mark.full),
+    ],
+)
+def test_a_language_model_gives_one_cores_tokens(cli, tmp_path, flags):
+    def run(more):
+        command = f"model {tmp_path} {SMALL_FLAGS} --backend golden --tokens 3 --json {more} --prompt"
+        status, out, err = cli(command, "w1 w2 w3 w4 w5")
+        assert status == 0, err
+        return json.loads(out)
+
+    save(tmp_path, "llama")
+    alone, shared = run(""), run(flags)
+    assert (shared["token_ids"], shared["logits_sha256"]) == (alone["token_ids"], alone["logits_sha256"])
+    assert shared["kv_cache"]["bytes_per_token"] == alone["kv_cache"]["bytes_per_token"]
+    assert shared["kv_cache"]["bytes_read"] >= alone["kv_cache"]["bytes_read"] * shared["batch"]
+
+
+def test_rows_that_would_share_a_bank_of_the_dram_are_padded():
+    dram = replace(macgrid.DRAMS["hbm2"], page_bytes=256)
+    chip = replace(SMALL, memory=macgrid.Memory(kind=dram))
+    a, b = torch.randn(8, 64), torch.randn(64, 512)
+    program = assert_like_torch(lambda a, b: a @ b, a, b, chip=chip, error=0.01)
+    pitches = {each.memory_strides[-1] for each in programs_of(program)[0] if isinstance(each, Load)}
+    assert 2 * 512 + 256 in pitches and 2 * 512 not in pitches
 
 
 @pytest.mark.parametrize(

@@ -54,3 +54,20 @@ def test_floats_are_added_in_the_rings_order(rng, dtype):
 def test_bad_input_is_named(kind, x, message):
     with pytest.raises(MacgridError, match=message):
         study.collective(kind, x)
+
+
+def test_errors_on_the_wire_change_no_bit(rng):
+    x = rng.standard_normal((3, 1 << 11), np.float32)
+    program = study.collective("all_reduce", x, chip=replace(SMALL, link=replace(SMALL.link, error_rate=1e-4)))
+    result = program.run(x)
+    assert result.counters["link_retries"] > 5
+    assert result.outputs[0].tobytes() == program.run(x, backend="golden").outputs[0][0].tobytes() * 3
+
+
+@pytest.mark.parametrize("chips", [2, 4, 8])
+@pytest.mark.parametrize("simulated", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_an_all_reduce_keeps_the_links_busy(chips, simulated):
+    x = np.ones((chips, 1 << 18), np.float32)
+    program = study.collective("all_reduce", x)
+    bound = 2 * (chips - 1) / chips * x[0].nbytes / program.chip.link.bandwidth
+    assert 0.9 < bound / (program.run(x) if simulated else program.estimate()).cycles < 1
