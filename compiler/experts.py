@@ -1,7 +1,7 @@
 """Mixtures of experts: each expert works on the tokens that chose it, and adds its results into one sum."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -29,20 +29,20 @@ class _Term(NamedTuple):
 
 
 def weighted_sum(
-    operators: Operators, history: History, terms: Sequence[Value], gates: Iterable[Buffer], picks: int | None
+    operators: Operators, history: History, terms: Sequence[Value], gates: Sequence[Buffer], picks: int | None
 ) -> Value | None:
-    """The sum of terms of [..., column], or None unless they have weights of their own.
+    """The sum of terms of [..., column], or None unless they have weights and gates of their own.
 
     A term is left out for the tokens at which one of the `gates` makes it zero. A token `picks` about so many, or all.
     """
     if not 1 < len(terms) <= MOST_EXPERTS or not terms[0].shape:
         return None
     works = [Recomputation(history, term) for term in terms]
-    if (numbers := _numbers(works)) is None:
+    has_own_gates = len({tuple(part for gate in gates for part in work.reads(gate)) for work in works}) > 1
+    if not has_own_gates or (numbers := _numbers(works)) is None:
         return None
     *outer, columns = terms[0].shape
-    tokens, gates = math.prod(outer), list(gates) if picks else []
-    chosen = [_chosen(operators, history, work, gates, tokens) for work in works]
+    chosen = [_chosen(operators, history, work, gates if picks else [], math.prod(outer)) for work in works]
     total = _mixed(operators, list(map(_Term, works, numbers, chosen)), columns, picks or len(terms))
     return operators.builder.reshape(total, terms[0].shape)
 
@@ -122,9 +122,7 @@ def _mixed(operators: Operators, terms: Sequence[_Term], columns: int, picks: in
     for place, term in enumerate(terms):
         count = counts.at([place])
         is_routed = bool(term.chosen.leaves) and builder.spec.has_scalars
-        likely = min(tokens, len(range(place, tokens * picks, len(terms))))
-        if tokens * picks < len(terms):  # The few that are chosen lie far apart.
-            likely = (place + 1) * tokens * picks // len(terms) - place * tokens * picks // len(terms)
+        likely = min(tokens, _even_share(tokens * picks, len(terms), place))
         least = 1
         for size in sizes if is_routed else [tokens]:
             condition = Condition(count, range(least, size + 1), likely) if is_routed else None
@@ -148,6 +146,10 @@ def _add(operators: Operators, total: View, work: Recomputation, is_own: Value, 
         builder.assign(total, operators.compute("add", Value.of(total), results))
     else:
         builder.scatter(total, rows, operators.compute("add", builder.gather(Value.of(total), rows), results))
+
+
+def _even_share(total: int, shares: int, place: int) -> int:
+    return (place + 1) * total // shares - place * total // shares
 
 
 def _sizes(operators: Operators, tokens: int, even_share: float) -> list[int]:

@@ -23,7 +23,7 @@ class Sizes(NamedTuple):
 class Condition(NamedTuple):
     """Holds if `count`, which is one INT32, has one of the `values`. Estimates take it to be `likely`."""
 
-    count: View
+    count: View  # type: ignore[assignment]
     values: range
     likely: int
 

@@ -21,6 +21,7 @@ from .reductions import kind_of_fold, reduce
 from .values import Value
 from .views import Buffer, Role, Shape, View, inverse, memory_order, merge_axes, pick, row_major
 
+_MOST_PARTS = 256  # Of one value. Any further ones are read as they are.
 _ZERO = Constant(0)
 _FLOAT_ZEROS = (_ZERO, Constant(1 << 31))
 
@@ -171,6 +172,7 @@ class Recomputation:
         self._value = value
         self._lead = len(value.shape) - 1
         self._choice = choice
+        self._followed = 0
         self.origins: dict[Part, Origin | None] = {}
         """Of all the parts that it needs, each after those that it is made from."""
         self._follow(value, self._lead)
@@ -178,7 +180,8 @@ class Recomputation:
     def _follow(self, value: Value, lead: int) -> None:
         for part in _parts(value, lead):
             if part not in self.origins:
-                origin = self._history.origin(part, self._choice)
+                self._followed += 1
+                origin = self._history.origin(part, self._choice) if self._followed <= _MOST_PARTS else None
                 for operand in origin.operands if origin else ():
                     self._follow(operand, origin.lead)  # type: ignore[union-attr]
                 self.origins[part] = origin
@@ -186,10 +189,11 @@ class Recomputation:
     @property
     def weights(self) -> frozenset[View]:
         """The constant matrices that it multiplies every row by."""
-        found = set()
+        found: set[View] = set()
         for origin in filter(None, self.origins.values()):
             for factor in origin.operands[:2] if origin.kind == "product" else ():
-                found.update(self._constants(factor, origin.lead))
+                if any(map(factor.varies_along, range(len(factor.shape) - 1))):
+                    found.update(self._constants(factor, origin.lead))
         return frozenset(found)
 
     def _constants(self, value: Value, lead: int) -> Iterator[View]:

@@ -91,7 +91,8 @@ def is_choice(node: Node) -> bool:
     """Whether it may take each token's row from one layer of a stack."""
     if called(node) == "index":
         return len(node.args[1]) == 2 and all(node.args[1]) and example(node.args[0]).ndim == 3
-    return called(node) == "gather" and node.args[1] % example(node).ndim < example(node).ndim - 1
+    rank = example(node).ndim if called(node) == "gather" else 0
+    return rank > 1 and node.args[1] not in (-1, rank - 1)
 
 
 def of_choice(operators: Operators, node: Node, value_of: Lookup) -> Terms:
@@ -156,7 +157,8 @@ class Contraction(NamedTuple):
         kept = next((label for label in self.summed if label in of_gates), self.summed[0])
         outer, inner = [kept, *self.result], [label for label in self.summed if label != kept]
 
-        weights, matrices = [], []
+        weights: list[Value] = []
+        matrices: list[Value] = []
         for factor, own in zip(map(value_of, self.factors), self.labels, strict=True):
             is_weight = set(own).isdisjoint(inner)
             order = outer if is_weight else outer + inner

@@ -17,9 +17,10 @@ from . import merges
 from .merges import Contraction, Lookup, Terms
 from .nodes import PRODUCTS, called, example, is_float, only_user, same_as, size, users
 
-_DISCRETE = ("topk", "argmax", "argmin", "sort", "argsort", "kthvalue", "max")
+_DISCRETE = ("argmax", "argmin", "sort", "argsort", "max")
 _SOFT = ("softmax", "_softmax")
 _THRESHOLDS = ("gt", "ge", "lt", "le")
+_OTHER_LAYERS = ("scaled_dot_product", "conv", "embedding")
 _WEIGHING = ("mul", "where", "masked_fill")
 _PICKING = ("index", "index_select", "embedding")
 
@@ -48,7 +49,7 @@ class Mixture:
             if total and total.size > size(self.merge):
                 total = reductions.reduce(builder, total, "sum", [-2])
         else:
-            total = experts.weighted_sum(operators, history, terms.experts, gates, self.picks)
+            total = experts.weighted_sum(operators, history, terms.experts, list(gates), self.picks)
         if total is None:
             return None
         total = reduce(partial(operators.compute, "add"), terms.others, total)
@@ -93,8 +94,10 @@ class _Routing:
                 continue
             self.varying.add(node)
             inherited = [self.picks[each] for each in sources if each in self.picks]
-            if name in _DISCRETE:
-                self.picks[node] = node.args[1] if name in ("topk", "kthvalue") else 1
+            if name in ("topk", "kthvalue") and isinstance(node.args[1], int):
+                self.picks[node] = node.args[1]
+            elif name in _DISCRETE and not is_float(node):
+                self.picks[node] = 1
             elif name in _THRESHOLDS and (inherited or called(sources[0]) == "sigmoid"):
                 self.picks[node] = max(filter(None, inherited), default=1)
             elif name in _SOFT or (inherited and not self._applies_gates(node)):
@@ -130,13 +133,14 @@ class _Routing:
         return Mixture(node, region, gates, picks)
 
     def _region(self, last: Node) -> list[Node]:
-        """The nodes that serve this one alone, without the router."""
+        """The nodes that serve this one alone, without the router, and back to any layer that no expert has."""
         region = {last: None}
         waiting = set(last.all_input_nodes)
         while waiting:
             node = max(waiting, key=self.places.__getitem__)
             waiting.remove(node)
-            if node in self.varying and node not in self.picks and all(each in region for each in users(node)):
+            is_work = node in self.varying and node not in self.picks and not called(node).startswith(_OTHER_LAYERS)
+            if is_work and all(each in region for each in users(node)):
                 region[node] = None
                 waiting.update(node.all_input_nodes)
         return [] if last in self.picks else list(region)
@@ -166,10 +170,10 @@ def _picked_by_index(graph: Graph, varying: set[Node]) -> Iterator[Mixture]:
         follows, products = dict.fromkeys(picks), []
         for node in graph.nodes:
             if not matrices.isdisjoint(node.all_input_nodes):
-                if called(node) in PRODUCTS:
-                    products.append(node)
-                else:
+                if called(node) not in PRODUCTS:
                     matrices.add(node)
+                elif varying.issuperset(node.all_input_nodes):
+                    products.append(node)
             if any(each in follows for each in node.all_input_nodes):
                 follows[node] = None
         covered: set[Node] = set()

@@ -84,7 +84,8 @@ class _Answers(TorchFunctionMode):
 
     def end(self, _module: Any, _inputs: Any, result: Any) -> None:
         names: dict[Node, str] = {}
-        changes, asked = [], set()
+        changes = []
+        asked: set[str] = set()
         for node in get_proxy_mode().tracer.graph.nodes:
             if called(node) in _MERGING and not has_open_shape(node) and _selecting(node):
                 if {names[each] for each in _selecting(node)} != asked:

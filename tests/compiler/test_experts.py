@@ -247,6 +247,16 @@ def test_on_the_rtl_only_the_chosen_experts_weights_are_read():
     assert read[1] - read[0] == pytest.approx(2 * 2 * WIDTH * HIDDEN + 4 * HIDDEN, rel=0.1)
 
 
+def test_other_gated_sums_have_no_experts(ops):
+    def form(net, x, weights, chosen):
+        over_tokens = (net.experts[0](x) * weights[:, :1]).sum(0)
+        over_columns = (net.experts[1](x)[None] * weights[:, 1:]).sum(-1)
+        return over_tokens * over_columns.T
+
+    assert_like_torch(Mixture(form), torch.randn(5, WIDTH))
+    assert {op.expert for op in ops} == {None}
+
+
 def test_selected_rows_that_meet_each_other_are_refused():
     def form(net, x, weights, chosen):
         out, mask = torch.zeros_like(x), chosen[:, 0] == 0
