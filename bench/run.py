@@ -12,6 +12,7 @@ SPEED = {
     "system": "steady",
     "chip": "chip",
     "chips": "chips",
+    "dram": "dram",
     "compiling": "chip",
     "edit": "cold",
     "mmasim": "peer",
@@ -23,6 +24,7 @@ SPEED = {
 """Each section's module, which is imported only if it is wanted. `ONLY=speed` stands for all of these."""
 SECTIONS = SPEED | dict.fromkeys(("cycles", "layer", "dataflows", "accelerator"), "counts")
 SECTIONS |= dict.fromkeys(("timing", "systems", "prefill", "decode", "perplexity"), "chip")
+SECTIONS |= dict.fromkeys(("streams", "dram_estimates"), "dram")
 SECTIONS |= dict.fromkeys(("all_reduce", "speed_up"), "rings")
 SECTIONS |= {"estimates": "estimates", "agreement": "models", "golden": "peer", "synthesis": "area"}
 

@@ -51,8 +51,11 @@ def hardware_from_flags(
     link_bandwidth: Annotated[float | None, Option(metavar="B", help="The link's, in bytes a cycle.")] = None,
     link_latency: Annotated[int | None, Option(metavar="L", help="The link's, in cycles, one way.")] = None,
     link_error_rate: Annotated[float | None, Option(metavar="P", help="The chance that the wire flips a bit.")] = None,
+    link_seed: Annotated[int | None, Option(metavar="S", help="Picks the bits that flip.")] = None,
+    link_cut: Annotated[int | None, Option(metavar="CHIP", help="Cut the link from this chip to the next.")] = None,
 ) -> Hardware:
     wire = given_flags(bandwidth=link_bandwidth, latency=link_latency, error_rate=link_error_rate)
+    wire |= given_flags(seed=link_seed, cut=link_cut)
     if wire and link is False:
         raise MacgridError("--no-link leaves no link for the other --link flags to describe; leave them out")
     own = given_flags(cores=cores, vector_lanes=vector_lanes, sram=None if sram is None else byte_size("--sram", sram))
