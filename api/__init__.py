@@ -9,7 +9,8 @@ from macgrid.golden.sparse import Sparse
 from macgrid.rtl.pe.element import pe_signature
 from macgrid.sim.product import Run, matmul
 from macgrid.spec.arithmetic import Arithmetic
-from macgrid.spec.chip import CHIPS, Chip
+from macgrid.spec.chip import Chip
+from macgrid.spec.chips import CHIPS
 from macgrid.spec.design import Design
 from macgrid.spec.dram import DRAMS, Dram
 from macgrid.spec.epilogue import Epilogue

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from macgrid.golden.codes import Array
@@ -132,6 +131,8 @@ def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """As far as the chip's words reach."""
     if dtype.kind == "b":
         return 0, 1
+    import ml_dtypes  # It is slow to import.
+
     limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return max(int(limits.min), int(INT32.least)), min(int(limits.max), int(INT32.largest))
 

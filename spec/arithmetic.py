@@ -154,6 +154,12 @@ class Arithmetic:
         return self.lanes // self.scale_block if self.scale_block else 0
 
     @property
+    def b_bytes(self) -> float:
+        """Of an element of B in memory, with its share of any block scale."""
+        scale_bits = self.scale.stored_bits / self.scale_block if self.scale and self.scale_block else 0
+        return (self.b.stored_bits + scale_bits) / 8
+
+    @property
     def passes(self) -> list[list[int]]:
         """The lanes of each pass through `via`: they are dealt out in pairs."""
         count = self.lanes // self.via.lanes if self.via else 1

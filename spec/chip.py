@@ -1,11 +1,8 @@
 """`Chip`: the public description of a whole machine, and the small value that its hardware is built from."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from numbers import Real
-from types import MappingProxyType
 
 from .accelerator import MAX_BUS_BITS, MIN_BUS_BITS
 from .arrays import WeightStationarySpec
@@ -13,9 +10,10 @@ from .axi import LONGEST_BURST, MOST_ADDRESS_BITS, NORMAL_MEMORY, Axi
 from .chip_spec import MAX_WORD_BYTES, ChipSpec
 from .commands import SRAM_ADDRESS_BITS
 from .design import MAX_SIDE, Design, require_design
-from .errors import MacgridError, one_of, power_of_two, truth, whole_number
+from .errors import MacgridError, power_of_two, real_number, truth, whole_number
 from .link import Link
 from .memory import Memory, MemoryOnBus, on_bus
+from .sheet import DataSheet
 
 MAX_LANES = 512
 LEAST_SRAM = 1 << 10
@@ -29,6 +27,8 @@ class Chip:
 
     That memory holds `capacity` bytes. Each core and each channel has a bus, and they are the narrowest that together
     carry the memory's peak. Without a peak, they are as wide as the SRAM's word. docs/chip.md has every field.
+
+    A chip with a `sheet` stands for a real machine, and has no RTL.
     """
 
     design: Design
@@ -47,6 +47,7 @@ class Chip:
     longest_burst: int = LONGEST_BURST
     axcache: int = NORMAL_MEMORY
     axprot: int = 0
+    sheet: DataSheet | None = None
 
     def __post_init__(self) -> None:
         _check_design(require_design(self.design))
@@ -60,16 +61,20 @@ class Chip:
         if self.epilogue_lanes is not None:
             fields["epilogue_lanes"] = power_of_two("epilogue_lanes", self.epilogue_lanes, 1, MAX_SIDE)
         fields.update(vars(Axi.of(self)))
-        clock: object = self.clock_mhz
-        if isinstance(clock, bool) or not isinstance(clock, Real) or not 0.001 <= float(clock) <= 1e6:
-            raise MacgridError(f"clock_mhz must be from 0.001 to 1,000,000, not {clock!r}")
+        real_number("clock_mhz", self.clock_mhz, 0.001, 1e6)
         if not isinstance(self.memory, Memory):
             raise MacgridError(f"memory must be a macgrid.Memory, not {self.memory!r}")
         if self.memory.dram:
             self.memory.dram.check_clock(self.clock_mhz)
         if not isinstance(self.link, Link | None):
             raise MacgridError(f"link must be a macgrid.Link or None, not {self.link!r}")
-        if self.hardware.word_bytes > MAX_WORD_BYTES:
+        if not isinstance(self.sheet, DataSheet | None):
+            raise MacgridError(f"sheet must be that of a chip such as CHIPS['h100'], or None, not {self.sheet!r}")
+        if self.sheet:
+            self.sheet.rate(self.hardware.arithmetic)
+            if not math.isfinite(self.memory.peak(self.clock_mhz)):
+                raise MacgridError(f"a chip like {self.sheet.like} needs its memory's bandwidth")
+        elif self.hardware.word_bytes > MAX_WORD_BYTES:
             raise MacgridError(
                 f"this array takes {self.hardware.word_bytes:,} bytes of one operand a cycle, and a chip's SRAM gives "
                 f"at most {MAX_WORD_BYTES:,}; use fewer rows or columns"
@@ -97,16 +102,40 @@ class Chip:
         return replace(spec, link_window=self.link.window(*share), link_timeout=self.link.timeout(*share))
 
     @property
+    def has_rtl(self) -> bool:
+        return self.sheet is None and (self.link is None or self.link.is_one_ring)
+
+    def require_rtl(self) -> None:
+        if not self.has_rtl:
+            what = f"like {self.sheet.like}" if self.sheet else "whose links are not one ring"
+            raise MacgridError(f"a chip {what} has no RTL and no commands, and can only be estimated")
+
+    @property
+    def multipliers(self) -> float:
+        """The multiply-adds of all cores in a cycle."""
+        rate = self.sheet.rate(self.hardware.arithmetic) if self.sheet else self.design.lanes
+        return self.cores * self.design.rows * self.design.cols * rate
+
+    @property
     def reach(self) -> int:
         """The bytes of memory that a program can use."""
         return min(self.capacity, 1 << self.address_bits)
 
     @property
     def connected_memory(self) -> MemoryOnBus:
+        if self.sheet:  # Its buses are as wide as they need to be.
+            return on_bus(self.memory, math.ceil(self.memory.peak(self.clock_mhz)), clock_mhz=self.clock_mhz)
         return on_bus(self.memory, self.hardware.bus_bytes, masters=self.cores, clock_mhz=self.clock_mhz)
 
     def __str__(self) -> str:
-        return str(self.hardware)
+        if self.sheet is None:
+            return str(self.hardware)
+        teraflops = 2 * self.multipliers * self.clock_mhz / 1e6
+        gigabytes = self.memory.peak(self.clock_mhz) * self.clock_mhz / 1e3
+        return (
+            f"like {self.sheet.like}: {teraflops:,.0f} TFLOP/s in {self.hardware.arithmetic.a.name}, "
+            f"and {self.capacity / 2**30:,.4g} GiB at {gigabytes:,.0f} GB/s"
+        )
 
 
 def _width(bandwidth: float) -> int:
@@ -127,26 +156,3 @@ def _check_design(design: Design) -> None:
             f"a chip's tile of weights must be a power of two from 2 each way, and this is {sides[0]}x{sides[1]}; "
             "change the rows or the columns"
         )
-
-
-CHIPS: Mapping[str, Chip] = MappingProxyType(
-    {
-        "edge": Chip(Design("bf16", 32, 32)),
-        "tiny": Chip(
-            Design("int8", 8, 8),
-            vector_lanes=2,
-            sram=128 << 10,
-            clock_mhz=75,
-            memory=Memory(bandwidth=8, latency=20),
-            link=None,
-            float_lanes=False,
-            epilogue_lanes=2,
-            compact=True,
-            address_bits=32,
-        ),
-    }
-)
-
-
-def find_chip(chip: Chip | str) -> Chip:
-    return chip if isinstance(chip, Chip) else CHIPS[one_of("chip", chip, CHIPS)]

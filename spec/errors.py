@@ -6,7 +6,8 @@ import operator
 import shlex
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from numbers import Real
 from typing import Any
 
 
@@ -50,6 +51,19 @@ def whole_number(what: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
         raise MacgridError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}")
     return operator.index(value)
+
+
+def real_number(what: str, value: Any, least: float, most: float, unit: str = "") -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise MacgridError(f"{what} must be from {least:,.10g} to {most:,.10g}{unit}, not {value!r}")
+    return float(value)
+
+
+def check_keys(table: Iterable[str], known: Collection[str], within: str = "") -> None:
+    for key in table:
+        if key not in known:
+            place = f" under [{within}]" if within else ""
+            raise MacgridError(f"unknown key {key!r}{place}; the keys here are {', '.join(sorted(known))}")
 
 
 def power_of_two(what: str, value: Any, least: int, most: int) -> int:

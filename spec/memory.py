@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, fields
-from numbers import Real
 
 from .axi import PAGE_BYTES
 from .dram import DRAMS, LINE_BYTES, Dram
-from .errors import MacgridError, one_of, warn, whole_number
+from .errors import one_of, real_number, warn, whole_number
 
 _WIDEST_BUS_BITS = 1024  # AXI's limit.
 MAX_CHANNELS = 256
@@ -34,11 +33,8 @@ class Memory:
     channels: int = 1
 
     def __post_init__(self) -> None:
-        given: object = self.bandwidth
-        if given is not None and (
-            isinstance(given, bool) or not isinstance(given, Real) or not 0.01 <= float(given) <= 1e6
-        ):
-            raise MacgridError(f"bandwidth must be from 0.01 to 1,000,000 bytes a cycle, not {given!r}")
+        if self.bandwidth is not None:
+            real_number("bandwidth", self.bandwidth, 0.01, 1e6, " bytes a cycle")
         checked = vars(self)
         checked["latency"] = whole_number("latency", self.latency, 0, 100_000)
         checked["channels"] = whole_number("channels", self.channels, 1, MAX_CHANNELS)

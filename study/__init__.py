@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.chip import Chip
+from macgrid.spec.chips import find_chip
 from macgrid.spec.design import Design
-from macgrid.spec.errors import require_extra
+from macgrid.spec.errors import MacgridError, require_extra
 from macgrid.spec.memory import Memory
 
 from .chip.collectives import collective
+from .chip.linear import linear_cost
 from .energy import EnergyTable
 from .streams import Replay, replay
 from .target import Target
@@ -40,7 +43,22 @@ def offload(
 
 
 def estimate(
-    m: int, n: int, k: int, *, design: Design, arithmetic: Arithmetic | str | None = None, memory: Memory | None = None
+    m: int,
+    n: int,
+    k: int,
+    *,
+    design: Design | None = None,
+    chip: Chip | str | None = None,
+    arithmetic: Arithmetic | str | None = None,
+    memory: Memory | None = None,
 ) -> Cost:
-    """What an M×K by K×N product costs, without simulating it. Only an accelerator's cycles are inexact."""
-    return Target.of(design, arithmetic=arithmetic, memory=memory).predict(Layer.checked("", m, n, k))
+    """What an M×K by K×N product costs on a `design` or on a `chip`, without simulating it.
+
+    A core's and an MMA unit's cycles are exact. On a chip it is a linear layer, with a result as wide as its input.
+    """
+    layer = Layer.checked("", m, n, k)
+    if design is not None and chip is None:
+        return Target.of(design, arithmetic=arithmetic, memory=memory).predict(layer)
+    if chip is None or design is not None or memory is not None:
+        raise MacgridError("give either a design, with any memory, or a chip, which has its own")
+    return linear_cost(layer, find_chip(chip), arithmetic)

@@ -15,7 +15,7 @@ from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design, require_design
 from macgrid.spec.errors import MacgridError, one_of
 from macgrid.spec.memory import Memory, MemoryOnBus, on_bus
-from macgrid.spec.parallelism import ALONE, Parallelism
+from macgrid.spec.parallelism import ONE_CHIP, Split
 
 from .performance import predict
 from .sources import BOARD
@@ -46,12 +46,17 @@ class Target:
     """Whether every simulated product is also held against the golden model."""
     chip: Chip | None = None
     """If the design is a chip's matrix unit, and runs that chip's programs."""
-    parallel: Parallelism = ALONE
+    parallel: Split = ONE_CHIP
+    coarse: bool = False
+    """Whether the coarse model gives that chip's cycles."""
 
     @classmethod
-    def of_chip(cls, chip: Chip, backend: str, checked: bool, parallel: Parallelism = ALONE) -> "Target":
+    def of_chip(cls, chip: Chip, backend: str, checked: bool, parallel: Split = ONE_CHIP) -> "Target":
         backend = one_of("back end", backend, [*BACKENDS, GOLDEN])
-        return cls(chip.design, chip.hardware.arithmetic, chip.connected_memory, backend, None, checked, chip, parallel)
+        if backend != GOLDEN:
+            chip.require_rtl()
+        arithmetic, memory = chip.hardware.arithmetic, chip.connected_memory
+        return cls(chip.design, arithmetic, memory, backend, None, checked, chip, parallel, coarse=not chip.has_rtl)
 
     @classmethod
     def of_board(cls, chip: Chip, checked: bool) -> "Target":
@@ -90,6 +95,10 @@ class Target:
         on_dram = f", with {self.memory.parts}" if self.memory and self.memory.dram else ""
         if self.backend != GOLDEN:
             return f"simulated RTL on {self.backend}{on_dram}"
+        if self.chip and self.chip.sheet:
+            return f"an estimate by the coarse model, for a chip like {self.chip.sheet.like}, with fitted constants"
+        if self.coarse:
+            return f"an estimate by the coarse model, not simulated{on_dram}"
         if self.memory is None:
             return "golden model with predicted cycles, not simulated"
         return f"golden model with estimated cycles, not simulated{on_dram}"
@@ -101,7 +110,7 @@ class Target:
 
     @property
     def multipliers(self) -> int:
-        return self.design.hardware.multipliers * self.cores
+        return round(self.chip.multipliers * self.parallel.chips) if self.chip else self.design.hardware.multipliers
 
     def utilization(self, macs: int, cycles: int) -> float:
         return macs / (cycles * self.multipliers) if cycles else 0.0

@@ -177,7 +177,7 @@ class Trace:
         sampled = any(row.sampled for row in self.rows)
         sources = figure_sources(simulated=simulated, accelerator=accelerator, sampled=sampled)
         if self.target.chip:  # It has counters for the whole, but a row's bytes follow from its commands.
-            sources["bytes"] = FORMULA
+            sources["bytes"] = PERFORMANCE_MODEL if self.target.coarse else FORMULA
         if self.target.backend == BOARD:
             sources |= {"cycles": BOARD, "utilization": BOARD, "cycles_by_kind": PERFORMANCE_MODEL}
         if all(row.error is None for row in self.rows):

@@ -59,7 +59,7 @@ class DesignFlags:
 
 def check_chip_against(asked: Hardware, held: Chip) -> Chip:
     """Refuse flags that describe other hardware than a board's chip, and return that."""
-    asked.refuse_lone_memory()
+    asked.require_buildable()
     if asked.chip is None and asked.design != Design():
         raise MacgridError("the board says which chip it holds; leave the design flags out, or add --chip")
     if asked.chip is not None and _settled_hardware(asked.chip) != held.hardware:
@@ -94,7 +94,7 @@ def _contents(board_name: str, **flags: Any) -> Contents:
     if given.keys() <= design_flags.keys():
         return board, DesignFlags(given).for_board(board)
     hardware = hardware_from_flags(**given)
-    hardware.refuse_lone_memory()
+    hardware.require_buildable()
     assert hardware.chip is not None
     return board, hardware.chip
 

@@ -4,10 +4,11 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
-from macgrid.files.chip import changed, changed_link, read_chip
+from macgrid.files.chip import read_chip
 from macgrid.files.design import byte_size
 from macgrid.spec import axi
 from macgrid.spec.chip import Chip
+from macgrid.spec.chips.tables import from_table
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.memory import Memory
@@ -19,13 +20,18 @@ _ALSO_A_CHIPS = ("epilogue_lanes", *axi.OPTIONS)
 
 
 class Hardware(NamedTuple):
-    """A chip's design and memory are its own."""
+    """A chip's design and memory are its own. With a chip, `--sparse` is for the weights."""
 
     design: Design
     memory: Memory | None
     chip: Chip | None
+    sparse_weights: bool = False
 
-    def refuse_lone_memory(self) -> None:
+    def require_buildable(self) -> None:
+        if self.chip:
+            self.chip.require_rtl()
+        if self.sparse_weights:
+            raise MacgridError("a chip's matrix unit is dense; leave out --sparse")
         if self.memory and not self.chip:
             raise MacgridError(f"here, {MEMORY_FLAGS} are for a chip; add --chip, or leave them out")
 
@@ -62,11 +68,11 @@ def hardware_from_flags(
     own |= given_flags(float_lanes=float_lanes, compact=compact)
     if chip is not None:
         own |= {name: design.pop(name) for name in _ALSO_A_CHIPS if name in design}
-        base = read_chip(chip)
         if wire or link is not None:
-            own["link"] = None if link is False else changed_link(base.link, wire)
-        whole = changed(base, design, memory, **own)
-        return Hardware(whole.design, whole.memory, whole)
+            own["link"] = wire or link
+        sparse = design.pop("sparse", False)
+        whole = from_table(read_chip(chip), own | {"design": design, "memory": memory})
+        return Hardware(whole.design, whole.memory, whole, sparse)
     if own or wire or link is not None:
         flags = "--cores, --vector-lanes, --sram, --float-lanes, --compact and the --link flags"
         raise MacgridError(f"{flags} are for a chip; add --chip edge")

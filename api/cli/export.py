@@ -39,8 +39,8 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the design as Verilog-2005, and an accelerator or a chip with its C driver and its files for SoCs."""
-    hardware.refuse_lone_memory()
-    design, _, chip = hardware
+    hardware.require_buildable()
+    design, chip = hardware.design, hardware.chip
     module = top_module(chip or design, prefix)
     linked = None
     if model is not None:

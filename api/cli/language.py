@@ -1,9 +1,8 @@
 """The flags and the run of a language model, for `macgrid model`."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TextIO
@@ -14,13 +13,16 @@ from macgrid.compiler.quantization import CACHE_FORMATS, DEFAULT_GROUP, WEIGHT_F
 from macgrid.files.disk import read_input
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.arrays import MAX_DIMENSION
-from macgrid.spec.errors import MacgridError, whole_number
+from macgrid.spec.errors import MacgridError, warn, whole_number
 from macgrid.study.chip.phases import Phases
-from macgrid.study.target import Target
+from macgrid.study.serving.anatomy import Anatomy
+from macgrid.study.serving.estimate import Demand, Estimate, cache_figures, estimate
+from macgrid.study.serving.job import Job
+from macgrid.study.target import GOLDEN, Target
 from macgrid.study.trace import Trace
 
 from .options import flags_for
-from .workload import MAX_TOKENS, TOKENS, language_folder
+from .workload import MAX_TOKENS, PROMPT_TOKENS, TOKENS, language_folder
 
 if TYPE_CHECKING:
     from macgrid.study.pytorch.language import LanguageModel
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 _PROMPT = "The future of computing is"
 _SCORED_TOKENS, _WINDOW = 2048, 512
 _CHARACTERS_PER_TOKEN = 64  # More than any tokenizer averages. The rest of a long file is not even encoded.
+_MOST_COMPILED_WEIGHTS = 1 << 30  # The commands of a larger model would take many minutes to time.
 
 Show = Callable[[str, float | None], None]
 
@@ -48,6 +51,11 @@ class Request:
     prompt_tokens: Annotated[
         int | None, Option(metavar="N", help="In place of --prompt: shapes alone, with no weights loaded.")
     ] = None
+    context: Annotated[
+        int | None, Option(metavar="N", help="In place of a prompt: only decode, from so many tokens in the cache.")
+    ] = None
+    train: Annotated[bool, Option("--train", help="Estimate a training step on sequences of --prompt-tokens.")] = False
+    coarse: Annotated[bool, Option("--coarse", help="Estimate op by op, even where commands could be timed.")] = False
     host: Annotated[list[str] | None, Option(metavar="PATTERN", help="Modules that stay on the host.")] = None
     weights: Annotated[str | None, Option(metavar="|".join(WEIGHT_FORMATS), help="How a chip stores the weights.")] = (
         None
@@ -60,10 +68,18 @@ class Request:
         whole_number("--score-tokens", self.score_tokens, 2, MAX_DIMENSION)
         whole_number("--window", self.window, 2, MAX_DIMENSION)
         vars(self).update(host=self.host or None)
-        if self.prompt_tokens is not None:
-            whole_number("--prompt-tokens", self.prompt_tokens, 1, MAX_DIMENSION)
-            if self.prompt is not None or self.chat or self.score:
-                raise MacgridError("--prompt-tokens runs without text; leave out --prompt, --chat and --score")
+        for flag, count in (("--prompt-tokens", self.prompt_tokens), ("--context", self.context)):
+            if count is not None:
+                whole_number(flag, count, 1, MAX_DIMENSION)
+        if self.is_of_shapes and (self.prompt is not None or self.chat or self.score):
+            flag = "--prompt-tokens" if self.prompt_tokens else "an estimate"
+            raise MacgridError(f"{flag} runs without text; leave out --prompt, --chat and --score")
+        if self.context is not None and (self.prompt_tokens is not None or self.train):
+            raise MacgridError("--context only decodes; leave out --prompt-tokens and --train")
+        if self.train and (self.tokens != TOKENS or self.weights or self.kv):
+            raise MacgridError(
+                "--train generates nothing, and changes the weights; leave out --tokens, --weights and --kv"
+            )
         if self.text is None:
             if (self.score_tokens, self.window) != (_SCORED_TOKENS, _WINDOW):
                 raise MacgridError("--score-tokens and --window are for a text file, as in --score FILE")
@@ -72,11 +88,25 @@ class Request:
         elif self.prompt is not None or self.chat or self.tokens != TOKENS:
             raise MacgridError("a text file is scored, and not continued; leave out --prompt, --chat and --tokens")
 
+    @property
+    def needs_coarse(self) -> bool:
+        return self.coarse or self.train or self.context is not None
+
+    @property
+    def is_of_shapes(self) -> bool:
+        return self.needs_coarse or self.prompt_tokens is not None
+
+    def demand(self, batch: int) -> Demand:
+        length = self.context or self.prompt_tokens or PROMPT_TOKENS
+        return Demand(batch, length, 1 if self.train else self.tokens, self.context is None, self.train)
+
     def formats(self, target: Target) -> Formats | None:
         """Those of a chip, if the target is one."""
         if target.chip is None:
             if self.weights or self.kv or self.group != DEFAULT_GROUP:
                 raise MacgridError("--weights, --group and --kv are for a chip; add --chip edge")
+            if self.needs_coarse:
+                raise MacgridError("--context, --train and --coarse are for a chip; add --chip edge, or --chip h100")
             return None
         if self.host:
             raise MacgridError("on a chip, nothing stays on the host; leave out --host")
@@ -91,24 +121,32 @@ class ModelRun(NamedTuple):
 
     trace: Trace
     fields: dict[str, Any]
-    phases: Phases | None = None
+    phases: Phases | Estimate | None = None
 
 
 def run_model(
-    source: str, request: Request, target: Target, batch: int, formats: Sequence[Arithmetic], show: Show, json: bool
+    source: str,
+    request: Request,
+    target: Target,
+    batch: int,
+    formats: Sequence[Arithmetic],
+    show: Show,
+    json: bool,
+    sparse: bool = False,
 ) -> ModelRun:
-    """`formats` are the arithmetics whose errors a report compares."""
+    """`formats` are the arithmetics whose errors a report compares. The weights may be `sparse` in an estimate."""
     stored = request.formats(target)
+    if target.coarse and (request.prompt is not None or request.chat or request.score):
+        raise MacgridError("this chip is only estimated, and reads no text; give --prompt-tokens or --context instead")
     scored_text = None if request.text is None else read_input(request.text.expanduser())
     show("loading the model", None)
     folder = language_folder(source, weights=False)
-    from macgrid.study.pytorch.language import LanguageModel, OffloadRunner, cached_per_token
+    if request.is_of_shapes or target.coarse:
+        return _run_shapes(folder, request, target, request.demand(batch), formats, show, sparse)
+    from macgrid.study.pytorch.language import LanguageModel, OffloadRunner
     from macgrid.study.pytorch.loading import HOST_MODULES, check_length, load_config
     from macgrid.study.pytorch.offload import Offload
     from macgrid.study.pytorch.on_chip import ChipRunner
-
-    if request.prompt_tokens is not None:
-        return _run_shapes(folder, request, target, (batch, request.prompt_tokens, request.tokens), formats, show)
 
     load_config(folder)  # Refuses another kind of model before its weights are downloaded.
     model = LanguageModel(language_folder(source, weights=True))
@@ -136,7 +174,9 @@ def run_model(
 
     fields = {"prompt_tokens": len(given), "tokens": len(made.tokens)}
     trace = on_chip.phases.trace() if on_chip else offload.trace
-    cache = on_chip.cache_figures if on_chip else _cache_figures(trace, batch, fields, cached_per_token(on_host.state))
+    anatomy = _anatomy_beside(folder, routes=bool(on_chip))
+    demand = Demand(batch, len(given), len(made.tokens))
+    cache = on_chip.cache_figures if on_chip else _cache_figures(anatomy, demand, target)
     results = {"kv_cache": cache, "prompt": prompt, "text": made.text, "token_ids": made.tokens}
     results |= {"logits_sha256": made.agreement.logits_hash.hexdigest(), "agreement": made.agreement.figures()}
     return ModelRun(trace, fields | results, on_chip.phases if on_chip else None)
@@ -146,26 +186,50 @@ def _run_shapes(
     folder: Path,
     request: Request,
     target: Target,
-    shape: tuple[int, int, int],
+    demand: Demand,
     formats: Sequence[Arithmetic],
     show: Show,
+    sparse: bool,
 ) -> ModelRun:
+    from macgrid.study.pytorch.dissection import dissect
     from macgrid.study.pytorch.loading import check_length, load_model
-    from macgrid.study.pytorch.on_chip import ChipRunner
     from macgrid.study.pytorch.outline import Outline
 
-    batch, prompt_tokens, tokens = shape
-    fields = {"prompt_tokens": prompt_tokens, "tokens": tokens}
-    if stored := request.formats(target):
-        model = load_model(folder, weights=False)
-        check_length(model, prompt_tokens, tokens)
-        runner = ChipRunner(model, target, stored, shape, False, show)
-        runner.time_all()
-        return ModelRun(runner.phases.trace(), fields | {"kv_cache": runner.cache_figures}, runner.phases)
-    outline = Outline(folder, request.host or [])
-    trace = Trace.of_layers(outline.layers(*shape), target, formats, partial(show, "running"))
-    trace.host += outline.host
-    return ModelRun(trace, fields | {"kv_cache": _cache_figures(trace, batch, fields, outline.cached_per_token)})
+    shape = demand.batch, demand.prompt_tokens, demand.tokens
+    fields: dict[str, Any] = {"prompt_tokens": demand.prompt_tokens, "tokens": demand.tokens}
+    if target.chip is None or (stored := request.formats(target)) is None:
+        outline = Outline(folder, request.host or [])
+        trace = Trace.of_layers(outline.layers(*shape), target, formats, partial(show, "running"))
+        trace.host += outline.host
+        return ModelRun(trace, fields | {"kv_cache": _cache_figures(outline.anatomy, demand, target)})
+
+    model = load_model(folder, weights=False)
+    check_length(model, demand.prompt_tokens, demand.decode_steps + 1)
+    if target.backend == GOLDEN:
+        anatomy = dissect(model)
+        is_beyond_programs = anatomy.weights > _MOST_COMPILED_WEIGHTS or anatomy.state or anatomy.is_latent
+        if target.coarse or request.needs_coarse or is_beyond_programs or not target.parallel.is_compiled:
+            answer = estimate(Job(anatomy, target.chip, stored, target.parallel, sparse), demand)
+            trace = answer.trace(replace(target, coarse=True))
+            return ModelRun(trace, fields | {"kv_cache": answer.cache_figures}, answer)
+
+    from macgrid.study.pytorch.on_chip import ChipRunner
+
+    runner = ChipRunner(model, target, stored, shape, False, show)
+    runner.time_all()
+    return ModelRun(runner.phases.trace(), fields | {"kv_cache": runner.cache_figures}, runner.phases)
+
+
+def _anatomy_beside(folder: Path, *, routes: bool) -> Anatomy:
+    """Beside a run with weights, which does what the model's code does. A chip `routes` tokens to their experts."""
+    from macgrid.study.pytorch.dissection import dissect
+    from macgrid.study.pytorch.loading import load_model
+
+    anatomy = dissect(load_model(folder, weights=False))
+    if anatomy.is_latent or (anatomy.has_dense_experts and not routes):
+        what = "expands its latent cache at each step" if anatomy.is_latent else "runs every expert on every token"
+        warn(f"this model's code {what}, which a server would not; --prompt-tokens counts a server's work")
+    return anatomy
 
 
 def _scored_tokens(model: "LanguageModel", text: str, request: Request) -> tuple[list[int], int]:
@@ -186,13 +250,6 @@ def _announce(model: "LanguageModel", phases: Phases, stream: TextIO | None, new
     print(f"token {len(new):<4}{piece!r:20} after {profile.cycles:,} cycles ({source})", file=stream, flush=True)
 
 
-def _cache_figures(trace: Trace, batch: int, counts: dict[str, int], cached_per_token: int) -> dict[str, int]:
-    """Attention's B operands are the cache. Query heads that share keys each read them, as their products do."""
-    bits = trace.target.arithmetic.b.stored_bits
-    stacked = [row for row in trace if row.phase == "decode" and row.op in ("bmm", "baddbmm")]
-    attention = [row for row in stacked if re.search("attn|attention", row.module, re.IGNORECASE)]
-    return {
-        "bytes_per_token": cached_per_token * bits // 8,
-        "bytes_written": batch * (counts["prompt_tokens"] + counts["tokens"] - 1) * cached_per_token * bits // 8,
-        "bytes_read": sum(row.count * row.k * row.n for row in attention) * bits // 8,
-    }
+def _cache_figures(anatomy: Anatomy, demand: Demand, target: Target) -> dict[str, int]:
+    """On a design, the cache is attention's B operands. Query heads that share keys each read them."""
+    return cache_figures(anatomy, demand, target.arithmetic.b_bytes, by_each_head=True)

@@ -1,9 +1,12 @@
 """`macgrid list`: the names that the other commands take."""
 
 from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument
 
 from macgrid.sim.backends import BACKENDS
-from macgrid.spec.chip import CHIPS
+from macgrid.spec.chips import CHIPS, FROM_DATA_SHEETS, chip_file
 from macgrid.spec.dram import DRAMS
 from macgrid.spec.presets import EVIDENCE, PRESETS
 
@@ -11,8 +14,16 @@ from .options import Json
 from .output import print_json, print_table
 
 
-def list_choices(json: Json = False) -> None:
+def list_choices(
+    chip: Annotated[
+        str | None, Argument(metavar=f"[{'|'.join(FROM_DATA_SHEETS)}]", help="Print this chip's file, to copy it.")
+    ] = None,
+    json: Json = False,
+) -> None:
     """Show the arithmetics, the evidence for each, the back ends, the chips, and the kinds of DRAM."""
+    if chip is not None:
+        print(chip_file(chip), end="")
+        return
     arithmetics = [
         {"name": name, "a": x.a.name, "b": x.b.name, "output": x.output.name, "lanes": x.lanes}
         | {"kept_bits": (x.via or x).kept_bits, "evidence": EVIDENCE[name]}
@@ -27,9 +38,14 @@ def list_choices(json: Json = False) -> None:
     print("\nNo recording has Inf, NaN, overflow or a subnormal result: there, every GPU follows a published model.\n")
     print_table([["back end", ""], *map(list, BACKENDS.items())])
     print()
-    print_table([["chip", ""], *([name, f"{chip}, {chip.connected_memory.in_effect}"] for name, chip in CHIPS.items())])
+    print_table([["chip", ""], *map(_chip_row, CHIPS)])
     print()
     print_table([["memory", "GB/s a channel", "evidence"], *map(_memory_row, DRAMS)])
+
+
+def _chip_row(name: str) -> list[str]:
+    chip = CHIPS[name]
+    return [name, f"{chip}; estimates only" if chip.sheet else f"{chip}, {chip.connected_memory.in_effect}"]
 
 
 def _memory_row(name: str) -> list[str]:

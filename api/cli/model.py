@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,14 +17,16 @@ from macgrid.fpga.board.link import open_link
 from macgrid.fpga.board.protocol import DEFAULT_BAUD
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arrays import MAX_DIMENSION
+from macgrid.spec.chips.tables import from_table
 from macgrid.spec.commands import LINK_UNITS, Unit
 from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, whole_number
-from macgrid.spec.parallelism import KINDS, Parallelism
+from macgrid.spec.parallelism import KINDS, Split
 from macgrid.study.accuracy import usual_formats
 from macgrid.study.chip.phases import Phases
 from macgrid.study.chip.timeline import perfetto_json
 from macgrid.study.energy import DEFAULT_TABLE
+from macgrid.study.serving.estimate import Estimate
 from macgrid.study.sources import FORMULA, GOLDEN_MODEL, SIMULATED
 from macgrid.study.target import GOLDEN, Mismatch, Target
 from macgrid.study.trace import Trace, printable
@@ -44,6 +46,7 @@ from .output import (
     print_table,
     progress_bar,
 )
+from .serving import bound_line, phase_fields, serving_fields, serving_lines
 from .workload import WorkloadName, is_model, read_workload
 
 _ROW = ("module", "op", "phase", "m", "n", "k", "count", "cycles", "utilization", "bytes", "macs")
@@ -53,7 +56,7 @@ _FREE = "softmax, norms and activations"
 @takes_hardware
 @takes_request
 def model(
-    context: Context,
+    invocation: Context,
     hardware: Hardware,
     source: WorkloadName,
     request: Request,
@@ -63,9 +66,10 @@ def model(
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE.npy|FILE.npz", help="Write the first output, or all.")] = None,
     batch: Annotated[int, Option(metavar="N", help="Copies of the prompt, or a factor on each layer's M.")] = 1,
-    chips: Annotated[int, Option(metavar="N", help="The chips of a ring, which share the model.")] = 1,
+    chips: Annotated[int | None, Option(metavar="N", help="The chips that share the model.  [default: 1]")] = None,
     parallel: Annotated[
-        str | None, Option(metavar="|".join(KINDS), help="How they share it.  [default: tensor]")
+        str | None,
+        Option(metavar="|".join(KINDS), help="How they share it. An estimate may mix them: tensor=8+data."),
     ] = None,
     mode: Mode = None,
     quantize: Quantize = None,
@@ -84,15 +88,15 @@ def model(
     json: Json = False,
 ) -> None:
     """Run a Hugging Face model, a SCALE-Sim topology, or on a chip an .onnx, .tflite or .pt2 file."""
-    design, memory, chip = hardware
+    design, memory, chip, sparse = hardware
     board = None
     check_clock(clock)
-    if (chip is None or port is not None) and (chips != 1 or parallel):
+    if (chip is None or port is not None) and (chips not in (None, 1) or parallel):
         raise MacgridError("--chips and --parallel are for simulated chips; add --chip edge, and leave out --port")
     if port is not None:
-        if backend != "jit" or report or trace_file or _is_given(context, "clock"):
+        if backend != "jit" or report or trace_file or _is_given(invocation, "clock"):
             raise MacgridError("--backend, --clock, --report and --trace are for a simulation, and not for --port")
-        board = ChipHost(context.with_resource(open_link(port, baud)))
+        board = ChipHost(invocation.with_resource(open_link(port, baud)))
         chip = check_chip_against(hardware, board.chip)
         design, target = chip.design, Target.of_board(chip, checked=check)
     elif baud != DEFAULT_BAUD:
@@ -102,11 +106,18 @@ def model(
             design, arithmetic=mode, memory=memory, backend=backend, quantize=quantize, checked=check, clock_mhz=clock
         )
     else:
-        chip = replace(chip, clock_mhz=clock) if _is_given(context, "clock") else chip  # A DRAM's cycles depend on it.
-        checked = check and request.prompt_tokens is None
-        target = Target.of_chip(chip, backend, checked, Parallelism.on(chip, chips, parallel))
+        if _is_given(invocation, "clock"):  # A DRAM's cycles depend on it.
+            chip = from_table(chip, {"clock_mhz": clock})
+        split = Split.on(chip, chips, parallel)
+        if not _is_given(invocation, "backend") and (request.needs_coarse or not chip.has_rtl or not split.is_compiled):
+            backend = GOLDEN
+        target = Target.of_chip(chip, backend, check and not request.is_of_shapes, split)
+        if request.needs_coarse and target.backend != GOLDEN:
+            raise MacgridError("--context, --train and --coarse are for an estimate; leave out --backend")
+        if sparse and not (target.coarse or request.needs_coarse):
+            raise MacgridError("this chip's matrix unit is dense; leave out --sparse")
     _check_chip_flags(target, source, mode, quantize, trace_file)
-    if chip and not _is_given(context, "clock"):
+    if chip and not _is_given(invocation, "clock"):
         clock = float(chip.clock_mhz)
     batch = whole_number("--batch", batch, 1, MAX_DIMENSION)
     check_suffix("--report", report, ".html", ".htm")
@@ -134,7 +145,7 @@ def model(
     )
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
     if chip:
-        fields |= {"chips": target.parallel.chips, "parallel": target.parallel.kind if chips > 1 else None}
+        fields |= {"chips": target.parallel.chips, "parallel": target.parallel.name}
     fields["memory"] = memory_fields(target.memory)
 
     with ExitStack() as stack:
@@ -144,12 +155,12 @@ def model(
         try:
             with progress_bar() as show:
                 if network is not None and chip is not None:
-                    loaded = load_network(network, request, inputs or (), chip, show, target.parallel)
+                    loaded = load_network(network, request, inputs or (), chip, show, target.parallel.compiled)
                     (trace, language, phases), outputs = run_network(loaded, target, show, board)
                     if out and out_draft:
                         write_outputs(out_draft, out.suffix.lower(), outputs)
                 elif is_model(source):
-                    trace, language, phases = run_model(source, request, target, batch, formats, show, json)
+                    trace, language, phases = run_model(source, request, target, batch, formats, show, json, sparse)
                 else:
                     layers = read_workload(source)(batch)
                     trace, language, phases = ModelRun(
@@ -160,6 +171,9 @@ def model(
             if json:
                 print_json(fields | {"matches_golden": False})
             raise Exit(1) from None
+        if trace_file and trace.target.coarse:
+            raise MacgridError("the coarse model makes no timeline; leave out --trace")
+        fields["method"] = trace.method
         fields |= {"matches_golden": True if target.checked and target.backend != GOLDEN else None} | language
         if board is not None:
             fields |= {"board": board.description.board, "port": port, "retries": board.link.retries}
@@ -167,7 +181,7 @@ def model(
         fields |= _figures(trace, fields, phases) | {"estimated_joules": joules, "energy_source": table.source}
         if draft is not None:
             draft.write_text(_page(trace, fields, phases), "utf-8")
-        if trace_draft is not None and phases is not None:
+        if trace_draft is not None and isinstance(phases, Phases):
             slices = (each for *_, own in phases.timelines() for each in own)
             trace_draft.write_text(perfetto_json(slices, clock, simulated=target.backend != GOLDEN), "utf-8")
     if json:
@@ -177,19 +191,19 @@ def model(
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
     lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
-    if chips > 1:
-        lines.append(["ring", f"{chips} of them, {target.parallel.kind}-parallel"])
+    if (split := target.parallel).chips > 1:
+        lines.append(["chips", f"{split.chips:,} of them, {split.name}-parallel"])
     if board is not None:
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
-    if target.memory is not None:
+    if target.memory is not None and not (chip and chip.sheet):
         lines.append(memory_line(target.memory))
     print_table(
         [*lines, *_lines(fields, trace.target), ["energy", energy_line], ["", f"from {printable(table.source)}"]]
     )
 
 
-def _is_given(context: Context, flag: str) -> bool:
-    return getattr(context.get_parameter_source(flag), "name", "") != "DEFAULT"
+def _is_given(invocation: Context, flag: str) -> bool:
+    return getattr(invocation.get_parameter_source(flag), "name", "") != "DEFAULT"
 
 
 def _check_chip_flags(target: Target, source: str, mode: str | None, quantize: str | None, trace: Path | None) -> None:
@@ -203,10 +217,11 @@ def _check_chip_flags(target: Target, source: str, mode: str | None, quantize: s
         raise MacgridError("a chip runs whole models, and this is a list of shapes; leave out --chip")
 
 
-def _page(trace: Trace, fields: dict[str, Any], phases: Phases | None) -> str:
+def _page(trace: Trace, fields: dict[str, Any], phases: Phases | Estimate | None) -> str:
     from macgrid.study.report import timeline, trace_page
 
-    firsts = {name: (run.cycles, own) for name, run, own in reversed(list(phases.timelines()))} if phases else {}
+    drawn = list(phases.timelines()) if isinstance(phases, Phases) and not trace.target.coarse else []
+    firsts = {name: (run.cycles, own) for name, run, own in reversed(drawn)}
     return trace_page(
         fields["workload"],
         trace,
@@ -218,19 +233,17 @@ def _page(trace: Trace, fields: dict[str, Any], phases: Phases | None) -> str:
     )
 
 
-def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | None) -> dict[str, Any]:
+def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | Estimate | None) -> dict[str, Any]:
     def totals(part: Trace) -> dict[str, Any]:
         figures = {"cycles": part.cycles, "seconds": part.cycles / fields["clock_mhz"] / 1e6, "macs": part.macs}
         return figures | {"utilization": part.utilization, "bytes": part.bytes, "cost": asdict(part.cost)}
 
     phases = {name: totals(part) | {"sources": part.sources} for name, part in trace.phases().items()}
     for name, phase in phases.items() if "tokens" in fields else ():
-        tokens = fields["batch"] * (fields["prompt_tokens"] if name == "prefill" else fields["tokens"] - 1)
-        phase |= {
-            "tokens": tokens,
-            "tokens_per_second": tokens / phase["seconds"],
-            "counted_as_free": "nothing" if runs else _FREE,
-        }
+        phase["tokens"] = fields["batch"] * (fields["prompt_tokens"] if name == "prefill" else fields["tokens"] - 1)
+        phase |= phase_fields(runs, name) if isinstance(runs, Estimate) else {}
+        phase["tokens_per_second"] = phase["tokens"] / phase["seconds"]
+        phase["counted_as_free"] = "nothing" if runs else _FREE
         phase |= {"counters": runs.counters(name)} if runs else {}
     rows = [{name: getattr(row, name) for name in _ROW} | {"relative_error": row.error} for row in trace]
     for fields_of_row, row in zip(rows, trace, strict=True) if runs else ():
@@ -246,6 +259,8 @@ def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | None) -> dict[
         sources["agreement"] = GOLDEN_MODEL if trace.target.backend == GOLDEN else SIMULATED
     if runs:
         sources["counters"] = sources["cycles"]
+    if isinstance(runs, Estimate):
+        of_chip["serving"], sources["serving"] = serving_fields(runs), sources["cycles"]
     return totals(trace) | {"sources": sources, "phases": phases, "products": products, "host": host} | of_chip
 
 
@@ -282,11 +297,16 @@ def _lines(fields: dict[str, Any], target: Target) -> list[list[str]]:
         lines.append(["golden", f"{what}, bit for bit"])
     for name, phase in fields["phases"].items():
         lines.append([name, _phase_line(phase, fields["clock_mhz"])])
-        if target.chip:
+        if "bound" in phase:
+            lines.append(bound_line(name, phase))
+        elif target.chip and not target.coarse:
             lines += _busy_lines(name, phase.get("counters", fields["counters"]), phase["cost"], target)
     lines += memory_counter_lines(fields.get("counters", {}))
-    if cache := fields.get("kv_cache"):
+    lines += serving_lines(fields["serving"]) if "serving" in fields else []
+    if (cache := fields.get("kv_cache")) and cache["bytes_written"]:
         line = "{bytes_per_token:,} bytes a token; {bytes_written:,} written, {bytes_read:,} read in decoding"
+        if cache["state_bytes"]:
+            line += "; that includes a recurrent state of {state_bytes:,} bytes a sequence"
         lines.append(["KV cache", f"{line.format(**cache)} ({FORMULA})"])
     if agreement := fields.get("agreement"):
         line = "{top1:.1%} top-1 agreement at {positions:,} positions; the logits' relative error is {logit_error:.2e}"

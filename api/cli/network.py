@@ -50,7 +50,7 @@ def network_source(source: str, chip: Chip | None, request: Request) -> str | No
         if chip is None:
             raise MacgridError("a model file runs on a chip; add --chip edge, or --chip tiny for INT8")
         return source
-    if chip is None or request.prompt_tokens is not None or request.text is not None:
+    if chip is None or request.is_of_shapes or request.text is not None:
         return None
     if hub.is_address(source) and (file := hub.lone_model_file(source)):
         return file

@@ -51,7 +51,7 @@ def chip_fields(chip: Chip | None) -> dict[str, Any]:
     if chip is None:
         return {}
     sizes = {name: getattr(chip, name) for name in ("cores", "vector_lanes", "sram", "capacity")}
-    return {"chip": sizes | {"bus_bytes": chip.hardware.bus_bytes}}
+    return {"chip": sizes | {"bus_bytes": chip.hardware.bus_bytes, "like": chip.sheet and chip.sheet.like}}
 
 
 def memory_fields(memory: MemoryOnBus | None) -> dict[str, Any] | None:

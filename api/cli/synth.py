@@ -29,8 +29,8 @@ def synth(
     json: Json = False,
 ) -> None:
     """Synthesise, place and route the design or the chip, with a register on every port."""
-    hardware.refuse_lone_memory()
-    design, _, chip = hardware
+    hardware.require_buildable()
+    design, chip = hardware.design, hardware.chip
     target = find_device(device)
     tries = placer_seeds(seed, seeds)
     levels = whole_number("--levels", levels, 0, 100)

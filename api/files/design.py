@@ -8,11 +8,11 @@ from typing import Any
 
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
-from macgrid.spec.errors import MacgridError
+from macgrid.spec.errors import MacgridError, check_keys
 from macgrid.spec.formats import Format
 from macgrid.spec.presets import find_arithmetic
 
-from .toml import check_keys, reading
+from .toml import reading
 
 VERSION = 1
 _TIMES = re.compile(r"\s*[xX×*]\s*")

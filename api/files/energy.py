@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from macgrid.spec.errors import MacgridError
+from macgrid.spec.errors import MacgridError, check_keys
 from macgrid.study.energy import DEFAULT_TABLE, EnergyTable
 
-from .toml import check_keys, reading
+from .toml import reading
 
 VERSION = 1
 _FIGURES = ("scratchpad_byte", "dram_byte", "mac_by_format", "mac_by_arithmetic")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from macgrid.spec.dram import DRAMS, Dram
-from macgrid.spec.errors import MacgridError, one_of
+from macgrid.spec.errors import MacgridError, check_keys, one_of
 
-from .toml import check_keys, names_a_file, reading
+from .toml import names_a_file, reading
 
 VERSION = 1
 PLAIN = "plain"

@@ -8,7 +8,8 @@ from macgrid.compiler.model_file import Damaged, ModelFile
 from macgrid.compiler.quantization import DEFAULT_GROUP, Formats
 from macgrid.export.outputs import declare_input
 from macgrid.files import disk, hub
-from macgrid.spec.chip import Chip, find_chip
+from macgrid.spec.chip import Chip
+from macgrid.spec.chips import find_chip
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.parallelism import Parallelism
 from macgrid.study.chip.front_ends import FRONT_ENDS, SUFFIXES, Setup, compile_module

@@ -37,9 +37,3 @@ def names_a_file(source: str, names: Collection[str]) -> bool:
     """For a flag that takes one of these names or a file. A mistyped name is not taken for a missing file."""
     path = Path(source)
     return source.strip().lower() not in names and bool(path.suffix or len(path.parts) > 1 or path.exists())
-
-
-def check_keys(table: dict[str, Any], known: Collection[str]) -> None:
-    for key in table:
-        if key not in known:
-            raise MacgridError(f"unknown key {key!r}; the keys here are {', '.join(sorted(known))}")

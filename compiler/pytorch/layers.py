@@ -17,6 +17,8 @@ from ..values import Value
 from ..windows import Window
 from .call import Call, translates
 
+_LARGEST_MASK = 1 << 22  # A causal mask of more elements is computed, and not stored.
+
 
 def _multiply(call: Call, a: Value, b_transposed: Value, bias: Value | None = None) -> Value:
     if not (a.is_float and b_transposed.is_float):
@@ -77,7 +79,10 @@ def _attention(
 
     scores = call.products.multiply(query, for_each_head(key))
     logits = call.compute("mul", scores, query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
+    queries, keys = logits.shape[-2:]
+    if is_causal and queries * keys > _LARGEST_MASK:
+        attn_mask = call.compare("ge", call.positions((queries, keys), 0), call.positions((queries, keys), 1))
+    elif is_causal:
         attn_mask = call.known(np.triu(np.full(logits.shape[-2:], -np.inf, np.float32), 1))
     if attn_mask is not None and attn_mask.is_float:
         logits = call.compute("add", logits, attn_mask)

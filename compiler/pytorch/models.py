@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from macgrid.golden.codes import Array
 from macgrid.spec.chip import Chip
+from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.parallelism import ALONE, Parallelism
 
@@ -122,12 +123,18 @@ def _explained() -> Iterator[None]:
         raise MacgridError(f"torch.export cannot trace the model: {type(error).__name__}: {cause}") from error
 
 
-def compile_graphs(
-    graphs: Mapping[str, Exported], chip: Chip, formats: Formats, parallel: Parallelism = ALONE
-) -> Compiled:
-    """One entry for each graph. They share the constants and the states that have the same names."""
+class Described(NamedTuple):
+    """The ops of each graph, before they are shared out and linked."""
+
+    builders: dict[str, Builder]
+    recipes: dict[str, Recipe]
+    literals: dict[str, Array]
+
+
+def describe_graphs(graphs: Mapping[str, Exported], spec: ChipSpec, formats: Formats) -> Described:
+    """They share the constants and the states that have the same names."""
     shared, translator = Shared(), Translator(formats.cache)
-    builders = {name: Builder(chip.hardware, shared) for name in graphs}
+    builders = {name: Builder(spec, shared) for name in graphs}
     for name, (program, scalars) in graphs.items():
         with torch.device("cpu"):  # The caller may have made another the default.
             with _explained():
@@ -135,10 +142,17 @@ def compile_graphs(
             translator.translate(pure, Products(builders[name], formats.weights), scalars)
     if translator.missing:
         raise missing_error(translator.missing)
-    executables = link(builders, chip, parallel)
     names = {name for recipe in translator.recipes.values() for name in recipe.ingredients}
     literals = {name: values for name, values in shared.literals.items() if name in names}
-    return Compiled(executables, translator.recipes, literals)
+    return Described(builders, translator.recipes, literals)
+
+
+def compile_graphs(
+    graphs: Mapping[str, Exported], chip: Chip, formats: Formats, parallel: Parallelism = ALONE
+) -> Compiled:
+    """One entry for each graph."""
+    builders, recipes, literals = describe_graphs(graphs, chip.hardware, formats)
+    return Compiled(link(builders, chip, parallel), recipes, literals)
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:

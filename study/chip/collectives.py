@@ -1,5 +1,6 @@
 """A collective on its own, as a program for a ring of chips."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,19 +8,24 @@ import numpy as np
 from macgrid.compiler import collectives
 from macgrid.compiler.builder import Builder, Shared
 from macgrid.compiler.collectives import Journey, parts_of
-from macgrid.compiler.linking import link_shares
+from macgrid.compiler.linking import Executable, Part, link_shares
+from macgrid.compiler.ops import Sizes
 from macgrid.compiler.parallel.sharing import Piece, Share
 from macgrid.compiler.reductions import combiner
 from macgrid.compiler.signatures import Signature, TensorType
 from macgrid.compiler.views import Role, View
-from macgrid.spec.chip import Chip, find_chip
+from macgrid.spec.chip import Chip
+from macgrid.spec.chips import find_chip
 from macgrid.spec.commands import Ring
 from macgrid.spec.errors import MacgridError, one_of, whole_number
 from macgrid.spec.formats import Format
 from macgrid.spec.parallelism import MOST_CHIPS, Parallelism
 
+from ..coarse.ops import Collective
+from ..coarse.timing import Timing
 from .machine import Machine
 from .program import ENTRY, Program
+from .stand_in import CoarseMachine, stand_in
 
 KINDS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "point_to_point")
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "int32"}
@@ -42,19 +48,32 @@ def collective(kind: str, example: Any, *, chip: Chip | str = "edge", distance: 
         raise MacgridError(f"{kind} cuts each row into {chips} parts; pad the rows to {length + -length % chips:,}")
 
     result_length = {"reduce_scatter": length // chips, "all_gather": length * chips}.get(kind, length)
-    source, target = View.new((length,), fmt, Role.INPUT), View.new((result_length,), fmt, Role.OUTPUT)
-    journeys = _journeys(kind, source, target, chips, whole_number("distance", distance, 0, chips - 1))
+    distance = whole_number("distance", distance, 0, chips - 1)
+    given, result = View.new((chips, length), fmt), View.new((chips, result_length), fmt)
+    signature = Signature([TensorType("input", given.shape, dtype)], [TensorType("output", result.shape, dtype)])
+    executables = partial(_executables, kind, given, result, distance, stand_in(chip))
+    if chip.has_rtl:
+        return Program(Machine(chip, executables(), {}), signature)
+    op = Collective(kind, fmt.stored_bytes(max(length, result_length)), chips)
+    if kind == "point_to_point":
+        op = Collective(kind, op.octets, 2 if distance else 1, max(1, distance))
+    rows = [[(Part(kind, "collective", 0, Sizes()), Timing(chip).of(op))]] * chips
+    return Program(CoarseMachine(chip, rows, executables, {}), signature)
+
+
+def _executables(kind: str, given: View, result: View, distance: int, chip: Chip) -> list[Executable]:
+    chips, fmt = given.shape[0], given.format
+    source, target = View.new(given.shape[1:], fmt, Role.INPUT), View.new(result.shape[1:], fmt, Role.OUTPUT)
+    journeys = _journeys(kind, source, target, chips, distance)
     ops = collectives.collective(journeys, chips, Ring.CHIPS, kind, combiner("sum", not fmt.is_integer))
 
     builder = Builder(chip.hardware, Shared())
-    given, result = (View.new((chips, view.size), fmt) for view in (source, target))
     builder.graph.inputs, builder.graph.outputs = [given], [result]
     shares = [
         {ENTRY: Share([own], [[Piece(given.at([number]), source)]], [[Piece(result.at([number]), target)]])}
         for number, own in enumerate(ops)
     ]
-    signature = Signature([TensorType("input", given.shape, dtype)], [TensorType("output", result.shape, dtype)])
-    return Program(Machine(chip, link_shares(shares, {ENTRY: builder}, chip), {}), signature)
+    return link_shares(shares, {ENTRY: builder}, chip)
 
 
 def _journeys(kind: str, source: View, target: View, chips: int, distance: int) -> list[Journey]:

@@ -15,6 +15,7 @@ from macgrid.compiler.linking import link
 from macgrid.compiler.model_file import ModelFile
 from macgrid.compiler.products import Products
 from macgrid.compiler.quantization import Formats
+from macgrid.compiler.signatures import Signature
 from macgrid.spec.chip import Chip
 from macgrid.spec.errors import require_extra
 from macgrid.spec.parallelism import ALONE, Parallelism
@@ -22,6 +23,7 @@ from macgrid.spec.parallelism import ALONE, Parallelism
 from .caching import cached
 from .machine import Machine
 from .program import ENTRY, Program
+from .stand_in import CoarseMachine, stand_in
 
 
 class Setup(NamedTuple):
@@ -55,7 +57,13 @@ def _archived(file: ModelFile, examples: Sequence[Any], setup: Setup) -> Program
 
 def _loaded(exported: Any, setup: Setup) -> Machine:
     from macgrid.compiler.pytorch import graph, models
+    from macgrid.compiler.pytorch.tensors import ModelTensors
 
+    if not setup.chip.has_rtl:
+        spec = stand_in(setup.chip).hardware
+        builders, recipes, literals = models.describe_graphs({ENTRY: models.Exported(exported)}, spec, setup.formats)
+        tensors = ModelTensors(graph.stored_tensors(exported), recipes, literals)
+        return CoarseMachine.of(builders, setup.chip, setup.parallel, tensors)
     key = (models.graph_digest(exported), setup.key)
     compiled = cached(key, lambda: models.compile_graphs({ENTRY: models.Exported(exported)}, *setup))
     return Machine(setup.chip, compiled.executables, compiled.tensors(graph.stored_tensors(exported)))
@@ -65,9 +73,15 @@ def _described(name: str, file: ModelFile, examples: Sequence[Any], setup: Setup
     """`name` is that of the format, of its library, of the extra that brings it, and of its front end."""
     require_extra(f"reading a .{name} file", name, name)
     front_end = importlib.import_module(f"macgrid.compiler.{name}")
-    builder = Builder(setup.chip.hardware, Shared())
-    signature = front_end.describe(file, examples, Products(builder, setup.formats.weights))
-    return Program(Machine(setup.chip, link({ENTRY: builder}, setup.chip, setup.parallel), {}), signature)
+    return program_of(partial(front_end.describe, file, examples), setup)
+
+
+def program_of(describe: Callable[[Products], Signature], setup: Setup) -> Program:
+    chip, builder = setup.chip, Builder(stand_in(setup.chip).hardware, Shared())
+    signature = describe(Products(builder, setup.formats.weights))
+    if not chip.has_rtl:
+        return Program(CoarseMachine.of({ENTRY: builder}, chip, setup.parallel, {}), signature)
+    return Program(Machine(chip, link({ENTRY: builder}, chip, setup.parallel), {}), signature)
 
 
 FRONT_ENDS: dict[str, Callable[[ModelFile, Sequence[Any], Setup], Program]] = {

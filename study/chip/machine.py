@@ -35,6 +35,10 @@ class Machine:
         self._tensors = tensors
         self._estimates: dict[object, Profile] = {}
 
+    @property
+    def chips(self) -> int:
+        return len(self.executables)
+
     @cached_property
     def memories(self) -> list[Array]:
         return [executable.image(self._tensors) for executable in self.executables]

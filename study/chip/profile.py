@@ -16,6 +16,8 @@ from macgrid.sim.chip import ChipOutcome
 from macgrid.spec.chip import Chip
 from macgrid.spec.commands import Move
 
+from ..coarse.graphs import Row
+from ..coarse.ops import Tally
 from ..workload import Cost
 from .activity import Activity, programs_of
 from .timeline import Slice, perfetto_json
@@ -37,10 +39,12 @@ class Profile:
     simulated: bool
     _chip: Chip = field(repr=False)
     _cores: tuple[Activity, ...] = field(repr=False, compare=False)
+    _coarse: Sequence[Sequence[Row]] = field(default=(), repr=False, compare=False)
+    """In place of the cores, the rows of each chip, if the coarse model made it. Its timeline is then empty."""
 
     @property
     def chips(self) -> int:
-        return len(self._cores) // self._chip.cores
+        return len(self._coarse) or len(self._cores) // self._chip.cores
 
     @property
     def layers(self) -> dict[str, int]:
@@ -62,6 +66,8 @@ class Profile:
 
     @cached_property
     def _costs(self) -> list[tuple[Part, Cost, int]]:
+        if self._coarse:
+            return _merged([[(part, x.cost, round(x.macs)) for part, x in own] for own in self._coarse])
         return _merged([list(core.part_costs(self.cycles)) for core in self._cores])
 
 
@@ -77,6 +83,13 @@ def estimated(chip: Chip, entries: Sequence[Entry], scalars: Sequence[int]) -> P
         counters.update(core.counters())
     counters.update(timed.counters)
     return Profile(cycles=timed.cycles, counters=dict(counters), simulated=False, _chip=chip, _cores=cores)
+
+
+def coarse(chip: Chip, rows: Sequence[Sequence[Row]]) -> Profile:
+    """With the rows of each chip."""
+    cycles = max(sum(tally.cost.cycles for _, tally in own) for own in rows)
+    counters = sum((tally for own in rows for _, tally in own), Tally()).counters | {"cycles": cycles}
+    return Profile(cycles=cycles, counters=counters, simulated=False, _chip=chip, _cores=(), _coarse=rows)
 
 
 def simulated(chip: Chip, entries: Sequence[Entry], outcomes: Sequence[ChipOutcome]) -> Profile:

@@ -50,7 +50,7 @@ class Program:
 
     @property
     def chips(self) -> int:
-        return len(self._machine.executables)
+        return self._machine.chips
 
     def run(self, *inputs: Any, backend: str = "jit", waves: str | os.PathLike[str] | None = None) -> Result:
         """On a simulator, or with "golden" on the interpreter, whose cycles are those of `estimate`.
@@ -89,7 +89,7 @@ class Program:
         programs = [program for entry in self._machine.entries(ENTRY) for program in entry.programs]
         if len(programs) == 1:
             return listing(programs[0])
-        places = (divmod(place, self.chip.cores) for place in range(len(programs)))
+        places = (divmod(place, len(programs) // self.chips) for place in range(len(programs)))
         return "".join(
             f"chip {chip}, core {core}\n{listing(own)}" for (chip, core), own in zip(places, programs, strict=True)
         )

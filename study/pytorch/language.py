@@ -126,10 +126,3 @@ def step(model: Any, inputs: Tensor, state: dict[str, Any], *, every_position: b
     if not state:
         raise MacgridError("this model keeps no cache between tokens, so it has no decode phase to measure")
     return output.logits if every_position else output.logits[:, -1:], state
-
-
-def cached_per_token(state: dict[str, Any]) -> int:
-    """The elements of keys and values that one token of one sequence adds to the cache."""
-    layers = [layer for cache in state.values() for layer in getattr(cache, "layers", ())]
-    held = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
-    return sum(each.shape[1] * each.shape[3] for each in held if isinstance(each, Tensor) and each.ndim == 4)

@@ -127,8 +127,12 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def most_positions(model: Any) -> int:
-    """0 if it has no limit."""
-    return max(0, getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0)
+    """0 if it has no limit. Scaled rotary embeddings reach further than the model was first trained."""
+    config = model.config.get_text_config()
+    most = max(0, getattr(config, "max_position_embeddings", None) or 0)
+    rope = getattr(config, "rope_parameters", None) or {}
+    trained = rope.get("original_max_position_embeddings") or most
+    return max(most, int(trained * (rope.get("factor") or 1)))
 
 
 def check_length(model: Any, prompt_tokens: int, tokens: int) -> None:

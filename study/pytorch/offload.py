@@ -73,7 +73,7 @@ class Offload(TorchDispatchMode):
         kwargs = kwargs or {}
         name = getattr(func, "overloadpacket", func).__name__
         operator = OPERATORS.get(name.removesuffix("_")) if func.namespace == "aten" else None
-        if operator is None and _is_composite(func):  # Autograd takes these apart, but inference mode skips it.
+        if operator is None and is_composite(func):  # Autograd takes these apart, but inference mode skips it.
             super().__enter__()
             try:
                 return func.decompose(*args, **kwargs)
@@ -195,7 +195,7 @@ def _fits(tensor: Tensor, fmt: Any) -> bool:
 
 
 @cache
-def _is_composite(func: Any) -> bool:
+def is_composite(func: Any) -> bool:
     keys = torch._C.DispatchKey
     return func.namespace not in ("prim", "higher_order") and bool(
         func.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd)

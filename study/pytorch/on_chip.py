@@ -38,7 +38,7 @@ class ChipRunner:
     ) -> None:
         """`shape` is the batch, the prompt's tokens, and the new ones."""
         assert target.chip is not None
-        setup = Setup(target.chip, formats, target.parallel)
+        setup = Setup(target.chip, formats, target.parallel.compiled)
         self._batch, self._prompt_tokens, tokens = shape
         self._length = self._prompt_tokens + tokens - 1
         self._target = target
@@ -105,6 +105,7 @@ class ChipRunner:
         read = self.phases.bytes_moved(DECODE, lambda chip, x: isinstance(x, Load) and x.memory in caches[chip])
         return {
             "bytes_per_token": per_token,
+            "state_bytes": 0,
             "bytes_written": self._batch * self._position * per_token,
             "bytes_read": read,
         }

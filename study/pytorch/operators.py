@@ -47,7 +47,7 @@ def _grouped(
     if offs is None:
         return multiply(a, b, None)
     d = a.new_zeros(result.shape)
-    ends = offs.tolist() if not offs.is_meta else _even_ends(a, b, len(offs))
+    ends = offs.tolist() if not offs.is_meta else even_ends(a, b, len(offs))
     for index, piece in enumerate(slice(*pair) for pair in pairwise([0, *ends])):
         if piece.start == piece.stop:
             continue
@@ -60,7 +60,7 @@ def _grouped(
     return d
 
 
-def _even_ends(a: Tensor, b: Tensor, pieces: int) -> list[int]:
+def even_ends(a: Tensor, b: Tensor, pieces: int) -> list[int]:
     """Without values nobody knows the routing, and every expert gets the same share."""
     size = len(a) if b.ndim == 3 else b.shape[1] if a.ndim == 3 else len(b)
     return [size * (index + 1) // pieces for index in range(pieces)]

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import torch
 
-from macgrid.spec.design import Design
+from macgrid.spec.errors import warn
 
-from ..target import GOLDEN, Target
+from ..serving.products import served
 from ..trace import HostProduct
 from ..workload import Growth, Layer
-from .language import cached_per_token, step
-from .loading import HOST_MODULES, check_length, explained, load_model
-from .offload import Offload
+from .dissection import dissect
+from .language import step
+from .loading import check_length, explained, load_model
+from .recording import Recording
 
 _MOST_STEPS = 256  # A longer generation is folded into about as many samples.
 
@@ -27,14 +28,24 @@ class Outline:
         self.model, self._patterns = load_model(folder, weights=False), host
         self.host: list[HostProduct] = []
         self._host_in_step: dict[str, list[HostProduct]] = {}
-        self.cached_per_token = 0
+        self._traced = cache(self._trace)
+        self.anatomy = dissect(self.model)
+        for doubt in self.anatomy.doubts:
+            warn(doubt)
 
-    def layers(self, batch: int, prompt_tokens: int, tokens: int) -> list[Layer]:
-        """Of the prefill, which gives the first token, and of a decode step for each other."""
+    def layers(self, batch: int, prompt_tokens: int, tokens: int, *, as_written: bool = False) -> list[Layer]:
+        """Of the prefill, which gives the first token, and of a decode step for each other.
+
+        They are those that a server does, or `as_written` those of the model's own code.
+        """
         check_length(self.model, prompt_tokens, tokens)
         decode_steps = tokens - 1
         steps_per_sample = math.ceil(decode_steps / _MOST_STEPS) | 1  # Odd, so that one is in the middle.
-        traced = cache(lambda context: self._trace(batch, context, "decode"))
+
+        @cache
+        def traced(context: int, phase: str = "decode") -> list[Layer]:
+            layers = self._traced(batch, context, phase)
+            return layers if as_written else served(layers, self.anatomy, batch, 1 if phase == "decode" else context)
 
         def steps(first: int, end: int) -> list[Layer]:
             """Tracing is slow, and between the kinks that sliding windows make, shapes grow with the context."""
@@ -46,7 +57,7 @@ class Outline:
             return steps(first, middle) + steps(middle, end)
 
         decode = steps(prompt_tokens, prompt_tokens + decode_steps)
-        prefill = self._trace(batch, prompt_tokens, "prefill")
+        prefill = traced(prompt_tokens, "prefill")
         decode_host = self._host_in_step.get("decode", [])
         if steps_per_sample == 1:
             decode_host = decode_host * decode_steps
@@ -57,15 +68,15 @@ class Outline:
 
     @torch.no_grad()
     def _trace(self, batch: int, context: int, phase: str) -> list[Layer]:
-        offload = Offload(Target.of(Design(), backend=GOLDEN), self._patterns, also_host=HOST_MODULES)
+        offload = Recording(self._patterns)
         offload.phase = phase
         with explained("trace the model without its weights"):
             inputs, state = torch.zeros(batch, context, dtype=torch.long, device="meta"), {}
             if phase == "decode":
-                with Offload(offload.target):
+                with Recording():
                     inputs, state = inputs[:, :1], step(self.model, inputs, {})[1]
             with offload:
-                self.cached_per_token = cached_per_token(step(self.model, inputs, state)[1])
+                step(self.model, inputs, state)
         self._host_in_step[phase] = offload.trace.host
         return offload.layers
 

@@ -52,8 +52,8 @@ def regression(
         if flags := _given(context, *context.params):
             raise MacgridError(f"{flags[0]} stands before `{command}`; put the flags after it")
         return
-    hardware.refuse_lone_memory()
-    design, _, chip = hardware
+    hardware.require_buildable()
+    design, chip = hardware.design, hardware.chip
     tested, name = (chip.hardware, str(chip)) if chip else (design, describe(design))
     backend, seed = one_of("back end", backend, BACKENDS), whole_number("--seed", seed, 0, 2**64)
     numbers, seconds = _extent(case, cases, time)
