@@ -80,7 +80,7 @@ def _errors(rows, chip, cycles_of):
 
 
 def gpu_operators():
-    """The mean error of the estimates, on the rows that the constants were fitted to and on those that were held out."""
+    """The estimates' mean error, on the rows that the constants were fitted to and on those that were held out."""
     if "GPUS" not in os.environ:
         print("skipped, as GPUS is not set")
         return

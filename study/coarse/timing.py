@@ -11,7 +11,7 @@ from .network import collective_tally
 from .ops import Attention, Collective, Map, Op, Product, Tally
 
 _SOFTMAX_OPERATIONS = 9  # For each score: scale, mask, peak, subtract, two for exp, sum, round, and rescale the sums.
-_SRAM_A_SUM = 32  # A block of FP32 sums has an eighth of the SRAM.
+_SRAM_A_SUM = 16  # A block of FP32 sums has a quarter of the SRAM.
 _RESIDENT_SHARE = 4  # As in the compiler, a tensor stays on the chip if it takes one part in this many of the SRAM.
 _FACTOR_BYTES = 2
 
@@ -60,7 +60,9 @@ class Timing:
         )
         peak = self.chip.multipliers * (sheet.sparse if sheet and op.sparse else 1)
         tiled = op.count * self._rows(op.m) * _round_up(op.n, design.cols) * _round_up(op.k, design.array.tile_k)
-        return self._timed(replace(work, computing=op.macs / peak), tiled / peak, self.fit.launch_us)
+        return self._timed(
+            replace(work, computing=op.macs / peak), tiled * (1 + self._idle_share(op)) / peak, self.fit.launch_us
+        )
 
     def _attention(self, op: Attention) -> Tally:
         """A block of queries takes half a block of keys in vain, and as long as a whole one to start and finish."""
@@ -82,8 +84,16 @@ class Timing:
         return self._timed(work, tiled / peak, self.fit.attention_launch_us)
 
     def _rows(self, m: float) -> float:
-        """Loading a tile of B takes as long as multiplying so many rows by it as it has columns."""
-        return max(m, self.chip.design.cols)
+        """Loading a tile of B takes a cycle for each column. A real machine's kernels also take rows in such tiles."""
+        cols = self.chip.design.cols
+        return _round_up(m, cols) if self.chip.sheet else max(m, cols)
+
+    def _idle_share(self, op: Product) -> float:
+        """Cores take large tiles of D in waves. Some of what the last wave leaves idle is lost."""
+        cores, side = self.chip.cores, 2 * self.chip.design.cols
+        shapes = ((side, 2 * side), (2 * side, side))
+        counts = (op.count * math.ceil(op.m / rows) * math.ceil(op.n / cols) for rows, cols in shapes)
+        return self.fit.ramp / 2 * min(_round_up(tiles, cores) / tiles - 1 if tiles > cores else 0 for tiles in counts)
 
     def _timed(self, work: Tally, matrix: float, launch_us: float = 0) -> Tally:
         """With its cycles. The matrix units and the lanes take turns, beside the memory."""

@@ -56,8 +56,10 @@ def dissect(model: Any) -> Anatomy:
     kinds: dict[object, Block] = {}
     for name, kind, nodes, results in step.calls:
         if kind not in kinds:
-            kinds[kind] = _Dissection(step, values, f"{name}.").block(step.nodes[nodes.start : nodes.stop], results)
-    stem, head = (_Dissection(step, values, "").block(nodes, ()) for nodes in (step.nodes[:first], step.nodes[last:]))
+            width = getattr(model.config.get_text_config(), "hidden_size", results[0].shape[-1])
+            own = step.nodes[nodes.start : nodes.stop]
+            kinds[kind] = _Dissection(step, values, f"{name}.").block(own, results, width)
+    stem, head = (_Dissection(step, values, "").block(nodes) for nodes in (step.nodes[:first], step.nodes[last:]))
     for each in step.host:
         if "matches" not in each.reason:
             values.doubts[f"{each.op} in {each.module} counts as one operation an element, as {each.reason}"] = None
@@ -68,10 +70,12 @@ def dissect(model: Any) -> Anatomy:
         head,
         tuple(call.name for call in step.calls),
         width=step.calls[0].results[0].numel() if step.calls else 0,
-        other_weights=0,
         doubts=tuple(values.doubts),
     )
-    return replace(anatomy, other_weights=sum(each.numel() for each in model.parameters()) - anatomy.weights)
+    stored = sum(each.numel() for each in model.parameters())
+    if stored < anatomy.weights:
+        return replace(anatomy, distinct_share=stored / anatomy.weights)
+    return replace(anatomy, other_weights=stored - anatomy.weights)
 
 
 def _values(model: Any, step: Probe) -> _Values:
@@ -102,7 +106,8 @@ class _Dissection:
         self._keys: frozenset[int] = frozenset()
         self._lanes: list[tuple[int, frozenset[_Op]]] = []
 
-    def block(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> Block:
+    def block(self, nodes: Sequence[Node], results: Sequence[Tensor] = (), width: int | None = None) -> Block:
+        """Outside the repeated blocks there are no `results`, and no `width` of the tensor between them."""
         for node in nodes:
             if not self._values.varying.isdisjoint(node.sources):
                 self._flows[node] = self._follow(node)
@@ -110,7 +115,7 @@ class _Dissection:
         leaving = {storage(each) for each in results[:1]}
         writers = (node for node in self._flows if not leaving.isdisjoint(map(storage, node.outputs)))
         last_ops = {op for node in writers for op in self._flows[node].ops}
-        self._cut(last_ops - routers, routers, results[0].shape[-1] if results else None)
+        self._cut(last_ops, routers, width)
 
         read = [each for node in nodes for each in node.inputs]
         written = {storage(each) for node in nodes for each in node.outputs}
@@ -149,12 +154,18 @@ class _Dissection:
                 return self._linear(node, flow)
             if self._flow_of(node, a).scores or flow.caches:
                 return self._attention(node, self._flow_of(node, a), self._flow_of(node, b))
-        if node.name in _CHOICES and node.inputs[0].is_floating_point() and not node.outputs[-1].is_floating_point():
+        if flow.scores and flow.scores <= flow.ops:  # A statistic of the scores has met the attention's result.
+            flow = _Flow(ops=flow.ops)
+        if node.name in _CHOICES and node.inputs[0].is_floating_point() and self._gives_indices(node):
             self._choices.append((node, flow))
         if not flow.caches and not node.name.startswith(_COPIES):
             size = max(each.numel() for each in (*node.inputs, *node.outputs) if storage(each) in self._values.varying)
             self._lanes.append((max(size, sum(layer.macs for layer in node.layers)), flow.ops))
         return flow
+
+    def _gives_indices(self, node: Node) -> bool:
+        indices = node.outputs[-1]
+        return not indices.is_floating_point() and any(storage(indices) in each.sources for each in self._step.nodes)
 
     def _linear(self, node: Node, flow: _Flow) -> _Flow:
         """Code may take the matrices of a stack one at a time."""
@@ -220,7 +231,10 @@ class _Dissection:
     def _cut(self, last_ops: set[_Op], routers: set[_Op], width: int | None) -> None:
         """What adds to the block's result is cut along K, and what feeds that along N. So only one sum is needed."""
         linears = [op for op in self._ops if isinstance(op.found, Linear)]
-        closing = [op for op in linears if op in last_ops and op.found.n == width]
+        before_attention = {each for op in self._ops if op not in linears for each in op.inputs}
+        narrowing = {op for op in linears if any(x not in linears or x.found.n > op.found.n for x in op.inputs)}
+        closing = [op for op in linears if op in last_ops | (narrowing - before_attention) and op.found.n == width]
+        closing = [op for op in closing if op not in routers]
         feeding = {each for op in closing for each in op.inputs}
         feeding |= {each for op in feeding if isinstance(op.found, Attention) for each in op.inputs}
         for op in linears:

@@ -89,9 +89,8 @@ def load_model(folder: Path, *, weights: bool) -> Any:
     if weights:
         return load_weights(AutoModelForCausalLM, folder, config)
     with explained("load the model"):
-        config.pad_token_id = None  # Some models would look for it among tokens that have no values.
         rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") in ("dynamic", "longrope"):  # These look at values too, and change no shape.
+        if rope.get("rope_type") in ("dynamic", "longrope"):  # These would replace their buffers, and change no shape.
             rope["rope_type"] = "default"
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(config, **_OPTIONS).eval()

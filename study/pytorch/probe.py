@@ -78,7 +78,7 @@ def _kept(value: Any, path: tuple[object, ...] = (), window: int | None = None) 
 
 
 def _blocks(model: Any) -> dict[torch.nn.Module, tuple[str, object]]:
-    """The members of the outermost list of modules that has the most in it, each with its name and its kind."""
+    """The members of the list of modules that holds the layers, each with its name and its kind."""
     lists: dict[str, Any] = {}
     waiting = [("", model)]
     while waiting:
@@ -89,9 +89,15 @@ def _blocks(model: Any) -> dict[torch.nn.Module, tuple[str, object]]:
             waiting += [(f"{name}{own}.", child) for own, child in module.named_children()]
     if not lists:
         return {}
-    name, members = max(lists.items(), key=lambda each: len(each[1]) * sum(x.numel() for x in each[1][:1].parameters()))
-    types = getattr(model.config.get_text_config(), "layer_types", None) or []
-    return {x: (f"{name}{at}", (tuple(types[at : at + 1]), *_traits(x))) for at, x in enumerate(members)}
+    config = model.config.get_text_config()
+
+    def likelihood(name: str) -> tuple[bool, int]:
+        weights = len(lists[name]) * sum(each.numel() for each in lists[name][:1].parameters())
+        return len(lists[name]) == getattr(config, "num_hidden_layers", None), weights
+
+    name = max(lists, key=likelihood)
+    types = getattr(config, "layer_types", None) or []
+    return {x: (f"{name}{at}", (tuple(types[at : at + 1]), *_traits(x))) for at, x in enumerate(lists[name])}
 
 
 def _traits(block: torch.nn.Module) -> Iterator[object]:

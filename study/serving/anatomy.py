@@ -114,7 +114,8 @@ class Block:
 class Anatomy:
     """The `blocks` are named in `names`, and have `width` elements between them. The `head` makes the logits.
 
-    `other_weights` are in no matrix: embeddings, norms and biases. `doubts` says what may be counted wrongly.
+    `other_weights` are in no matrix: embeddings, norms and biases. Where blocks share their matrices, only a
+    `distinct_share` of those is stored. `doubts` says what may be counted wrongly.
     """
 
     stem: Block
@@ -122,7 +123,8 @@ class Anatomy:
     head: Block
     names: tuple[str, ...]
     width: int
-    other_weights: int
+    other_weights: int = 0
+    distinct_share: float = 1
     doubts: tuple[str, ...] = ()
 
     @property

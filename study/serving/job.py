@@ -29,7 +29,7 @@ class Job:
     sparse: bool = False
 
     def __post_init__(self) -> None:
-        layers = len(self.anatomy.blocks)
+        layers = max(1, len(self.anatomy.blocks))
         if self.split.pipeline > layers:
             raise MacgridError(f"this model has {layers} layers, so a pipeline has from 1 to {layers} stages")
         if self.split.expert > 1 and not self.anatomy.has_experts:

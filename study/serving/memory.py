@@ -71,9 +71,9 @@ def _of_stage(job: Job, stage: Counter[Block], load: Load, at_once: int) -> Foot
     return Footprint(*map(math.ceil, (weights, 0, activations, (common + experts) * ACTIVATION_BYTES, optimizer)))
 
 
-def own_weights(job: Job, block: Block) -> tuple[int, int]:
+def own_weights(job: Job, block: Block) -> tuple[float, float]:
     """A chip's weights of the block: those that all tokens use, and the experts'."""
-    shares = [(linear.routed, math.prod(job.share(linear))) for linear in block.matrices]
+    shares = [(linear.routed, math.prod(job.share(linear)) * job.anatomy.distinct_share) for linear in block.matrices]
     return sum(size for routed, size in shares if not routed), sum(size for routed, size in shares if routed)
 
 
