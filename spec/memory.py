@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 
 from .axi import PAGE_BYTES
 from .dram import DRAMS, LINE_BYTES, Dram
@@ -119,9 +120,9 @@ def on_bus(memory: Memory, bus_bytes: int, *, masters: int = 1, clock_mhz: float
 
     Without a clock, a memory that is on a bus already keeps its own.
     """
-    own = {field.name: getattr(memory, field.name) for field in fields(memory)}
-    clock = {} if clock_mhz is None else {"clock_mhz": clock_mhz}
-    connected = MemoryOnBus(**own | clock | {"bus_bytes": bus_bytes, "masters": masters})
+    own: dict[str, Any] = {field.name: getattr(memory, field.name) for field in fields(memory)}
+    own |= {"bus_bytes": bus_bytes, "masters": masters} | ({} if clock_mhz is None else {"clock_mhz": clock_mhz})
+    connected = MemoryOnBus(**own)
     if connected.warning and connected != memory:
         warn(connected.warning)
     return connected

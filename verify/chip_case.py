@@ -74,7 +74,8 @@ class ChipCase:
         upset = names[number // 2 % len(names)] if number % 2 else None
         place, victim = int(rng.integers(len(steps) + 1)), int(rng.integers(chips * spec.cores))
 
-        link, exchange = _random_link(rng, spec), ()
+        link = _random_link(rng, spec)
+        exchange: tuple[list[Command], ...] = ()
         if upset == _MISMATCH:
             exchange = team.exchange(spec.rings[rng.integers(len(spec.rings))], victim)
         if upset == _CUT and link:

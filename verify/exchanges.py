@@ -32,7 +32,7 @@ class Team:
 
     def exchange(self, ring: Ring, sender: int | None = None) -> Step:
         """Messages of one shape. With a `sender` there is only that one, and no guard skips it."""
-        senders = {sender}
+        senders = set() if sender is None else {sender}
         guard = c.Guard()
         if sender is None:
             senders = self._some_places(int(self.rng.choice([1, 4 * len(self.generators)])))

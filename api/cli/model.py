@@ -238,7 +238,7 @@ def _figures(trace: Trace, fields: dict[str, Any], runs: Phases | Estimate | Non
         figures = {"cycles": part.cycles, "seconds": part.cycles / fields["clock_mhz"] / 1e6, "macs": part.macs}
         return figures | {"utilization": part.utilization, "bytes": part.bytes, "cost": asdict(part.cost)}
 
-    phases = {name: totals(part) | {"sources": part.sources} for name, part in trace.phases().items()}
+    phases: dict[str, Any] = {name: totals(part) | {"sources": part.sources} for name, part in trace.phases().items()}
     for name, phase in phases.items() if "tokens" in fields else ():
         phase["tokens"] = fields["batch"] * (fields["prompt_tokens"] if name == "prefill" else fields["tokens"] - 1)
         phase |= phase_fields(runs, name) if isinstance(runs, Estimate) else {}

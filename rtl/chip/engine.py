@@ -78,7 +78,8 @@ class Engine(wiring.Component):
         messengers = self._add_messengers(m, dispatcher) if spec.rings else ()
 
         wiring.connect(m, fetcher.o, dispatcher.i)
-        for port, unit in zip(dispatcher.units, (load, store, matrix, vector, *messengers), strict=True):
+        units: list[wiring.Component] = [load, store, matrix, vector, *messengers]
+        for port, unit in zip(dispatcher.units, units, strict=True):
             wiring.connect(m, port, unit.unit)
         m.d.comb += dispatcher.scalar.eq(load.scalar)
         m.d.comb += fetcher.launch.eq(self.launch)

@@ -37,7 +37,7 @@ _ASKING_PERIOD = 16
 
 def _counts(spec: ChipSpec) -> int:
     """The bits of a count of flits. One more than an address tells a full buffer from an empty one."""
-    return exact_log2(spec.link_window) + 1
+    return int(exact_log2(spec.link_window)) + 1
 
 
 def _header_layout(spec: ChipSpec) -> data.StructLayout:

@@ -40,7 +40,7 @@ class Ring(Bench):
         self.bench = bench = self._copies.component
         self.count = count
         reads = {"settings": PIECE_BITS * len(_SETTINGS)}
-        writes = {}
+        writes: dict[str, int] = {}
         for number in range(count):
             reads |= {f"copy{number}_{name}": width for name, width in bench.reads.items()}
             writes |= {f"copy{number}_{name}": width for name, width in bench.writes.items()}

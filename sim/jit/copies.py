@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from amaranth.lib import wiring
 
-from .graph import Graph, Nets, Uncompilable, nets_of, nodes_of
+from .graph import Graph, Nets, Node, Uncompilable, nets_of, nodes_of
 from .host import Host
 from .layout import LINE, PAGE, Buffer, Layout
 from .logic import Drive, Logic
@@ -63,7 +63,7 @@ class Group:
         """Find the nodes between inputs and outputs, and a place for each input and for each value to show."""
         self._outputs = outputs
         self._inputs: dict[int, tuple[str, slice, int]] = {}
-        self._between = {}
+        self._between: dict[int, Node] = {}
         cone = graph.cone(sum(outputs.values(), ()))
         for index in graph.order:
             node = graph.nodes[index]

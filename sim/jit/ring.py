@@ -37,7 +37,8 @@ class RingProgram:
 
     def _copy(self) -> str:
         step = self.program.step
-        receives, sends = [], []
+        receives: list[str] = []
+        sends: list[str] = []
         for port, place in step.links.items():
             is_input = port.endswith("_in")
             lines, row = (receives, "%due") if is_input else (sends, "%sent")
@@ -170,7 +171,7 @@ class RingMachine:
             own = self._copies.view(np.uint64)[number * _COPY_WORDS :]
             for name, buffer in buffers.items():
                 own[_COPY.index(name)] = buffer.ctypes.data
-        run = ctypes.cast(ring.program.run, ctypes.c_void_p).value
+        run = ctypes.cast(ring.program.run, ctypes.c_void_p).value or 0
         settings = {"run": run, "count": count, "latency": latency, "window": window(count, latency)}
         for name, value in (settings | {"row_mask": rows - 1}).items():
             self._control.view(np.uint64)[_CONTROL.index(name)] = value

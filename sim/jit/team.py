@@ -35,7 +35,7 @@ class Helper(NamedTuple):
     team: "Team"
     state: Buffer
     edges: Buffer
-    count: int
+    members: int
     first: int
 
 

@@ -11,6 +11,7 @@ from itertools import compress
 import numpy as np
 
 from macgrid.compiler.linking import Entry, Part
+from macgrid.compiler.ops import Sizes
 from macgrid.export.outputs import replacing
 from macgrid.sim.chip import ChipOutcome
 from macgrid.spec.chip import Chip
@@ -142,7 +143,7 @@ def _merged(cores: Sequence[Sequence[tuple[Part, Cost, int]]]) -> list[tuple[Par
     merged = []
     for rows, cost, own_means in zip(shares.values(), costs, means, strict=True):
         largest = max((part for part, _, _ in rows), key=lambda part: math.prod(part.sizes[:3]))
-        sizes = (*largest.sizes[:3], sum(part.sizes[3] for part, _, _ in rows))
+        sizes = Sizes(*largest.sizes[:3], sum(part.sizes[3] for part, _, _ in rows))
         mean = replace(cost, **dict(zip(_CYCLE_KINDS, own_means, strict=True)))
         mean = replace(
             mean, waiting_for_links=min(round(cost.waiting_for_links / len(cores)), mean.waiting_for_operands)

@@ -71,7 +71,7 @@ class CoarseMachine(Machine):
     def estimate(self, name: str, scalars: Sequence[int] = ()) -> Profile:
         return self._profile
 
-    def run(self, name: str, *arguments: Any, backend: str, **options: Any) -> tuple[list[Array], Profile]:  # type: ignore[override]
+    def run(self, name: str, *arguments: Any, backend: str, **options: Any) -> tuple[list[Array], Profile]:
         if backend != GOLDEN:
             self.chip.require_rtl()
         return self._plain.run(name, *arguments, backend=backend, **options)[0], self._profile

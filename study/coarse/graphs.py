@@ -30,8 +30,8 @@ Row = tuple[Part, Tally]
 def time_chips(chip: Chip, chips: Sequence[Sequence[ops.Op]], masks: Masks) -> list[list[Row]]:
     """The rows of each chip of a ring. A collective starts once the chip before has reached it."""
     timing = Timing(chip, chained=sum(isinstance(op, ops.Product | ops.Attention) for op in chips[0]) > 1)
-    for own in chips:
-        _check_fit(own, chip.capacity)
+    for compiled in chips:
+        _check_fit(compiled, chip.capacity)
     waiting = [deque(_Translator(timing, masks, len(chips)).translate(own)) for own in chips]
     rows: list[list[Row]] = [[] for _ in chips]
     clocks = [0.0] * len(chips)

@@ -32,13 +32,12 @@ def _cycles(op: Collective, link: Link, fit: Fit, clock_mhz: float) -> float:
         return _on_one_level(op, link, fit, clock_mhz)
     inside = 1 if op.kind == POINT_TO_POINT else max(1, link.server // op.stride)
     servers = math.ceil(op.members / inside)
-    if op.kind == ALL_TO_ALL:  # Each part goes straight to its chip, so both levels work at once.
-        near_octets, far_octets, together = op.octets / servers, op.octets, max
-    else:  # The chips of a server each take a part of its sum to the other servers.
-        near_octets, far_octets, together = op.octets, op.octets / inside, sum
-    near = Collective(op.kind, near_octets, inside, op.stride)
-    far = Collective(op.kind, far_octets, servers, max(1, op.stride // link.server))
-    return together([_on_one_level(near, link, fit, clock_mhz), _cycles(far, link.between_servers, fit, clock_mhz)])
+    # All-to-all sends each part straight to its chip. Else a server's chips each take a part of its sum to the others.
+    is_direct = op.kind == ALL_TO_ALL
+    near = Collective(op.kind, op.octets / servers if is_direct else op.octets, inside, op.stride)
+    far = Collective(op.kind, op.octets if is_direct else op.octets / inside, servers, max(1, op.stride // link.server))
+    levels = _on_one_level(near, link, fit, clock_mhz), _cycles(far, link.between_servers, fit, clock_mhz)
+    return max(levels) if is_direct else sum(levels)
 
 
 def _on_one_level(op: Collective, link: Link, fit: Fit, clock_mhz: float) -> float:

@@ -84,7 +84,7 @@ class Traffic:
         beat = self._spec.bus_bytes
         starts = (matrix.address + rows.start * matrix.stride) % _MOST_ADDRESS + np.arange(len(rows)) * matrix.stride
         ends_in_row = (cols.start * matrix.bits // (8 * beat), ceil_div(cols.stop * matrix.bits, 8 * beat))
-        return starts[:, None] + beat * np.array(ends_in_row)
+        return np.asarray(starts[:, None] + beat * np.array(ends_in_row))
 
 
 def timing_on(memory: MemoryOnBus, job: Traffic, counted: Cost, time_plain: Callable[[Memory], Timing]) -> Timing:

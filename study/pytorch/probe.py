@@ -51,7 +51,8 @@ def probe(model: Any) -> Probe:
         with recording, _skipping(blocks, recording, calls):
             state = step(model, token, state)[1]
 
-    caches, states = {}, set()
+    caches: dict[int, Cache] = {}
+    states = set()
     for path, tensor, window in _kept(state):
         old, old_size = before.get(path, (tensor, tensor.numel()))
         storages = storage(old), storage(tensor)
