@@ -84,6 +84,10 @@ class Split:
         """The kind, if there is only one."""
         return str(self) if len(self.kinds) > 1 else next(iter(self.kinds), None)
 
+    @property
+    def in_words(self) -> str:
+        return f"split as {self}" if len(self.kinds) > 1 else f"{self.name}-parallel"
+
     def __str__(self) -> str:
         return "+".join(f"{kind}={count}" for kind, count in self.kinds.items())
 

@@ -192,7 +192,7 @@ def model(
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
     lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
     if (split := target.parallel).chips > 1:
-        lines.append(["chips", f"{split.chips:,} of them, {split.name}-parallel"])
+        lines.append(["chips", f"{split.chips:,} of them, {split.in_words}"])
     if board is not None:
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])
     if target.memory is not None and not (chip and chip.sheet):
@@ -305,7 +305,7 @@ def _lines(fields: dict[str, Any], target: Target) -> list[list[str]]:
     lines += serving_lines(fields["serving"]) if "serving" in fields else []
     if (cache := fields.get("kv_cache")) and cache["bytes_written"]:
         line = "{bytes_per_token:,} bytes a token; {bytes_written:,} written, {bytes_read:,} read in decoding"
-        if cache["state_bytes"]:
+        if "state_bytes" in cache:
             line += "; that includes a recurrent state of {state_bytes:,} bytes a sequence"
         lines.append(["KV cache", f"{line.format(**cache)} ({FORMULA})"])
     if agreement := fields.get("agreement"):

@@ -105,7 +105,6 @@ class ChipRunner:
         read = self.phases.bytes_moved(DECODE, lambda chip, x: isinstance(x, Load) and x.memory in caches[chip])
         return {
             "bytes_per_token": per_token,
-            "state_bytes": 0,
             "bytes_written": self._batch * self._position * per_token,
             "bytes_read": read,
         }

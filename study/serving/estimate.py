@@ -92,10 +92,9 @@ def cache_figures(anatomy: Anatomy, demand: Demand, width: float, *, by_each_hea
     written = (demand.prompt_tokens * prefill + steps) * per_token + (prefill + steps) * state
     return {
         "bytes_per_token": per_token,
-        "state_bytes": state,
         "bytes_written": demand.batch * written,
         "bytes_read": demand.batch * (read + steps * state),
-    }
+    } | ({"state_bytes": state} if state else {})
 
 
 def estimate(job: Job, demand: Demand) -> Estimate:

@@ -65,7 +65,7 @@ def test_a_misplaced_or_bad_option_is_named(cli, flags, message):
         ('arithmetic = "bf16"', "unknown key 'arithmetic'"),
         ("[memory]\nspeed = 3", "unknown key 'speed'"),
         ("memory = 32", r"\[memory\]"),
-        ('sram = "lots"', "takes bytes"),
+        ('sram = "lots"', "takes a number and a unit"),
         ("sram = 1.5", "sram"),
         ("vector_lanes = 12", "power of two"),
         ('clock_mhz = "fast"', "clock_mhz"),
