@@ -4,15 +4,20 @@
 """
 
 import csv
+import json
 import math
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from chip import SMOLLM2
 from common import headline
 
 import macgrid
@@ -26,6 +31,13 @@ from macgrid.study.serving.job import Job
 
 GPUS = ("a100", "h100")
 LLAMA_7B = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32}
+COARSE_CASES = (
+    "--prompt-tokens 128",
+    "--prompt-tokens 512 --array 64x64 --bandwidth 64",
+    "--prompt-tokens 32 --batch 8 --weights int4 --bandwidth 8",
+    "--prompt-tokens 64 --cores 4 --bandwidth 128 --channels 4",
+    "--prompt-tokens 64 --chips 3",
+)
 # GPU, arithmetic, weights, cache, chips, demand, and the published tokens a second.
 GPT_FAST = [
     *(
@@ -91,6 +103,18 @@ def gpu_operators():
             headline(f"{gpu} {table}, {len(errors)} rows, the worst {errors.max():.0%}", 100 * errors.mean(), "%")
 
 
+def coarse():
+    """The coarse model beside the timing of commands, on chips that have RTL: SmolLM2's phases."""
+    errors = []
+    for flags in COARSE_CASES:
+        command = f"-m macgrid model {SMOLLM2} --chip edge --backend golden --tokens 2 --json {flags}".split()
+        fine, rough = (json.loads(subprocess.check_output([sys.executable, *command, *x])) for x in ([], ["--coarse"]))
+        own = {name: rough["phases"][name]["cycles"] / phase["cycles"] - 1 for name, phase in fine["phases"].items()}
+        print(f"{flags}: {', '.join(f'{name} {error:+.1%}' for name, error in own.items())}")
+        errors += map(abs, own.values())
+    headline(f"the largest is {max(errors):.0%}", 100 * statistics.median(errors), "% in the median")
+
+
 def gpu_models():
     """Tokens a second of a 7 B Llama, prefill included, beside the published ones."""
     from transformers import LlamaConfig
@@ -110,6 +134,27 @@ def gpu_models():
             ours = demand.batch * demand.tokens / sum(map(answer.seconds, answer.phases))
             errors.append(ours / published - 1)
             print(f"{chips} x {gpu}, {weights or arithmetic}: {ours:,.1f} for {published:,} ({errors[-1]:+.1%})")
+        headline(source, 100 * statistics.mean(map(abs, errors)), "% on average")
+
+
+def genz():
+    """The same cases by GenZ with its defaults, if genz-llm is installed. It has one format for everything."""
+    if find_spec("GenZ") is None:
+        print("skipped, as genz-llm is not installed")
+        return
+    from GenZ import decode_moddeling, prefill_moddeling
+
+    for source, cases in (("gpt-fast", GPT_FAST), ("TensorRT-LLM", TENSORRT_LLM)):
+        errors = []
+        for gpu, arithmetic, weights, _, chips, demand, published in cases:
+            case = {"model": "llama2_7b", "batch_size": demand.batch, "input_tokens": demand.prompt_tokens}
+            case |= {"system_name": {"a100": "A100_80GB_GPU", "h100": "H100_GPU"}[gpu], "tensor_parallel": chips}
+            case["bits"] = weights or ("fp8" if arithmetic == "e4m3" else "bf16")
+            step = decode_moddeling(**case, output_tokens=demand.tokens // 2, Bb=1)["Latency"]
+            milliseconds = prefill_moddeling(**case)["Latency"] + demand.decode_steps * step
+            theirs = 1000 * demand.batch * demand.tokens / milliseconds
+            errors.append(theirs / published - 1)
+            print(f"{chips} x {gpu}, {case['bits']}: {theirs:,.1f} for {published:,} ({errors[-1]:+.1%})")
         headline(source, 100 * statistics.mean(map(abs, errors)), "% on average")
 
 

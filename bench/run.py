@@ -26,7 +26,7 @@ SECTIONS = SPEED | dict.fromkeys(("cycles", "layer", "dataflows", "accelerator")
 SECTIONS |= dict.fromkeys(("timing", "systems", "prefill", "decode", "perplexity"), "chip")
 SECTIONS |= dict.fromkeys(("streams", "dram_estimates"), "dram")
 SECTIONS |= dict.fromkeys(("all_reduce", "speed_up"), "rings")
-SECTIONS |= dict.fromkeys(("gpu_operators", "gpu_models", "gpu_fit"), "gpus")
+SECTIONS |= dict.fromkeys(("gpu_operators", "gpu_models", "genz", "coarse", "gpu_fit"), "gpus")
 SECTIONS |= {"estimates": "estimates", "agreement": "models", "golden": "peer", "synthesis": "area"}
 
 if __name__ == "__main__":

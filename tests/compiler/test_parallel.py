@@ -156,6 +156,28 @@ def test_a_language_model_gives_one_cores_tokens(cli, tmp_path, flags):
     assert shared["kv_cache"]["bytes_read"] >= alone["kv_cache"]["bytes_read"] * shared["batch"]
 
 
+def test_a_mixture_of_experts_is_routed_over_four_chips_on_the_rtl():
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 48, "num_local_experts": 8, "num_experts_per_tok": 2}
+    block = transformers.models.mixtral.modeling_mixtral.MixtralSparseMoeBlock(
+        transformers.MixtralConfig(**sizes)
+    ).eval()
+    for each in block.parameters():
+        nn.init.normal_(each, std=0.3)
+    varied = torch.randn(1, 12, 16)
+    program = macgrid.compile(block, (varied,), chip=SMALL, chips=4, parallel="expert")
+    bytes_read = []
+    for x in (varied, varied[:, :1].repeat(1, 12, 1)):
+        result = program._run((x,), "jit", against_interpreter=True)
+        wanted = block(x).detach().numpy()
+        np.testing.assert_allclose(result.outputs[0], wanted, atol=0.02 * np.abs(wanted).max())
+        bytes_read.append(result.counters["bytes_read"])
+    one_expert = 3 * 16 * 48 * 2
+    assert bytes_read[0] - bytes_read[1] > 3 * one_expert  # Tokens that are all alike leave six experts unread.
+
+
 def test_rows_that_would_share_a_bank_of_the_dram_are_padded():
     dram = replace(macgrid.DRAMS["hbm2"], page_bytes=256)
     chip = replace(SMALL, memory=macgrid.Memory(kind=dram))
