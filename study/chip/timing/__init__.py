@@ -20,6 +20,7 @@ from .clock import REGISTER, Clock
 from .core import Core
 from .links import Path
 from .memory import SharedMemory
+from .pieces import grain_of
 
 
 class Timed(NamedTuple):
@@ -34,7 +35,8 @@ class Timed(NamedTuple):
 def time_programs(chip: Chip, programs: Sequence[CoreProgram], work: Sequence[Sequence[Work]]) -> Timed:
     """With a program, and its commands' work, for each core of each chip."""
     clock, chips = Clock(), len(programs) // chip.cores
-    memories = [SharedMemory(clock, chip) for _ in range(chips)]
+    grain = grain_of(programs, work, chip.hardware)
+    memories = [SharedMemory(clock, chip, grain) for _ in range(chips)]
     cores = [Core(clock, memories[each.chip], each, own) for each, own in zip(programs, work, strict=True)]
     paths = []
     for place, core in enumerate(cores):

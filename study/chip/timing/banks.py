@@ -40,9 +40,17 @@ def _scales_meet_elements(matmul: Matmul, spec: ChipSpec) -> float:
     size = spec.stored_formats("b")[b.stored].stored_bytes(tile_k)
     passes, rows = np.divmod(places, matmul.n)
     elements = b.elements.address + rows * b.elements.pitch + passes * size
-    scales = _banks(_scale_addresses(b, *np.divmod(places + BUFFERED_READ_LATENCY, matmul.n), spec), spec)
-    meet = (scales == _banks(elements, spec)) | (scales == _banks(elements + size - 1, spec))
-    return float(meet.mean() / (1 + meet.mean()))  # After each meeting, the elements have a gap.
+    first_banks, last_banks = _banks(elements, spec), _banks(elements + size - 1, spec)
+
+    def meet(lead: int) -> Array:
+        scales = _banks(_scale_addresses(b, *np.divmod(places + lead, matmul.n), spec), spec)
+        return np.asarray((scales == first_banks) | (scales == last_banks))
+
+    # After a meeting the elements have a gap, which helps unless both stay in that bank.
+    meets = meet(BUFFERED_READ_LATENCY)
+    lasting = (meets & meet(BUFFERED_READ_LATENCY - 1) & meet(BUFFERED_READ_LATENCY + 1)).mean()
+    passing = meets.mean() - lasting
+    return float(lasting + passing / (1 + passing))
 
 
 def _scale_addresses(b: Factor, passes: Array, rows: Array, spec: ChipSpec) -> Array:

@@ -37,10 +37,6 @@ class Turns:
         self._by_core[core].append(request)
         self.condition.notify()
 
-    @property
-    def has_any(self) -> bool:
-        return any(self._queues)
-
     def take(self) -> Request | None:
         for _ in range(len(self._queues)):
             self._queues.rotate(-1)

@@ -1,5 +1,6 @@
 """What the model's processes share: SimPy's clock, rates that slow each other down, and mailboxes."""
 
+import math
 from collections import deque
 from collections.abc import Generator
 from typing import Any, Generic, TypeVar
@@ -64,6 +65,23 @@ class Condition:
         if self._event:
             self._event.succeed()
             self._event = None
+
+
+class Alarm:
+    """Wakes one process at a set time, or sooner if it is rung."""
+
+    def __init__(self, clock: Environment) -> None:
+        self._clock = clock
+        self._event: Event | None = None
+
+    def set(self, time: float) -> Event:
+        self._event = self._clock.timeout(time - self._clock.now) if time < math.inf else self._clock.event()
+        return self._event
+
+    def ring(self) -> None:
+        """The process moves over from its event to one that is due now."""
+        if self._event and self._event.callbacks:
+            self._clock.timeout(0).callbacks.append(self._event.callbacks.pop())
 
 
 class Mailbox(Generic[_Item]):

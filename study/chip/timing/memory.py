@@ -2,6 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+from simpy import Event
 
 from macgrid.rtl import interconnect
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
@@ -12,15 +16,35 @@ from .clock import Clock
 from .dram import DramChannel
 
 
+class Arbiter:
+    """A channel takes one read a cycle. Of cores that ask together, the one after the last to be served goes first."""
+
+    def __init__(self, clock: Clock, cores: int) -> None:
+        self._clock, self._cores = clock, cores
+        self._served = 0
+        self._free = 0.0
+
+    def turn(self, core: int, time: float) -> Generator[Event, Any, float]:
+        """Returns its cycle. Within one, a core's place in the order is a fraction of it."""
+        while True:
+            time = max(round(time), self._free)
+            yield from self._clock.until(time + (1 + (core - self._served - 1) % self._cores) / self._cores / 4)
+            if self._free <= time:
+                self._served, self._free = core, time + 1
+                return time
+
+
 class SharedMemory:
     """The latencies are those that the interconnect adds, and the limits those that it sets."""
 
-    def __init__(self, clock: Clock, chip: Chip) -> None:
-        self.clock, self.spec = clock, chip.hardware
+    def __init__(self, clock: Clock, chip: Chip, grain: int) -> None:
+        self.clock, self.spec, self.grain = clock, chip.hardware, grain
         memory = chip.connected_memory
         self.channels = [
-            (DramChannel if memory.dram else Channel)(clock, memory, chip.cores) for _ in range(memory.channels)
+            DramChannel(clock, memory, chip.cores, grain) if memory.dram else Channel(clock, memory, chip.cores)
+            for _ in range(memory.channels)
         ]
+        self.arbiters = [Arbiter(clock, chip.cores) for _ in self.channels]
         self.beats = [0.0] * memory.channels
         self.needs_addresses = memory.channels > 1 or memory.dram is not None
 
