@@ -21,6 +21,8 @@ from .memory import SharedMemory
 from .mover import Mover
 from .progress import Progress, SramTraffic
 
+_ASK_LATENCY = 2 * REGISTER  # From the program's start, or from a credit, until the fetcher asks for a command.
+
 
 class Core:
     def __init__(self, clock: Clock, memory: SharedMemory, program: CoreProgram, work: Sequence[Work]) -> None:
@@ -49,14 +51,16 @@ class Core:
             clock.process(self._release(unit, run))
 
     def _fetch(self) -> Process:
+        yield self.clock.timeout(_ASK_LATENCY)
         for number in range(len(self.work)):
-            while number >= self.taken + FETCH_AHEAD:
+            if number >= self.taken + FETCH_AHEAD:
                 yield self.fetch_credits.changes()
+                yield self.clock.timeout(_ASK_LATENCY)
             self.mover.fetch(self.program.address + number * COMMAND_BYTES, self._arrive)
             yield self.clock.timeout(2 * -(-self.spec.command_beats // self.spec.axi.longest_burst))
 
     def _arrive(self) -> None:
-        self.fetched.put(self.clock.now + FIFO_LATENCY)
+        self.fetched.put(self.clock.now + FIFO_LATENCY - 1)
 
     def _dispatch(self) -> Process:
         loads = 0
@@ -97,7 +101,7 @@ class Core:
             yield from self.progress.wait(Unit.MATRIX, place)
             starts[-1] = self.clock.now
         from_queue = (REGISTER if spec.compact else FIFO_LATENCY) + read_latency + factors.UNPACK_LATENCY
-        b = walker.LATENCY + read_latency * bool(spec.scale_formats("b"))
+        b = walker.LATENCY + (read_latency if matmul.b.scaled else FIFO_LATENCY) * bool(spec.scale_formats("b"))
         b += (converters.WIDEN_LATENCY + FIFO_LATENCY) * spec.widens
         b += (spec.core.tile_k - 1 + transposer.LATENCY) * matmul.b.transposed
         self.matrix_orders.put((self.clock.now + from_queue + max(windows.LATENCY, b + spec.core.cols), matmul, work))

@@ -9,6 +9,7 @@ from simpy import Event
 
 from macgrid.rtl import interconnect
 from macgrid.rtl.accelerator.writer import WRITES_IN_FLIGHT
+from macgrid.sim.bench.memory import WRITE_DATA_WAIT
 from macgrid.spec.chip import Chip
 
 from .channel import Channel
@@ -50,7 +51,7 @@ class SharedMemory:
 
         is_direct = not self.spec.has_interconnect
         self.read_delay = 0 if is_direct else interconnect.READ_ADDRESS_LATENCY
-        self.write_delay = 0 if is_direct else interconnect.WRITE_LATENCY
+        self.write_delay = 0 if is_direct else interconnect.WRITE_LATENCY + WRITE_DATA_WAIT
         self.return_delay = 0 if is_direct else interconnect.RETURN_LATENCY
         self.crosspoint_beats = math.inf if is_direct else interconnect.CROSSPOINT_BEATS
         self.open_writes = WRITES_IN_FLIGHT if is_direct else interconnect.BURSTS_IN_FLIGHT

@@ -1,6 +1,7 @@
 """A core's load unit and store unit, and the port through which they and the fetcher reach the memory."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -15,12 +16,13 @@ from macgrid.spec.commands import Mode, Move, Unit
 
 from ..work import Work
 from .channel import Request
-from .clock import Condition, Mailbox, Process
+from .clock import REGISTER, Condition, Mailbox, Process
 from .memory import SharedMemory
 from .pieces import Piece, Share, addressed_pieces, even_pieces, piece_of
 from .progress import Progress, SramTraffic
 
 _TO_PORT = SKID_LATENCY + BURST_LATENCY  # From a row until its first burst.
+_HOLD_LATENCY = 3 * REGISTER  # From starting a burst until its beats can hold up another.
 _PAST_THE_PORT = SKID_DEPTH + bus_port.LATENCY - 1  # Bursts that a fetch cannot pass, behind the one that waits.
 
 
@@ -67,6 +69,7 @@ class Mover:
         self.asked = Mailbox[_Ask](clock)
         self.read_answered, self.delivered, self.write_taken = (Condition(clock) for _ in range(3))
         self.beats_in_flight = self.rows_in_flight = 0.0
+        self.latest_asks = deque[tuple[float, float]](maxlen=_HOLD_LATENCY - 1)  # The time and the beats of each.
         # The beats that each of its crosspoints holds, or has reserved room for.
         self.to_read, self.to_write = ([0.0] * len(memory.channels) for _ in range(2))
         clock.process(self._ask())
@@ -80,7 +83,7 @@ class Mover:
 
     def load(self, load: Move, work: Work) -> Process:
         self.orders.put((self.clock.now + self._rows_latency(load) + _TO_PORT, load, work))
-        yield self.clock.timeout(math.prod(load.counts))
+        yield self.clock.timeout(walker.LATENCY + math.prod(load.counts))
 
     def _rows_latency(self, move: Move) -> int:
         index_read = self.sram.read_latency if move.mode in (Mode.INDEXED, Mode.SCALAR) else FIFO_LATENCY
@@ -104,14 +107,20 @@ class Mover:
             yield from self.clock.until(ready)
             pieces = self._pieces(load, work)
             for number, piece in enumerate(pieces, 1):
-                while self.beats_in_flight >= BEATS_IN_FLIGHT or self.rows_in_flight >= LOAD_ROWS_IN_FLIGHT:
+                while self._counted_beats() >= BEATS_IN_FLIGHT or self.rows_in_flight >= LOAD_ROWS_IN_FLIGHT:
                     yield self.delivered.changes()
+                self.latest_asks.append((self.clock.now, piece.beats))
                 self.beats_in_flight += piece.beats
                 self.rows_in_flight += piece.rows
                 delay = bus_port.LATENCY if piece.shares else FIFO_LATENCY + rows.BEATS_LATENCY - _TO_PORT
                 last = (piece.parts or [piece])[-1] if number == len(pieces) else None
                 self._send(_Ask(self.clock.now + delay, piece, work.writes / work.cycles, partial(self._arrive, last)))
                 yield self.clock.timeout(max(piece.rows, 1) * piece.times)
+
+    def _counted_beats(self) -> float:
+        """Those in flight, but for the latest bursts, which the load unit has yet to count."""
+        since = self.clock.now - _HOLD_LATENCY
+        return self.beats_in_flight - sum([beats for time, beats in self.latest_asks if time > since])
 
     def _arrive(self, last_of_load: Piece | None, piece: Piece) -> None:
         self.beats_in_flight -= piece.beats
