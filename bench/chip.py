@@ -28,7 +28,7 @@ from macgrid.study.chip.profile import part_costs
 from macgrid.study.pytorch.loading import load_model
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from random_models import random_program, random_system
+from random_models import CASES_PER_CHIP, random_chip, random_program, random_system
 
 EDGE = macgrid.CHIPS["edge"]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -90,22 +90,26 @@ def compiling():
     headline("compile, its export included", times["compile"] / times["export"], "times the export's time")
 
 
+def print_errors(cases):
+    errors = [abs(program.estimate().cycles / program.run(x).cycles - 1) for program, x in cases]
+    above = sum(error > 0.05 for error in errors)
+    print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
+    print(f"{above} of {len(errors)} are above 5 %")
+
+
 def timing():
     """The estimate against the RTL, on 50 seeded models, formats and memories that the timing model never saw."""
-    errors = []
-    for seed in range(5000, 5050):
-        program, x = random_program(seed, EDGE, largest=256)
-        errors.append(abs(program.estimate().cycles / program.run(x).cycles - 1))
-    print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
+    print_errors(random_program(seed, EDGE, largest=256) for seed in range(5000, 5050))
+
+
+def edge_system(seed):
+    drawn = random_chip(seed // CASES_PER_CHIP)
+    return random_system(seed, replace(EDGE, cores=drawn.cores, memory=drawn.memory, link=drawn.link))
 
 
 def systems():
-    """The estimate against the RTL with DRAM, cores and links: 10 seeded models on each of 5 seeded chips."""
-    errors = []
-    for seed in range(7000, 7050):
-        program, x = random_system(seed)
-        errors.append(abs(program.estimate().cycles / program.run(x).cycles - 1))
-    print(f"the median error is {statistics.median(errors):.2%}, and the largest {max(errors):.2%}")
+    """The estimate against the RTL with DRAM, cores and links: 10 seeded models on each of 5 seeded `edge`s."""
+    print_errors(map(edge_system, range(9000, 9050)))
 
 
 def smollm2(prompt_tokens, tokens):

@@ -25,6 +25,21 @@ class Request(NamedTuple):
         return self.share.beats * self.times
 
 
+class Answers:
+    """Counts down the shares that channels still owe, and knows when the last of them is at the core."""
+
+    def __init__(self, condition: Condition) -> None:
+        self.condition = condition
+        self.owed = 0
+        self.time = 0.0
+
+    def add(self, delay: float, time: float) -> None:
+        self.owed -= 1
+        self.time = max(self.time, time + delay)
+        if not self.owed:
+            self.condition.notify()
+
+
 class Turns:
     """Writes that wait at a channel's crosspoints. The cores take turns."""
 

@@ -56,7 +56,7 @@ class Core:
             if number >= self.taken + FETCH_AHEAD:
                 yield self.fetch_credits.changes()
                 yield self.clock.timeout(_ASK_LATENCY)
-            self.mover.fetch(self.program.address + number * COMMAND_BYTES, self._arrive)
+            yield from self.mover.fetch(self.program.address + number * COMMAND_BYTES, self._arrive)
             yield self.clock.timeout(2 * -(-self.spec.command_beats // self.spec.axi.longest_burst))
 
     def _arrive(self) -> None:

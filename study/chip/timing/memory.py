@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from simpy import Event
@@ -15,6 +15,7 @@ from macgrid.spec.chip import Chip
 from .channel import Channel
 from .clock import Clock
 from .dram import DramChannel
+from .pieces import Share
 
 
 class Arbiter:
@@ -57,6 +58,11 @@ class SharedMemory:
         self.open_writes = WRITES_IN_FLIGHT if is_direct else interconnect.BURSTS_IN_FLIGHT
         # With no buffer between them, a unit goes at the memory's pace.
         self.beat_cycles = self.channels[0].beat_cycles if is_direct else 1
+
+    def has_room(self, held: Sequence[float], shares: Sequence[Share]) -> bool:
+        """At a core's crosspoints, which have `held` so many beats. An empty one takes any share."""
+        most = self.crosspoint_beats
+        return all(not held[share.channel] or held[share.channel] + share.beats <= most for share in shares)
 
     def counters(self) -> Counter[str]:
         counters = Counter[str]()
