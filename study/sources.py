@@ -17,6 +17,7 @@ _NAMES = {
     "scratchpad_bytes": "scratchpad bytes",
     "estimated_joules": "energy",
     "relative_error": "error",
+    "perplexity": "perplexity",
 }
 
 

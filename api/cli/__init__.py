@@ -30,7 +30,7 @@ from .verify import verify
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(short_help="Run one product, and check every bit.")(matmul)
 app.command(short_help="Run a language model or a topology on one design.")(model)
-app.command(short_help="Run one workload on many designs.")(sweep)
+app.command(short_help="Run one workload on many designs or chips.")(sweep)
 app.command(short_help="Write a design as Verilog.")(export)
 app.command(short_help="Measure a design's area and clock on an FPGA.")(synth)
 app.command(short_help="Build a board's bitstream.")(bitstream)

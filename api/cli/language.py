@@ -155,7 +155,7 @@ def run_model(
         given = model.encode(prompt, request.chat)
         shape = batch, len(given), request.tokens
     else:
-        given, window = _scored_tokens(model, scored_text, request)
+        given, window = scored_tokens(model, scored_text, request)
         prompt, shape = str(request.text), (batch, window, 1)
     check_length(model.model, *shape[1:])
 
@@ -232,7 +232,7 @@ def _anatomy_beside(folder: Path, *, routes: bool) -> Anatomy:
     return anatomy
 
 
-def _scored_tokens(model: "LanguageModel", text: str, request: Request) -> tuple[list[int], int]:
+def scored_tokens(model: "LanguageModel", text: str, request: Request) -> tuple[list[int], int]:
     """And how many go into one window."""
     from macgrid.study.pytorch.loading import most_positions
 

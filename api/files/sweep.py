@@ -17,26 +17,35 @@ import numpy as np
 
 from macgrid.export.outputs import declare_output, replacing, writing
 from macgrid.spec.errors import MacgridError, warn
-from macgrid.study.sweep.columns import AXES, COLUMNS, MEASURED, REMARKS, Row, one_line, place
+from macgrid.study.sweep.columns import DESIGNS, RATES, REMARKS, SCORES, Layout, Row, one_line
 from macgrid.study.sweep.settings import differences, digest
 
 from . import disk, spelling
 
 VERSION = 2
-_ADDED_IN_FORMAT_2 = ("stages", "bandwidth_each_way", "sources")
-_FIRST_COLUMNS = b"array,arithmetic,dataflow,scratchpad,bandwidth,batch"  # In every format.
-_HEADER = (*COLUMNS, "sweep_format", "settings", "check")  # `check` comes last, so a line that has it is whole.
-_CHECKED = AXES | MEASURED
+_ADDED_IN_FORMAT_2 = (
+    *("stages", "bandwidth_each_way", "sources", "outdated"),
+    *("prefill_cycles", *RATES, "seconds_per_token", *SCORES),
+)
+_FIRST_COLUMNS = (b"array,arithmetic,dataflow,scratchpad,bandwidth,batch", b"chip,chip_digest,")  # In every format.
+_LAST_COLUMNS = ("sweep_format", "settings", "check")  # `check` comes last, so a line that has it is whole.
 _CHECK = re.compile(r"h[0-9a-f]{10}")
 _FORMULA = re.compile(r"'*[=+\-@]")
+
+Settings = Mapping[str, str]
 
 
 class SweepFile:
     """The rows in a file, by their place on the axes. Open it with `open_sweep`."""
 
-    def __init__(self, path: Path, settings: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, settings: Settings, layout: Layout, earlier: Settings) -> None:
         self.rows: dict[tuple[Any, ...], Row] = {}
-        self._path, self._settings = path, settings
+        self._path = path
+        self._settings = settings
+        self._earlier = earlier
+        self._place = layout.place
+        self._header = (*layout.columns, *_LAST_COLUMNS)
+        self._checked = {**layout.axes, **layout.measured}
         self._own_columns: list[str] = []  # Those that the user has added.
         self._own_cells: dict[tuple[Any, ...], list[str]] = {}
         self._appendable = False
@@ -46,7 +55,7 @@ class SweepFile:
     def add(self, row: Row) -> None:
         if not self._appendable:  # A spreadsheet may have left it in any dialect.
             self.write(self.rows.values())
-        self.rows[place(row)] = row
+        self.rows[self._place(row)] = row
         with writing(self._path), self._path.open("a", encoding="utf-8", errors="replace", newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(self._cells(row))
             file.flush()
@@ -54,14 +63,22 @@ class SweepFile:
 
     def write(self, rows: Iterable[Row]) -> None:
         with replacing(self._path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([[*_HEADER, *self._own_columns], *map(self._cells, rows)])
+            header = [*self._header, *self._own_columns]
+            csv.writer(file, lineterminator="\n").writerows([header, *map(self._cells, rows)])
         self._appendable = True
+
+    def keep_copy(self) -> Path:
+        copies = (self._path.with_name(f"{self._path.name}.{count}.bak") for count in itertools.count(1))
+        copy = next(each for each in copies if not os.path.lexists(each))
+        with writing(copy), replacing(copy) as draft:
+            shutil.copyfile(self._path, draft)
+        return copy
 
     def _cells(self, row: Row) -> list[str]:
         settings = " ".join(f"{name}={value}" for name, value in self._settings.items())
-        full = row | {"sweep_format": VERSION, "settings": settings, "check": _check(row, self._settings)}
-        own = self._own_cells.get(place(row), [""] * len(self._own_columns))
-        return [*(_spell(full.get(name)) for name in _HEADER), *own]
+        full = row | {"sweep_format": VERSION, "settings": settings, "check": self._check(row, self._settings)}
+        own = self._own_cells.get(self._place(row), [""] * len(self._own_columns))
+        return [*(_spell(full.get(name)) for name in self._header), *own]
 
     def _read(self, text: str) -> None:
         above, header, lines = _split(self._path, text)
@@ -73,20 +90,20 @@ class SweepFile:
         own = [
             at
             for at, name in enumerate(_padded(names, width))
-            if name not in _HEADER and (name or any(cells[at].strip() for _, cells in lines))
+            if name not in self._header and (name or any(cells[at].strip() for _, cells in lines))
         ]
         self._own_columns = [header[at] for at in own]
         unusable = above
         for number, cells in lines:
             named = {name: one_line(cell) for name, cell in zip(names, cells, strict=False)}
             if row := self._row(named):
-                if row["failure"] is None or place(row) not in self.rows:
-                    self.rows[place(row)] = row
-                self._own_cells[place(row)] = [cells[at] for at in own]
+                if row["failure"] is None or self._place(row) not in self.rows:
+                    self.rows[self._place(row)] = row
+                self._own_cells[self._place(row)] = [cells[at] for at in own]
             elif number != lines[-1][0] or text.endswith("\n") or _CHECK.fullmatch(named.get("check", "")):
                 unusable.append(number)  # Else it is the torn line of a run that was killed.
         if unusable:
-            self._keep_copy(unusable)
+            self._leave_out(unusable)
 
     def _row(self, cells: Mapping[str, str]) -> Row | None:
         """None, unless its figures are as they were written."""
@@ -99,24 +116,27 @@ class SweepFile:
         settings = dict(re.findall(r"(\w+)=(\S+)", cells.get("settings", "").lower()))
         # In format 1 the stages were a setting, and their place on the axes is now what that setting said.
         stages_setting = {"stages": settings.pop("stages")} if "stages" in settings else {}
-        if settings and (changes := differences(settings, self._settings)):
+        expected = self._earlier if settings == self._earlier else self._settings
+        if settings and (changes := differences(settings, expected)):
             raise MacgridError(
                 f"{self._path} was made under other settings ({'; '.join(changes)}); "
                 "give the same ones to resume it, or another --out"
             )
         for decimal_mark in ".,":  # The check shows which of them the file has.
             with suppress(ValueError, OverflowError):
-                row = {name: _parse(cells.get(name, ""), kind, decimal_mark) for name, kind in _CHECKED.items()}
-                row |= {name: _parse(cells.get(name, ""), str, decimal_mark) for name in REMARKS}
-                if _check(row, {**self._settings, **stages_setting}) == check:
+                kinds = self._checked | dict.fromkeys(REMARKS, str)
+                row = {name: _parse(cells.get(name, ""), kind, decimal_mark) for name, kind in kinds.items()}
+                if self._check(row, {**expected, **stages_setting}) == check:
                     return row | {name: int(value) for name, value in stages_setting.items()}
         return None
 
-    def _keep_copy(self, lines: Sequence[int]) -> None:
-        copies = (self._path.with_name(f"{self._path.name}.{count}.bak") for count in itertools.count(1))
-        copy = next(each for each in copies if not os.path.lexists(each))
-        with writing(copy), replacing(copy) as draft:
-            shutil.copyfile(self._path, draft)
+    def _check(self, row: Row, settings: Settings) -> str:
+        """Shows whether a row is whole and unchanged. A later column counts only where it has a value."""
+        cells = {name: _spell(row[name]) for name in self._checked if row.get(name) is not None}
+        return digest([sorted(cells.items()), sorted(settings.items()), bool(row.get("failure"))])
+
+    def _leave_out(self, lines: Sequence[int]) -> None:
+        copy = self.keep_copy()
         noun = "line" if len(lines) == 1 else "lines"
         listing = ", ".join(map(str, lines[:5]))
         if len(lines) > 5:
@@ -128,12 +148,17 @@ class SweepFile:
 
 
 @contextmanager
-def open_sweep(path: Path, settings: Mapping[str, str]) -> Iterator[SweepFile]:
-    """Read the file if there is one, and keep other sweeps away from it."""
+def open_sweep(
+    path: Path, settings: Settings, layout: Layout = DESIGNS, earlier: Settings | None = None
+) -> Iterator[SweepFile]:
+    """Read the file if there is one, and keep other sweeps away from it.
+
+    `earlier` are the settings that an earlier macgrid made of the same flags, and are accepted too.
+    """
     path = path.expanduser()
     declare_output(path)
     with _locked(path):
-        yield SweepFile(path, settings)
+        yield SweepFile(path, settings, layout, earlier or settings)
 
 
 @contextmanager
@@ -178,7 +203,7 @@ def _split(path: Path, text: str) -> tuple[list[int], list[str], list[tuple[int,
         with suppress(csv.Error):
             lines = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
             for at, (_, header) in enumerate(lines):
-                if {"sweep_format", "settings", "check"} <= set(map(_column_name, header)):
+                if set(_LAST_COLUMNS) <= set(map(_column_name, header)):
                     above = [number for number, cells in lines[:at] if not cells[0].lower().startswith("sep=")]
                     return above, header, [line for line in lines[at + 1 :] if line[1] != header]
     raise MacgridError(
@@ -199,12 +224,6 @@ def _column_name(cell: str) -> str:
 
 def _padded(cells: list[str], width: int) -> list[str]:
     return cells + [""] * (width - len(cells))
-
-
-def _check(row: Row, settings: Mapping[str, str]) -> str:
-    """Shows whether a row is whole and unchanged. A later column counts only where it has a value."""
-    cells = {name: _spell(row[name]) for name in _CHECKED if row.get(name) is not None}
-    return digest([sorted(cells.items()), sorted(settings.items()), bool(row.get("failure"))])
 
 
 def _spell(value: object) -> str:

@@ -1,47 +1,108 @@
 """What a sweep's row holds. The names are those of a stored format, and stay."""
 
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
-
-from macgrid.spec.memory import MemoryOnBus
 
 Row = dict[str, Any]
 """A value for each column, or None."""
 
-AXES: dict[str, type] = {
-    **dict.fromkeys(("array", "arithmetic", "dataflow"), str),
-    "scratchpad": int,
-    "bandwidth": float,
-    "batch": int,
-    "stages": int,
-}
 CYCLES = ("computing", "waiting_for_operands", "waiting_to_write", "filling_or_draining")
+COSTS = (*CYCLES, "bytes_read", "bytes_written")
 JOULES = ("estimated_joules_arithmetic", "estimated_joules_scratchpad", "estimated_joules_dram")
-MEASURED: dict[str, type] = {
-    **dict.fromkeys(("multipliers", "bus_bytes", "scratchpad_built", *CYCLES, "bytes_read", "bytes_written"), int),
-    **dict.fromkeys(("relative_error", *JOULES), float),
-    **dict.fromkeys(("luts", "ffs", "dsps", "brams"), int),
-    "fmax_mhz": float,
-}
+RATES = ("time_to_first_token", "tokens_per_second", "tokens_per_second_per_user")
+BITS = ("activation_bits", "weight_bits", "kv_bits")
+SCORES: dict[str, type] = {"perplexity": float, "float32_perplexity": float, "kl_divergence": float, "text_digest": str}
 REMARKS = ("method", "warning", "failure", "made_by")
-"""Text that comes with the measurements. Every other column follows from the rest, and is made afresh by each run."""
+"""Text that comes with the measurements."""
 
-COLUMNS = (
-    *AXES,
-    *("pareto", "cycles", "cycles_per_item", "utilization", "clock_mhz", "seconds_per_item", "bytes_per_item"),
-    *("estimated_joules", "estimated_joules_per_item", "macs", "bandwidth_each_way"),
-    *MEASURED,
-    *REMARKS,
-    "sources",
-    "workload",
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of one kind of sweep. The `derived` ones follow from the rest, and are made afresh by each run."""
+
+    axes: Mapping[str, type]
+    derived: tuple[str, ...]
+    measured: Mapping[str, type]
+    formats: str
+    """The column that is the same in rows with the same perplexity."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.axes, "pareto", *self.derived, *self.measured, "outdated", *REMARKS, "sources", "workload"
+
+    def place(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Where the row lies on the axes, which tells it from every other."""
+        return tuple(row[axis] for axis in self.axes)
+
+
+DESIGNS = Layout(
+    axes={
+        **dict.fromkeys(("array", "arithmetic", "dataflow"), str),
+        "scratchpad": int,
+        "bandwidth": float,
+        "batch": int,
+        "stages": int,
+    },
+    derived=(
+        *("cycles", "cycles_per_item", "utilization", "clock_mhz", "seconds_per_item", "bytes_per_item"),
+        *("estimated_joules", "estimated_joules_per_item", "macs", "bandwidth_each_way", *RATES, "seconds_per_token"),
+    ),
+    measured={
+        **dict.fromkeys(("multipliers", "bus_bytes", "scratchpad_built", *COSTS), int),
+        **dict.fromkeys(("relative_error", *JOULES), float),
+        **dict.fromkeys(("luts", "ffs", "dsps", "brams"), int),
+        "fmax_mhz": float,
+        "prefill_cycles": int,
+        **SCORES,
+    },
+    formats="arithmetic",
+)
+CHIPS = Layout(
+    axes={
+        "chip": str,
+        "chip_digest": str,
+        "cores": int,
+        "array": str,
+        "sram": int,
+        "vector_lanes": int,
+        "memory": str,
+        "channels": int,
+        "bandwidth": float,
+        "link_bandwidth": float,
+        "link_latency": int,
+        "chips": int,
+        **dict.fromkeys(("parallel", "arithmetic", "weights", "kv"), str),
+        "context": int,
+        "batch": int,
+    },
+    derived=(
+        *("tokens_per_second_per_chip", "seconds_per_token", "cycles", "cycles_per_item", "utilization"),
+        *("seconds_per_item", "bytes_per_item", "estimated_joules", "estimated_joules_per_item"),
+        *("memory_gb_per_second", "link_gb_per_second"),
+    ),
+    measured={
+        **dict.fromkeys(RATES, float),
+        **dict.fromkeys(("prefill_bound", "decode_bound"), str),
+        **dict.fromkeys(("memory_taken", "capacity", "largest_batch", "multipliers", "macs", *COSTS), int),
+        **dict.fromkeys(("clock_mhz", "bandwidth_each_way", *JOULES), float),
+        **dict.fromkeys(BITS, int),
+        "formats_digest": str,
+        **SCORES,
+    },
+    formats="formats_digest",
 )
 
 
-def place(row: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Where the row lies on the axes, which tells it from every other."""
-    return tuple(row[axis] for axis in AXES)
+def varied_axes(rows: Sequence[Mapping[str, Any]], axes: Sequence[str]) -> list[str]:
+    """Those that tell the rows apart. A chip's name stands for all in which it differs from the other chips."""
+    chips = {row.get("chip") for row in rows}
+
+    def varies(axis: str) -> bool:
+        return len({(row.get("chip"), row.get(axis)) for row in rows}) > len(chips)
+
+    return [axis for axis in axes if varies(axis) or (axis == "chip" and any(chips))]
 
 
 def one_line(text: str) -> str:
@@ -52,39 +113,3 @@ def one_line(text: str) -> str:
 def rounded(value: float) -> float:
     """To the six digits that a spreadsheet keeps when it saves a CSV file."""
     return float(f"{value:.6g}")
-
-
-def completed(row: Row, workload: str, macs: int, clock_mhz: float | None, sources: str, peak: float = math.inf) -> Row:
-    """With every column, and the figures that follow from the measured ones. `peak` is the DRAM's bytes a cycle."""
-    full = dict.fromkeys(COLUMNS) | row | {"workload": workload, "pareto": False}
-    if full["failure"]:
-        return full
-    batch, cycles, joules = row["batch"], sum(row[kind] for kind in CYCLES), sum(row[kind] for kind in JOULES)
-    clock_mhz = clock_mhz or row.get("fmax_mhz")
-    return (
-        full
-        | _memory_columns(full, peak)
-        | {
-            "sources": sources,
-            "macs": macs,
-            "cycles": cycles,
-            "cycles_per_item": cycles / batch,
-            "utilization": rounded(macs / (cycles * row["multipliers"])),
-            "clock_mhz": clock_mhz,
-            "seconds_per_item": clock_mhz and rounded(cycles / batch / clock_mhz / 1e6),
-            "bytes_per_item": (row["bytes_read"] + row["bytes_written"]) / batch,
-            "estimated_joules": rounded(joules),
-            "estimated_joules_per_item": rounded(joules / batch),
-        }
-    )
-
-
-def _memory_columns(row: Row, peak: float) -> Row:
-    """The bandwidth in effect, and a warning about it if the row was stored without one."""
-    if row["bus_bytes"] is None:
-        return {}
-    memory = MemoryOnBus(row["bandwidth"], bus_bytes=row["bus_bytes"])
-    warning = row["warning"]
-    if peak > memory.bus_bytes and memory.warning and memory.warning not in (warning or ""):
-        warning = "; ".join(filter(None, (warning, memory.warning)))
-    return {"bandwidth_each_way": min(memory.each_way, peak), "warning": warning}

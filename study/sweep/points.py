@@ -15,12 +15,13 @@ from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, MacgridWarning
 from macgrid.spec.memory import ACCELERATOR_MHZ, Memory
-from macgrid.study.energy import DEFAULT_TABLE, EnergyTable, estimate_energy
+from macgrid.study.energy import DEFAULT_TABLE, EnergyTable
+from macgrid.study.serving.phases import PREFILL
 from macgrid.study.target import GOLDEN, Target
 from macgrid.study.trace import Trace
 from macgrid.study.workload import Layer
 
-from .columns import AXES, CYCLES, Row, one_line, rounded
+from .columns import COSTS, DESIGNS, Row, one_line, rounded
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Point:
     @property
     def axes(self) -> Row:
         names = {"array": "x".join(map(str, self.array)), "arithmetic": one_line(self.arithmetic.name) or "custom"}
-        return {axis: getattr(self, axis) for axis in AXES} | names
+        return {axis: getattr(self, axis) for axis in DESIGNS.axes} | names
 
     @property
     def hardware(self) -> tuple[object, ...]:
@@ -85,32 +86,42 @@ class Point:
             clock_mhz=self.setup.clock_mhz,
         )
 
+    def measure(self) -> Row:
+        return remarked(self._figures)
+
+    def _figures(self) -> Row:
+        target, area = self.target(), _area(self)
+        trace = Trace.of_layers(self.layers, target, [self.arithmetic])
+        row = cost_columns(trace, self.setup.energy) | area | {"relative_error": _mean_error(trace)}
+        if target.design.traits.has_memory:
+            built = target.design.accelerator
+            row |= {"bus_bytes": built.bus_bytes, "scratchpad_built": built.scratchpad_bytes}
+        if prefill := trace.phases().get(PREFILL):
+            row["prefill_cycles"] = int(prefill.cycles)
+        return row
+
 
 def by_shape(layers: Iterable[Layer]) -> tuple[Layer, ...]:
-    """A layer for each shape: a language model has thousands of layers, and few shapes."""
+    """A layer for each shape and phase: a language model has thousands of layers, and few shapes."""
     counts = Counter[Layer]()
     for layer in layers:
-        counts[replace(layer, name="", phase="", count=1)] += layer.count
+        counts[replace(layer, name="", count=1)] += layer.count
     return tuple(replace(shape, count=count) for shape, count in counts.items())
 
 
-def measure(point: Point) -> Row:
+def remarked(measure: Callable[[], Row]) -> Row:
+    """Its figures, with its warnings in a column."""
     with warnings.catch_warnings(record=True, action="always", category=MacgridWarning) as caught:
-        target, area = point.target(), _area(point)
-        trace = Trace.of_layers(point.layers, target, [point.arithmetic])
+        row = measure()
     remarks = dict.fromkeys(str(each.message) for each in caught if each.category is MacgridWarning)
-    design, cost = target.design, trace.cost
-    joules = estimate_energy(trace.macs, cost, point.arithmetic, point.setup.energy)
-    row: Row = {
-        "method": target.method,
-        "warning": "; ".join(remarks) or None,
-        "multipliers": design.hardware.multipliers,
-    }
-    row |= {name: int(getattr(cost, name)) for name in (*CYCLES, "bytes_read", "bytes_written")}
-    row |= {f"estimated_joules_{kind}": rounded(amount) for kind, amount in joules.items()}
-    if design.traits.has_memory:
-        row |= {"bus_bytes": design.accelerator.bus_bytes, "scratchpad_built": design.accelerator.scratchpad_bytes}
-    return row | area | {"relative_error": _mean_error(trace)}
+    return row | {"warning": "; ".join(remarks) or None}
+
+
+def cost_columns(trace: Trace, energy: EnergyTable) -> Row:
+    cost = trace.cost
+    row: Row = {"method": trace.method, "multipliers": trace.target.multipliers}
+    row |= {name: int(getattr(cost, name)) for name in COSTS}
+    return row | {f"estimated_joules_{kind}": rounded(amount) for kind, amount in trace.energy(energy).items()}
 
 
 def _mean_error(trace: Trace) -> float | None:

@@ -4,15 +4,20 @@ import hashlib
 import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
 from macgrid.spec.memory import ACCELERATOR_MHZ, Memory
 from macgrid.spec.presets import PRESETS
-from macgrid.study.energy import DEFAULT_TABLE
+from macgrid.study.energy import DEFAULT_TABLE, EnergyTable
+from macgrid.study.serving.anatomy import Anatomy
 from macgrid.study.workload import Layer
 
 from .points import Setup
+
+_CHIP = "chip"
 
 
 def digest(value: object) -> str:
@@ -28,12 +33,11 @@ def settings_of(
     A default is left out, so that a later release may add settings and still resume this one's files.
     """
     defaults = inspect.signature(Design).parameters
-    energy, memory = setup.energy, setup.memory or Memory()
-    macs = [sorted(table.items()) for table in (energy.mac_by_format, energy.mac_by_arithmetic)]
+    memory = setup.memory or Memory()
     shared = setup.fields.get("arithmetic", ())
     own = [mode for mode in arithmetics if mode.name not in PRESETS]
     settings = {
-        "workload": digest(_shapes(layers)),
+        "workload": shapes_digest(layers),
         "backend": setup.backend,
         "top": setup.fields["top"],
         **{name: value for name, value in setup.fields.items() if value != defaults[name].default},
@@ -44,22 +48,41 @@ def settings_of(
         "channels": None if memory.channels == Memory.channels else memory.channels,
         "memory": memory.dram and (memory.dram.name or digest(memory.dram)),
         "clock": memory.dram and float(setup.clock_mhz or ACCELERATOR_MHZ),
-        "energy": None if energy == DEFAULT_TABLE else digest([*macs, energy.scratchpad_byte, energy.dram_byte]),
+        "energy": _energy_digest(setup.energy),
         "synth": setup.device,
     }
+    return _spelled(settings)
+
+
+def chip_settings(anatomy: Anatomy, energy: EnergyTable, shared: Mapping[str, Any]) -> dict[str, str]:
+    """`shared` has the other flags that were given. The chips themselves are on the axes, with their digests."""
+    flags = {name: value if isinstance(value, int | float) else digest(value) for name, value in shared.items()}
+    workload = digest(replace(anatomy, doubts=()))
+    return _spelled(flags | {"top": _CHIP, "workload": workload, "energy": _energy_digest(energy)})
+
+
+def _spelled(settings: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value).lower() for name, value in sorted(settings.items()) if value is not None}
 
 
-def _shapes(layers: Sequence[Layer]) -> list[tuple[int, ...]]:
+def _energy_digest(energy: EnergyTable) -> str | None:
+    macs = [sorted(table.items()) for table in (energy.mac_by_format, energy.mac_by_arithmetic)]
+    return None if energy == DEFAULT_TABLE else digest([*macs, energy.scratchpad_byte, energy.dram_byte])
+
+
+def shapes_digest(layers: Sequence[Layer]) -> str:
     """Of every step, so that a workload's digest does not depend on how its steps are sampled."""
     counts = Counter[tuple[int, int, int, bool, tuple[bool, bool], str]]()
     for layer in layers:
         for n, k in layer.step_sizes():
             counts[layer.m, n, k, layer.bias, layer.transposed, layer.op] += layer.count // layer.growth.steps
-    return sorted((m, n, k, count, bias, *transposed) for (m, n, k, bias, transposed, _), count in counts.items())
+    shapes = ((m, n, k, count, bias, *transposed) for (m, n, k, bias, transposed, _), count in counts.items())
+    return digest(sorted(shapes))
 
 
 def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
+    if (theirs.get("top") == _CHIP) != (ours.get("top") == _CHIP):
+        return ["--chip there and not here" if theirs.get("top") == _CHIP else "--chip here and not there"]
     return [
         "workload of other shapes, or other numbers of tokens"
         if name == "workload"

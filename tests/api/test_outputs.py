@@ -12,7 +12,7 @@ import pytest
 
 from macgrid import MacgridError
 from macgrid.files.sweep import open_sweep
-from macgrid.study.sweep.columns import COLUMNS
+from macgrid.study.sweep.columns import DESIGNS
 
 MATMUL = "matmul --array 3x2"
 MODEL = "model --array 2x2 --backend golden"
@@ -111,7 +111,7 @@ def test_a_failed_write_names_its_file(cli, command, name):
 
 def test_a_sweeps_failed_writes_name_their_files(tmp_path):
     path = tmp_path / "s.csv"
-    row = dict.fromkeys(COLUMNS)
+    row = dict.fromkeys(DESIGNS.columns)
     with open_sweep(path, {}) as file:
         file.add(row | {"batch": 1})
         with files_limited_to(path.stat().st_size), pytest.raises(MacgridError, match=r"cannot write .*s\.csv: "):

@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import os
 import re
 import signal
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sweeps import OUT, counts
 
 import macgrid
 from macgrid.files.sweep import open_sweep
@@ -20,7 +20,6 @@ from macgrid.study.sweep.pareto import mark_front
 from support import ROOT
 
 SWEEP = "16x16x16 --array 2x2,4x4 --bandwidth 0.5 --batch 1,3"
-OUT = Path("s.csv")
 FORMAT_1 = (  # Never change it: files like it exist.
     "array,arithmetic,dataflow,scratchpad,bandwidth,batch,pareto,cycles,cycles_per_item,utilization,clock_mhz,sec"
     "onds_per_item,bytes_per_item,estimated_joules,estimated_joules_per_item,macs,multipliers,bus_bytes,scratchpa"
@@ -32,35 +31,6 @@ FORMAT_1 = (  # Never change it: files like it exist.
     '","whole tiles of this array make the scratchpads 96 bytes, and not 64",,macgrid 0.1.0,64x64x64,1,backend=go'
     "lden top=accelerator workload=h1443737e5d,he29e5f5568\n"
 )
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Points run here, which is quicker and lets a test stand in for a tool."""
-
-    def run_all(function, items, **_):
-        for item in items:
-            try:
-                yield item, function(item)
-            except macgrid.MacgridError as error:
-                yield item, command.Failure(str(error))
-
-    command = import_module("macgrid.cli.sweep")
-    monkeypatch.setattr(command, "run_all", run_all)
-
-
-@pytest.fixture
-def sweep(cli):
-    def run(flags, *more):
-        status, out, err = cli(f"sweep {flags} --out {OUT} --json", *more)
-        assert status == 0, err
-        return json.loads(out) | {"err": err}
-
-    return run
-
-
-def counts(result):
-    return result["computed"], result["reused"], result["failed"], result["kept"]
 
 
 def table():
@@ -101,6 +71,26 @@ def test_the_front_is_what_nothing_beats(rng):
     mark_front(rows, "abc")
     beaten = [any((other <= own).all() and (other < own).any() for other in scores) for own in scores]
     assert [row["pareto"] for row in rows] == [not each for each in beaten] + [False, False]
+
+
+def test_surplus_is_off_the_front(sweep, in_process):
+    rows = sweep("16x16x16 --array 2x2 --bandwidth 1,64,128,default --scratchpad 8K,64K")["rows"]
+    assert len({row["cycles"] for row in rows}) == 2
+    assert [(row["bandwidth"], row["scratchpad"]) for row in rows if row["pareto"]] == [(64, 8192)]
+
+
+def test_near_ties_are_surplus_but_do_not_add_up(rng):
+    def row(bandwidth, cycles, error=0.1):
+        return {"bandwidth": bandwidth, "cycles": cycles, "relative_error": error, "failure": None}
+
+    def front(rows):
+        rng.shuffle(rows)
+        mark_front(rows, ["cycles", "relative_error"])
+        return sorted(each["bandwidth"] for each in rows if each["pareto"])
+
+    assert front([row(1, 10_000), row(2, 9993)]) == [1]
+    assert front([row(1, 10_000), row(2, 9993), row(4, 9986)]) == [4]
+    assert front([row(1, 10_000), row(2, 10_000, error=0.09999)]) == [2]
 
 
 def test_objectives_are_per_item(sweep, in_process):
@@ -320,6 +310,13 @@ def test_names_stay_text(sweep, in_process):
         ("--report s.csv", "--report writes .html"),
         ("--report s.html --out s.html", "a file of its own"),
         ("--tokens 4", "for a language model"),
+        ("--text t.txt", "for a language model"),
+        ("--window 8", "for --text"),
+        ("--pareto perplexity", "needs --text"),
+        ("--pareto ttft --clock 1", "needs a language model"),
+        ("--link-latency 4", "--link-latency is for a chip"),
+        ("--channels 1,2", "only with --chip"),
+        ("--chip edge", "a list of shapes"),
         ("--report nowhere/s.html", "cannot write"),
         ("--out nowhere/s.csv", "cannot write"),
         (f"--scheduler= --pe {ROOT}/examples/own_pe.py:NibblePE", "leave out --scheduler"),
