@@ -25,6 +25,8 @@ from .designs import AXIS_FLAGS, plan_designs
 from .plan import Plan, Shared
 from .text import Text
 
+_SCORED_TOKENS = 512  # Fewer than `macgrid model` scores, as each set of formats takes as long again.
+
 Values = list[str] | None
 
 
@@ -69,7 +71,7 @@ def _plan(
     tokens: Annotated[int, Option(metavar="N", help="That it generates.")] = TOKENS,
     group: Annotated[int, Option(metavar="N", help="The weights that share a scale on a chip.")] = DEFAULT_GROUP,
     text: Annotated[Path | None, Option(metavar="FILE", help="Measure each format's perplexity on it.")] = None,
-    score_tokens: Annotated[int, Option(metavar="N", help="The most tokens of it to score.")] = Request.score_tokens,
+    score_tokens: Annotated[int, Option(metavar="N", help="The most tokens of it to score.")] = _SCORED_TOKENS,
     window: Annotated[int, Option(metavar="N", help="The tokens that are scored at a time.")] = Request.window,
     top: Annotated[
         str | None, Option(metavar="core|mma|accelerator", help="The top level.  [default: accelerator]")
@@ -80,16 +82,16 @@ def _plan(
     check_clock(clock)
     if not is_model(workload) and ((prompt_tokens, tokens) != (PROMPT_TOKENS, TOKENS) or text):
         raise MacgridError("--prompt-tokens, --tokens and --text are for a language model")
-    if text is None and (score_tokens, window) != (Request.score_tokens, Request.window):
+    if text is None and (score_tokens, window) != (_SCORED_TOKENS, Request.window):
         raise MacgridError("--score-tokens and --window are for --text FILE")
-    request = Request(text, score=True, score_tokens=score_tokens, window=window)
+    request = None if text is None else Request(text, score=True, score_tokens=score_tokens, window=window)
     shared = Shared(
         workload=workload,
         prompt_tokens=whole_number("--prompt-tokens", prompt_tokens, 1, MAX_DIMENSION),
         tokens=whole_number("--tokens", tokens, 1, MAX_TOKENS),
         clock_mhz=clock,
         energy=DEFAULT_TABLE if energy is None else read_energy_table(energy),
-        text=None if text is None else Text(workload, request),
+        text=None if request is None else Text(workload, request),
     )
     flags |= {"top": top, "latency": latency}
     if "chip" in lists:
