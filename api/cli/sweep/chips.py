@@ -68,21 +68,24 @@ class ChipPlan(Plan):
     def shown_axes(self, rows: Sequence[Row]) -> list[str]:
         return varied_axes(rows, list(CHIPS.axes))
 
+    def is_outdated(self, row: Row) -> bool:
+        return row["chip"] in self.digests and row["chip_digest"] != self.digests[row["chip"]]
+
     def figures(self, row: Row) -> Row:
-        is_changed = self.digests.get(row["chip"], row["chip_digest"]) != row["chip_digest"]
-        return figures.of_chips(row) | {"outdated": is_changed or None}
+        return figures.of_chips(row)
 
 
 def plan_chips(shared: Shared, lists: Mapping[str, list[str]], flags: dict[str, Any], group: int) -> Plan:
     """`lists` has the axes that were given, and `flags` the latency and the design's other flags."""
     flags = given_flags(**flags)
     _check_flags(shared, lists, flags)
-    chips = {name: read_chip(source) for name, source in _named(lists["chip"]).items()}
+    named = _named(lists["chip"])
+    chips = {name: read_chip(source) for name, source in named.items()}
     digests = {name: digest(chip) for name, chip in chips.items()}
     loads = {"context": _contexts(lists), "batch": batches(lists.get("batch"))}
 
     systems: dict[tuple[Any, ...], tuple[Row, System | str]] = {}
-    for name, source in _named(lists["chip"]).items():
+    for name, source in named.items():
         axes = _axes(lists, _clock_of_flags(chips[name], shared.clock_mhz))
         check_size({**axes, **loads}, len(chips))
         for asked in combinations(axes):

@@ -79,13 +79,16 @@ class DesignPlan(Plan):
     def shown_axes(self, rows: Sequence[Row]) -> list[str]:
         return [name for name in DESIGNS.axes if any(row[name] is not None for row in rows)]
 
+    def is_outdated(self, row: Row) -> bool:
+        """A row that has `prefill_cycles` is recent enough to count a server's products."""
+        if row["failure"] or row["prefill_cycles"] is not None:
+            return False
+        return Counter(self.workload(row["batch"])) != Counter(self.as_written(row["batch"]))
+
     def figures(self, row: Row) -> Row:
-        """Only since rows have had `prefill_cycles` is it certain that they count a server's products."""
-        served, written = self.workload(row["batch"]), self.as_written(row["batch"])
-        is_outdated = row["prefill_cycles"] is None and Counter(served) != Counter(written)
-        macs = sum(layer.macs for layer in (written if is_outdated else served))
-        own = figures.of_design(row, macs, self.setup.clock_mhz, self.peak, self.shared.tokens - 1)
-        return own | {"outdated": is_outdated or None}
+        workload = self.as_written if row["outdated"] else self.workload
+        macs = sum(layer.macs for layer in workload(row["batch"]))
+        return figures.of_design(row, macs, self.setup.clock_mhz, self.peak, self.shared.tokens - 1)
 
     def is_done(self, row: Row, objectives: Sequence[str]) -> bool:
         """An earlier release's rows do not tell the prefill from the rest."""

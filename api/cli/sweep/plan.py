@@ -60,6 +60,10 @@ class Plan(ABC):
         """Those by which a message names one of these rows."""
 
     @abstractmethod
+    def is_outdated(self, row: Row) -> bool:
+        """Whether the same flags now stand for other work or other hardware."""
+
+    @abstractmethod
     def figures(self, row: Row) -> Row:
         """The derived columns of a row that did not fail."""
 
@@ -69,6 +73,7 @@ class Plan(ABC):
     def completed(self, row: Row) -> Row:
         """With every column."""
         full = dict.fromkeys(self.layout.columns) | row | {"workload": self.shared.workload, "pareto": False}
+        full["outdated"] = self.is_outdated(full) or None
         if full["failure"]:
             return full
         return full | self.figures(full) | {"sources": describe_sources(self.sources)}
