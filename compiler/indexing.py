@@ -109,6 +109,7 @@ def _add_rows(operators: Operators, table: Value, indices: Value, rows: Value) -
     result = View.new((table.shape[0] + count, *table.shape[1:]), word_format(table.is_float))  # With spare rows.
     own_rows = result.narrow(0, 0, table.shape[0])
     builder.assign(own_rows, table)
+    builder.assign(result.narrow(0, table.shape[0], count), zero)  # A ring may pass these on too.
     sums = operators.compute("add", builder.gather(Value.of(own_rows), indices), sums, is_float=rows.is_float)
     is_last = operators.compare("ne", indices, builder.pad(indices, 0, -1, 1, Value.uniform(-1)))
     spare = operators.known(table.shape[0] + np.arange(count))

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Real
 from types import MappingProxyType
 
-from .errors import MacgridError, power_of_two, truth, whole_number
+from .errors import MacgridError, power_of_two, real_number, truth, whole_number
 
 LINE_BYTES = 64
 """What one read or write command moves."""
@@ -55,9 +54,7 @@ class Dram:
     trefi: int
 
     def __post_init__(self) -> None:
-        period: object = self.tck
-        if isinstance(period, bool) or not isinstance(period, Real) or not 0.01 <= float(period) <= 100:
-            raise MacgridError(f"tck must be from 0.01 to 100 ns, not {period!r}")
+        period = real_number("tck", self.tck, 0.01, 100, " ns")
         given = vars(self)
         checked = {name: power_of_two(name, given[name], 1, 16) for name in ("ranks", "groups", "banks")}
         checked["page_bytes"] = power_of_two("page_bytes", self.page_bytes, LINE_BYTES, 1 << 20)
@@ -66,7 +63,7 @@ class Dram:
         checked |= {name: whole_number(name, given[name], 0, LONGEST_REFRESH) for name in ("trfc", "trefi")}
         others = (field.name for field in fields(self) if field.name not in ("tck", "mapping", *checked))
         checked |= {name: whole_number(name, given[name], 0, 1000) for name in others}
-        given.update(checked, tck=float(period), mapping=_checked_mapping(self.mapping))
+        given.update(checked, tck=period, mapping=_checked_mapping(self.mapping))
 
         if self.ranks * self.groups * self.banks > _MOST_BANKS:
             raise MacgridError(f"a channel has at most {_MOST_BANKS} banks: ranks × groups × banks")

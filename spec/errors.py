@@ -55,7 +55,8 @@ def whole_number(what: str, value: Any, least: int, most: int) -> int:
 
 def real_number(what: str, value: Any, least: float, most: float, unit: str = "") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
-        raise MacgridError(f"{what} must be from {least:,.10g} to {most:,.10g}{unit}, not {value!r}")
+        given = f"the text {value!r}" if isinstance(value, str) else repr(value)
+        raise MacgridError(f"{what} must be from {least:,.10g} to {most:,.10g}{unit}, not {given}")
     return float(value)
 
 

@@ -39,7 +39,7 @@ class Link:
         real_number("a link's bandwidth", self.bandwidth, 0.01, 1e6, " bytes a cycle")
         real_number("a link's error_rate", self.error_rate, 0, 1)
         fields = vars(self)
-        fields["latency"] = whole_number("a link's latency", self.latency, 1, 100_000)
+        fields["latency"] = whole_number("a link's latency, in cycles,", self.latency, 1, 100_000)
         fields["seed"] = whole_number("a link's seed", self.seed, 0, 2**64 - 1)
         fields["cut_at"] = whole_number("a link's cut_at", self.cut_at, 0, 1 << 62)
         if self.cut is not None:

@@ -11,6 +11,7 @@ _PREFIXES = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
 BYTES = {"B": 1.0} | {
     f"{prefix}{ending}": 1024.0**power for prefix, power in _PREFIXES.items() for ending in ("", "B", "iB")
 }
+BYTES |= {f"{prefix}b": 1024.0**power / 8 for prefix, power in _PREFIXES.items()}
 """Memories come in powers of two, so a GB of one is a GiB."""
 BYTES_A_SECOND = {
     f"{prefix}{ending}": base**power / bits

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TextIO
@@ -116,6 +116,13 @@ class Request:
 takes_request = flags_for("request", Request)
 
 
+class EstimateOptions(NamedTuple):
+    """Whether the weights are 2:4 `sparse`, and whether the user left the split open."""
+
+    sparse: bool
+    any_split: bool
+
+
 class ModelRun(NamedTuple):
     """`fields` are those of the JSON that only this kind of model has. Only a chip has `phases`."""
 
@@ -132,9 +139,9 @@ def run_model(
     formats: Sequence[Arithmetic],
     show: Show,
     json: bool,
-    sparse: bool = False,
+    options: EstimateOptions,
 ) -> ModelRun:
-    """`formats` are the arithmetics whose errors a report compares. The weights may be `sparse` in an estimate."""
+    """`formats` are the arithmetics whose errors a report compares."""
     stored = request.formats(target)
     if target.coarse and (request.prompt is not None or request.chat or request.score):
         raise MacgridError("this chip is only estimated, and reads no text; give --prompt-tokens or --context instead")
@@ -142,7 +149,7 @@ def run_model(
     show("loading the model", None)
     folder = language_folder(source, weights=False)
     if request.is_of_shapes or target.coarse:
-        return _run_shapes(folder, request, target, request.demand(batch), formats, show, sparse)
+        return _run_shapes(folder, request, target, request.demand(batch), formats, show, options)
     from macgrid.study.pytorch.language import LanguageModel, OffloadRunner
     from macgrid.study.pytorch.loading import HOST_MODULES, check_length, load_config
     from macgrid.study.pytorch.offload import Offload
@@ -189,7 +196,7 @@ def _run_shapes(
     demand: Demand,
     formats: Sequence[Arithmetic],
     show: Show,
-    sparse: bool,
+    options: EstimateOptions,
 ) -> ModelRun:
     from macgrid.study.pytorch.dissection import dissect
     from macgrid.study.pytorch.loading import check_length, load_model
@@ -204,13 +211,20 @@ def _run_shapes(
         return ModelRun(trace, fields | {"kv_cache": _cache_figures(outline.anatomy, demand, target)})
 
     model = load_model(folder, weights=False)
-    check_length(model, demand.prompt_tokens, demand.decode_steps + 1)
+    check_length(model, demand.prompt_tokens, demand.tokens, cached=not demand.prefill)
+    is_wide = request.weights is None and target.arithmetic.b.bits > 8
+    if is_wide and getattr(model.config, "quantization_config", None):
+        warn(
+            f"this model is published quantised, and counts as {target.arithmetic.b.name} here; --weights changes that"
+        )
     if target.backend == GOLDEN:
         anatomy = dissect(model)
         is_beyond_programs = anatomy.weights > _MOST_COMPILED_WEIGHTS or anatomy.state or anatomy.is_latent
         if target.coarse or request.needs_coarse or is_beyond_programs or not target.parallel.is_compiled:
-            answer = estimate(Job(anatomy, target.chip, stored, target.parallel, sparse), demand)
-            trace = answer.trace(replace(target, coarse=True))
+            answer = estimate(
+                Job(anatomy, target.chip, stored, target.parallel, options.sparse), demand, any_split=options.any_split
+            )
+            trace = answer.trace(target)
             return ModelRun(trace, fields | {"kv_cache": answer.cache_figures}, answer)
 
     from macgrid.study.pytorch.on_chip import ChipRunner

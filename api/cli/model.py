@@ -33,7 +33,7 @@ from macgrid.study.trace import Trace, printable
 
 from .board_flags import Baud, Port, check_chip_against
 from .chip_flags import Hardware, takes_hardware
-from .language import ModelRun, Request, run_model, takes_request
+from .language import EstimateOptions, ModelRun, Request, run_model, takes_request
 from .network import load_network, network_lines, network_source, run_network
 from .options import Energy, Json, Mode, Quantize, Report, check_clock, check_suffix
 from .output import (
@@ -144,8 +144,6 @@ def model(
         }
     )
     fields |= {"backend": target.backend, "method": target.method, "clock_mhz": clock}
-    if chip:
-        fields |= {"chips": target.parallel.chips, "parallel": target.parallel.name}
     fields["memory"] = memory_fields(target.memory)
 
     with ExitStack() as stack:
@@ -160,7 +158,8 @@ def model(
                     if out and out_draft:
                         write_outputs(out_draft, out.suffix.lower(), outputs)
                 elif is_model(source):
-                    trace, language, phases = run_model(source, request, target, batch, formats, show, json, sparse)
+                    options = EstimateOptions(sparse, any_split=parallel is None)
+                    trace, language, phases = run_model(source, request, target, batch, formats, show, json, options)
                 else:
                     layers = read_workload(source)(batch)
                     trace, language, phases = ModelRun(
@@ -174,6 +173,8 @@ def model(
         if trace_file and trace.target.coarse:
             raise MacgridError("the coarse model makes no timeline; leave out --trace")
         fields["method"] = trace.method
+        if chip:
+            fields |= {"chips": trace.target.parallel.chips, "parallel": trace.target.parallel.name}
         fields |= {"matches_golden": True if target.checked and target.backend != GOLDEN else None} | language
         if board is not None:
             fields |= {"board": board.description.board, "port": port, "retries": board.link.retries}
@@ -191,7 +192,7 @@ def model(
     kinds = ", ".join(f"{kind} {1000 * each:.3g}" for kind, each in joules.items())
     energy_line = f"{1000 * sum(joules.values()):.3g} mJ ({kinds}), an estimate by {FORMULA}"
     lines = [["chip", str(chip)] if chip else ["design", describe(design)]]
-    if (split := target.parallel).chips > 1:
+    if (split := trace.target.parallel).chips > 1:
         lines.append(["chips", f"{split.chips:,} of them, {split.in_words}"])
     if board is not None:
         lines.append(["board", f"{printable(board.description.board)} at {port}, {clock:g} MHz"])

@@ -7,7 +7,7 @@ from typing import Any
 from macgrid.spec.chip import Chip
 from macgrid.spec.chips import CHIPS, find_chip
 from macgrid.spec.chips.tables import KEYS, from_table, pop_table
-from macgrid.spec.errors import MacgridError, check_keys
+from macgrid.spec.errors import MacgridError, check_keys, warn
 from macgrid.spec.memory import Memory
 
 from .design import design_arguments
@@ -29,7 +29,22 @@ def read_chip(source: str) -> Chip:
         base = find_chip(given.pop("preset", _BASE))
         given["design"] = design_arguments(pop_table(given, "design"))
         given["memory"] = _memory_arguments(pop_table(given, "memory"), base.memory)
-        return from_table(base, given)
+        chip = from_table(base, given)
+    if chip.sheet:
+        _warn_of_bare_numbers(source, given)
+    return chip
+
+
+def _warn_of_bare_numbers(source: str, given: dict[str, Any]) -> None:
+    """A data sheet's figure without its unit would pass for one in bytes and cycles."""
+    figures = {"capacity": given.get("capacity")}
+    for name in ("memory", "link"):
+        if isinstance(given.get(name), dict):
+            figures[f"{name}.bandwidth"] = given[name].get("bandwidth")
+    for name, value in figures.items():
+        if isinstance(value, int | float):
+            meaning, unit = ("bytes", "GiB") if name == "capacity" else ("bytes a cycle", "GB/s")
+            warn(f'in {source}, {name} = {value} means {meaning}; for {unit}, write "{value} {unit}"')
 
 
 def _memory_arguments(table: dict[str, Any], base: Memory) -> dict[str, Any]:

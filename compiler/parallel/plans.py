@@ -31,13 +31,16 @@ class Plan:
         self.spec = spec
         self.shared = shared
         self.members = members
+        # A chip has only some of the experts, so its cores count those afresh.
+        present = sorted({op.expert for graph in graphs for op in graph.ops if op.expert is not None})
+        self._homes = {expert: place % members for place, expert in enumerate(present)}
 
     def apply(self, graph: Graph, partition: Partition) -> None:
         for op in graph.ops:
             if isinstance(op, Collective):
                 partition.share_links(op)
             elif op.expert is not None:
-                partition.place_expert(op, op.expert % self.members)
+                partition.place_expert(op, self._homes[op.expert])
             elif choice := self._choose(op, self._axes(op), partition):
                 partition.cut(op, *choice)
             else:
@@ -55,10 +58,14 @@ class Plan:
                 spans = cut and cut.spans(view, place)
                 if not spans or any(span.start % axis.multiple for span in spans if span):
                     continue
-                least_members = 1 if view is op.target else self.members if self.cuts_sums else 2
-                if sum(map(bool, spans)) >= least_members:
+                if sum(map(bool, spans)) >= (1 if view is op.target else self._least_members):
                     choices.append(((view is op.target, view.compact().size), (axis, spans)))
         return max(choices, key=lambda choice: choice[0])[1] if choices else None
+
+    @property
+    def _least_members(self) -> int:
+        """Those that must have a share of a source, for an op to follow it."""
+        return 2
 
     def _cut_of(self, buffer: Buffer, partition: Partition) -> Cut | None:
         return partition.cuts.get(buffer) if partition.scarce[buffer] else None
@@ -122,13 +129,25 @@ class DataPlan(Plan):
                 partition.cuts[view.buffer] = Cut.along(view, 0, even_shares(batch, self.members))
         super().apply(graph, partition)
 
+    def _choose(self, op: Op, axes: Sequence[Axis], partition: Partition) -> Choice | None:
+        """Rows that mix the batch with an outer axis cannot follow its cut. They are shared out anew."""
+        followed = super()._choose(op, axes, partition)
+        is_layer = isinstance(op, Attention) or (isinstance(op, Product) and op.b.weights)
+        if followed or not is_layer:
+            return followed
+        return self._evenly(axis for axis in axes if axis.name in ("batch", "rows"))
+
+    @property
+    def _least_members(self) -> int:
+        return self.members
+
     def _cut_of(self, buffer: Buffer, partition: Partition) -> Cut | None:
         return partition.cuts.get(buffer)
 
 
 def _data_inputs(graph: Graph) -> list[View]:
-    """An input that has an output of its shape may be a weight in training, and so counts last."""
-    results = {view.shape for view in graph.outputs}
+    """Without weights of its own, a model may take them as inputs to train them. Those have an output's shape."""
+    results = set() if any(map(_weights_of, graph.ops)) else {view.shape for view in graph.outputs}
     inputs = [view for view in graph.inputs if view.shape and view.size]
     return [view for view in inputs if view.shape not in results] or inputs
 
@@ -149,7 +168,7 @@ class PipelinePlan(Plan):
                 layer = weights if op.expert is None or layer is None else layer
                 cycles = max(weights.octets / spec.bus_bytes, math.prod(op.sizes) / spec.multipliers)
                 costs[layer] = costs.get(layer, 0) + cycles
-        _require(members, len(costs), f"this model has {len(costs)} layers with weights")
+        _require(members, len(costs), f"this model's layers with weights, apart from experts, number {len(costs)}")
 
         self._stages: dict[Buffer, int] = {}
         stage, total = -1, sum(costs.values())

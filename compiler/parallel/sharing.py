@@ -1,6 +1,6 @@
 """Shares programs out among chips, and each chip's among its cores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ..builder import Shared
 from ..collectives import Collective
 from ..layouts import Move, Moves, trimmed
 from ..ops import Graph, Map, Op, Product
-from ..regions import Columns, Cut, in_rows
+from ..regions import Columns, Cut, in_rows, may_overlap
 from ..values import Value
 from ..views import Buffer, Role, View
 from .partition import Partition
@@ -81,7 +81,7 @@ def among_cores(shares: Mapping[str, Share], spec: ChipSpec, shared: Shared) -> 
     if spec.cores == 1:
         return dict(shares)
     graphs = {name: [Graph(_with_outputs_unread(share))] for name, share in shares.items()}
-    partitions = _partitioned(graphs, TensorPlan(spec, shared, spec.cores, []), Ring.CORES)
+    partitions = _partitioned(graphs, TensorPlan(spec, shared, spec.cores, [x for (x,) in graphs.values()]), Ring.CORES)
     ops: dict[str, list[list[Op]]] = {name: [] for name in shares}
     for core in range(spec.cores):
         own = {name: _scheduled(partitions[name].ops[core]) for name in shares}
@@ -134,10 +134,24 @@ def _batches(graph: Graph, pipeline: Plan) -> list[Graph]:
         return [graph]
     partition = Partition(Ring.CHIPS, count, {})
     DataPlan(pipeline.spec, pipeline.shared, count, [graph]).apply(graph, partition)
-    repeated = {id(op) for op in graph.ops if op.target.buffer.role == Role.STATE}
-    if any(isinstance(op, Collective) or id(op) in repeated for ops in partition.ops for op in ops):
+    if not _are_independent(partition.ops, graph):
         return [graph]
     return [replace(graph, ops=trimmed(ops, [Role.TEMPORARY]).ops(ops)) for ops in partition.ops]
+
+
+def _are_independent(parts: Sequence[Sequence[Op]], whole: Graph) -> bool:
+    """Whether parts of a batch may run in turn: none needs another, repeats a product, or changes another's state."""
+    once = {id(op) for op in whole.ops if op.sizes.count or op.target.buffer.role == Role.STATE}
+    if any(isinstance(op, Collective) or id(op) in once for ops in parts for op in ops):
+        return False
+    writes: dict[Buffer, list[tuple[int, View]]] = defaultdict(list)
+    for part, ops in enumerate(parts):
+        for op in (each for each in ops if each.target.buffer.role == Role.STATE):
+            writes[op.target.buffer].append((part, op.target))
+    reads = ((part, view) for part, ops in enumerate(parts) for op in ops for view in op.sources)
+    return not any(
+        writer != part and may_overlap(view, written) for part, view in reads for writer, written in writes[view.buffer]
+    )
 
 
 def _with_outputs_unread(share: Share) -> list[Op]:

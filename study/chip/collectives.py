@@ -39,7 +39,7 @@ def collective(kind: str, example: Any, *, chip: Chip | str = "edge", distance: 
     - "point_to_point": each row moves on by a `distance` round the ring.
     """
     chip, kind = find_chip(chip), one_of("collective", kind, KINDS)
-    shape, dtype = np.shape(example), getattr(example, "dtype", None)
+    shape, dtype = getattr(example, "shape", ()), getattr(example, "dtype", None)
     if not isinstance(dtype, np.dtype) or len(shape) != 2 or not 2 <= shape[0] <= MOST_CHIPS or not shape[1]:
         raise MacgridError(f"a collective takes a NumPy matrix, with a row for each of 2 to {MOST_CHIPS} chips")
     fmt = Format.named(_FORMATS[one_of("type for a collective", dtype.name, _FORMATS)])
@@ -56,7 +56,7 @@ def collective(kind: str, example: Any, *, chip: Chip | str = "edge", distance: 
         return Program(Machine(chip, executables(), {}), signature)
     op = Collective(kind, fmt.stored_bytes(max(length, result_length)), chips)
     if kind == "point_to_point":
-        op = Collective(kind, op.octets, 2 if distance else 1, max(1, distance))
+        op = Collective(kind, op.octets, -(-chips // distance) if distance else 1, max(1, distance))
     rows = [[(Part(kind, "collective", 0, Sizes()), Timing(chip).of(op))]] * chips
     return Program(CoarseMachine(chip, rows, executables, {}), signature)
 

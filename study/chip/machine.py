@@ -17,6 +17,7 @@ from macgrid.sim.driver import Progress, built_ring
 from macgrid.sim.script import Surroundings
 from macgrid.spec.chip import Chip
 from macgrid.spec.commands import SCALARS, Launch
+from macgrid.spec.errors import MacgridError
 
 from ..target import GOLDEN, Mismatch
 from .profile import Profile, estimated, simulated, stretched
@@ -88,6 +89,8 @@ class Machine:
             on_rtl = partial(self._run_on_board, name, launches[0], board, wanted)
 
         if backend == GOLDEN:
+            if self.chips > 1 and self.chip.link and self.chip.link.cut is not None:
+                raise MacgridError("the interpreter has no wire to cut; choose a simulator, or mend the link")
             self._interpret(launches, progress)
             profile = self.estimate(name, scalars)
         elif checked:

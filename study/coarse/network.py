@@ -35,7 +35,8 @@ def _cycles(op: Collective, link: Link, fit: Fit, clock_mhz: float) -> float:
     # All-to-all sends each part straight to its chip. Else a server's chips each take a part of its sum to the others.
     is_direct = op.kind == ALL_TO_ALL
     near = Collective(op.kind, op.octets / servers if is_direct else op.octets, inside, op.stride)
-    far = Collective(op.kind, op.octets if is_direct else op.octets / inside, servers, max(1, op.stride // link.server))
+    ports = op.members - (servers - 1) * inside  # Of the last server, which may not be full.
+    far = Collective(op.kind, op.octets if is_direct else op.octets / ports, servers, max(1, op.stride // link.server))
     levels = _on_one_level(near, link, fit, clock_mhz), _cycles(far, link.between_servers, fit, clock_mhz)
     return max(levels) if is_direct else sum(levels)
 

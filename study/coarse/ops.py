@@ -29,7 +29,8 @@ class Product:
 
     @property
     def macs(self) -> float:
-        return self.count * self.m * self.n * self.k
+        """The zeros of a sparse B take none."""
+        return self.count * self.m * self.n * self.k / (2 if self.sparse else 1)
 
 
 @dataclass(frozen=True)

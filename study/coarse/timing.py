@@ -61,7 +61,7 @@ class Timing:
         peak = self.chip.multipliers * (sheet.sparse if sheet and op.sparse else 1)
         tiled = op.count * self._rows(op.m) * _round_up(op.n, design.cols) * _round_up(op.k, design.array.tile_k)
         matrix = tiled * (1 + self._idle_share(op)) / peak
-        return self._timed(replace(work, computing=op.macs / peak), matrix, self.fit.launch_us)
+        return self._timed(replace(work, computing=op.macs / self.chip.multipliers), matrix, self.fit.launch_us)
 
     def _attention(self, op: Attention) -> Tally:
         """A block of queries takes half a block of keys in vain, and as long as a whole one to start and finish."""

@@ -223,8 +223,8 @@ class _Dissection:
         for node, flow in self._choices:
             if flow.scores or explained.isdisjoint(flow.ops):
                 self._values.doubts[
-                    f"{node.module} makes a choice with {node.name}, but macgrid finds no experts behind it; all that "
-                    "the model's code computes is counted, also what a server would skip"
+                    f"{node.module} makes a choice with {node.name}, but macgrid finds no experts behind it; what a "
+                    "server would skip there is counted, and a cache that grows only every few tokens is not"
                 ] = None
         return explained
 

@@ -85,15 +85,28 @@ def is_causal(folder: Path) -> bool:
 
 def load_model(folder: Path, *, weights: bool) -> Any:
     """In float32. Without weights, it is on the meta device and takes no memory."""
-    config = load_config(folder)
     if weights:
-        return load_weights(AutoModelForCausalLM, folder, config)
+        return load_weights(AutoModelForCausalLM, folder, load_config(folder))
+    config = _language_config(folder)
     with explained("load the model"):
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") in ("dynamic", "longrope"):  # These would replace their buffers, and change no shape.
             rope["rope_type"] = "default"
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(config, **_OPTIONS).eval()
+
+
+def _language_config(folder: Path) -> Any:
+    """Of the model itself, or of the language model inside one that also takes images or sound."""
+    try:
+        return load_config(folder)
+    except _NotCausal:
+        fields, _ = transformers.PretrainedConfig.get_config_dict(folder, local_files_only=True)
+        inner = fields.get("text_config") or {}
+        if fields.get("is_encoder_decoder") or inner.get("model_type") not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            raise
+    with explained("load the model"):
+        return AutoConfig.for_model(**inner)
 
 
 def load_weights(kind: Any, folder: Path, config: Any) -> Any:
@@ -134,9 +147,12 @@ def most_positions(model: Any) -> int:
     return max(most, int(trained * (rope.get("factor") or 1)))
 
 
-def check_length(model: Any, prompt_tokens: int, tokens: int) -> None:
+def check_length(model: Any, prompt_tokens: int, tokens: int, *, cached: bool = False) -> None:
+    """If the prompt is `cached` already, each of the tokens takes a position."""
     most = most_positions(model)
-    if 0 < most < prompt_tokens + tokens - 1:
+    if 0 < most < prompt_tokens + tokens - (not cached):
         raise MacgridError(
             f"{prompt_tokens:,} tokens of prompt and {tokens:,} new ones exceed this model's {most:,} positions"
+            if not cached
+            else f"a context of {prompt_tokens:,} tokens and {tokens:,} more exceed this model's {most:,} positions"
         )

@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -90,9 +90,9 @@ class Attention:
         return before, Attention(self.module, self.heads, key_size, latent, self.caches), after
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
-    """Modules are named from the block on.
+    """Layers of one kind are one object. Modules are named from the block on.
 
     The lanes do `operations` on every chip that shares a tensor, and `cut_operations` on all of them together. A
     recurrent `state` has the same size whatever the context.
@@ -131,9 +131,9 @@ class Anatomy:
     def all_blocks(self) -> tuple[Block, ...]:
         return self.stem, *self.blocks, self.head
 
-    def kinds(self) -> Iterator[tuple[Block, int]]:
+    def kinds(self) -> Iterable[tuple[Block, int]]:
         """Each distinct block, and how many there are of it."""
-        yield from Counter(self.all_blocks).items()
+        return Counter(self.all_blocks).items()
 
     @property
     def weights(self) -> int:
@@ -164,8 +164,14 @@ class Anatomy:
         return total
 
     @property
-    def has_experts(self) -> bool:
-        return any(linear.routed for block, _ in self.kinds() for linear in block.linears)
+    def experts(self) -> int:
+        """Of a layer, or 0."""
+        return max((linear.count for block, _ in self.kinds() for linear in block.linears if linear.routed), default=0)
+
+    @property
+    def heads(self) -> int:
+        """Of queries, or without attention a number that divides what most layers have."""
+        return max((attention.heads for block, _ in self.kinds() for attention in block.attentions), default=64)
 
     @property
     def has_dense_experts(self) -> bool:

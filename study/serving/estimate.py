@@ -1,7 +1,7 @@
 """The answer to "this model, on these chips, how fast?"."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from macgrid.spec.errors import warn
 
@@ -11,8 +11,10 @@ from ..trace import Product, Trace
 from . import phases
 from .anatomy import Anatomy
 from .job import STATE_BYTES, Job
-from .memory import Footprint, Load, footprint, largest_batch, require_fit
+from .memory import Footprint, Load, footprint, largest_batch
+from .passes import Pass
 from .phases import DECODE, PREFILL, Phase
+from .splits import chosen, require_fit
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Estimate:
         return sum((own.tally for name, own in self.phases.items() if phase in (None, name)), Tally()).counters
 
     def trace(self, target: Target) -> Trace:
+        target = replace(target, coarse=True, parallel=self.job.split)
         rows = []
         for phase in self.phases.values():
             for module, kind, (m, n, k, count), tally in phase.rows:
@@ -97,9 +100,11 @@ def cache_figures(anatomy: Anatomy, demand: Demand, width: float, *, by_each_hea
     } | ({"state_bytes": state} if state else {})
 
 
-def estimate(job: Job, demand: Demand) -> Estimate:
-    """Refuses a job that does not fit."""
+def estimate(job: Job, demand: Demand, *, any_split: bool = False) -> Estimate:
+    """Refuses a job that does not fit. With `any_split`, it first looks for another split of the same chips."""
     batch, prompt_tokens, load = demand.batch, demand.prompt_tokens, demand.load
+    if any_split:
+        job = chosen(job, load, Pass(batch, 1 if demand.decode_steps else prompt_tokens, load.tokens, demand.trains))
     require_fit(job, load)
     _warn(job, demand)
     found = []
@@ -121,5 +126,9 @@ def _warn(job: Job, demand: Demand) -> None:
         warn("a recurrent layer's prefill counts as its decode steps on the lanes, and a chunked kernel may be faster")
     if job.sparse and not job.uses_sparsity:
         warn("this chip cannot use 2:4 sparse weights, so they count as dense")
+    if job.split.tensor > job.anatomy.heads:
+        warn(
+            f"this model has {job.anatomy.heads} heads, so some of {job.split.tensor:,} tensor-parallel chips have none"
+        )
     if (groups := job.split.data * job.split.expert) > demand.batch:
         warn(f"the batch is for all chips together, and {demand.batch:,} leaves some of {groups:,} groups without any")

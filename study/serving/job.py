@@ -32,7 +32,7 @@ class Job:
         layers = max(1, len(self.anatomy.blocks))
         if self.split.pipeline > layers:
             raise MacgridError(f"this model has {layers} layers, so a pipeline has from 1 to {layers} stages")
-        if self.split.expert > 1 and not self.anatomy.has_experts:
+        if self.split.expert > 1 and not self.anatomy.experts:
             raise MacgridError("this model has no experts to share out; use tensor, pipeline or data parallelism")
 
     @cached_property
@@ -73,6 +73,11 @@ class Job:
     def sequences(self, batch: int) -> int:
         """Those of the busiest chip."""
         return math.ceil(batch / (self.split.data * self.split.expert))
+
+    @property
+    def expert_copies(self) -> int:
+        """The chips that have the same expert."""
+        return self.split.data * max(1, self.split.expert // max(1, self.anatomy.experts))
 
     def share(self, linear: Linear) -> tuple[int, int, int]:
         """The matrices that the busiest chip has of it, and their N and K."""

@@ -1,4 +1,4 @@
-"""What the fullest chip holds, the largest batch that fits, and the fewest chips that would do."""
+"""What the fullest chip holds, and the largest batch that fits."""
 
 import math
 from bisect import bisect_left
@@ -6,9 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-from macgrid.spec.errors import MacgridError
-from macgrid.spec.parallelism import MOST_ESTIMATED_CHIPS, Split
 
 from .anatomy import Block
 from .job import ACTIVATION_BYTES, STATE_BYTES, Job
@@ -67,7 +64,7 @@ def _of_stage(job: Job, stage: Counter[Block], load: Load, at_once: int) -> Foot
     common, experts = stage_weights(job, stage)
     rows_held = min(sequences, at_once * split.pipeline) * load.tokens
     activations = rows_held * sum(times * _activations(job, block) for block, times in stage.items())
-    optimizer = (common / split.expert + experts) / split.data * OPTIMIZER_BYTES
+    optimizer = updated_weights(job, common, experts) * OPTIMIZER_BYTES
     return Footprint(*map(math.ceil, (weights, 0, activations, (common + experts) * ACTIVATION_BYTES, optimizer)))
 
 
@@ -83,6 +80,11 @@ def stage_weights(job: Job, stage: Counter[Block]) -> tuple[float, float]:
     return common + job.anatomy.other_weights / job.split.tensor / job.split.pipeline, experts
 
 
+def updated_weights(job: Job, common: float, experts: float) -> float:
+    """The chips that have the same weights share the optimiser's state for them."""
+    return common / job.split.expert / job.split.data + experts / job.expert_copies
+
+
 def _activations(job: Job, block: Block) -> float:
     """The bytes that one token's products read and write."""
     elements = 0.0
@@ -94,57 +96,10 @@ def _activations(job: Job, block: Block) -> float:
 
 def largest_batch(job: Job, load: Load) -> int | None:
     """None if any fits, as in training, which adds up the gradients of a batch's parts."""
-    first_too_large = _first(range(1, _MOST_BATCH), lambda batch: not fits(job, replace(load, batch=batch)))
+    first_too_large = first_of(range(1, _MOST_BATCH), lambda batch: not fits(job, replace(load, batch=batch)))
     return None if first_too_large is None else first_too_large - 1
 
 
-def require_fit(job: Job, load: Load) -> None:
-    if fits(job, load):
-        return
-    taken, chips = footprint(job, load), job.split.chips
-    names = taken._asdict()
-    parts = ", ".join(f"{size:,} of {name.replace('cache', 'KV cache')}" for name, size in names.items() if size)
-    where = f" on the fullest of its {chips:,} chips" if chips > 1 else ""
-    remedies = [_more_chips(job, load)]
-    if most := largest_batch(job, load):
-        remedies.append(f"the largest batch that fits here is {most:,}")
-    raise MacgridError(
-        f"the model does not fit: it needs {taken.total:,} bytes{where} ({parts}), and a chip holds "
-        f"{job.chip.reach:,}; {'; '.join(remedies)}"
-    )
-
-
-def _more_chips(job: Job, load: Load) -> str:
-    """First with more of the kind that was asked for, and then with another if that takes fewer."""
-    asked = max(job.split.kinds or ["tensor"], key=lambda kind: getattr(job.split, kind))
-    found = {kind: split for kind in vars(job.split) if (split := _grown(job, load, kind))}
-    if not found:
-        deepest = replace(job, split=replace(job.split, pipeline=len(job.anatomy.blocks)))
-        found = {kind: split for kind in vars(job.split) if (split := _grown(deepest, load, kind))}
-    if not found:
-        return "no number of chips would do, so use narrower formats or a shorter context"
-    fewest = min(found.values(), key=lambda split: split.chips)
-    first = found.get(asked, fewest)
-    text = f"the fewest chips that would do are {first.chips:,} with --parallel {first}"
-    return f"{text}, or {fewest.chips:,} with --parallel {fewest}" if fewest.chips < first.chips else text
-
-
-def _grown(job: Job, load: Load, kind: str) -> Split | None:
-    """The split with the least count of this kind that fits."""
-    now = getattr(job.split, kind)
-    most = MOST_ESTIMATED_CHIPS // (job.split.chips // now)
-    if kind == "pipeline":
-        most = len(job.anatomy.blocks)
-    elif kind == "expert" and not job.anatomy.has_experts:
-        return None
-
-    def with_count(count: int) -> Split:
-        return replace(job.split, **{kind: count})
-
-    count = _first(range(now, most + 1), lambda count: fits(replace(job, split=with_count(count)), load))
-    return None if count is None else with_count(count)
-
-
-def _first(numbers: range, holds: Callable[[int], bool]) -> int | None:
+def first_of(numbers: range, holds: Callable[[int], bool]) -> int | None:
     place = bisect_left(numbers, True, key=holds)
     return numbers[place] if place < len(numbers) else None

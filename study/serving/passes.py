@@ -18,12 +18,16 @@ _ATTENTION_BACKWARD = 2.5  # Four products for the gradients, and the scores aga
 
 @dataclass(frozen=True)
 class Pass:
-    """So many `sequences` of a chip take `tokens` new ones each, after which they have a `context`."""
+    """So many `sequences` of a chip take `tokens` new ones each, after which they have a `context`.
+
+    The chips that share out the experts have `pooled` sequences together.
+    """
 
     sequences: float
     tokens: int
     context: float
     trains: bool = False
+    pooled: float | None = None
 
 
 class Step(NamedTuple):
@@ -90,7 +94,7 @@ def _product(job: Job, linear: Linear, run: Pass, sparse: bool) -> Product:
     tokens = run.sequences * run.tokens
     rows, used = tokens * linear.times / linear.count, float(count)
     if linear.routed:
-        tokens = max(1, tokens * job.split.expert / max(1, job.split.expert // linear.count))
+        tokens = max(1, (run.pooled or run.sequences) * run.tokens * job.split.data / job.expert_copies)
         used = max(1, linear.touched(tokens) * count / linear.count)
         rows = tokens * linear.times / linear.touched(tokens)
     width = job.timing.width

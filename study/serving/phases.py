@@ -13,7 +13,7 @@ from ..coarse.network import ALL_REDUCE, POINT_TO_POINT
 from ..coarse.ops import Collective, Map, Tally
 from .anatomy import Block
 from .job import ACTIVATION_BYTES, Job
-from .memory import OPTIMIZER_BYTES, Load, fits, stage_weights
+from .memory import OPTIMIZER_BYTES, Load, fits, stage_weights, updated_weights
 from .passes import Pass, Step, steps
 
 PREFILL, DECODE, TRAINING = "prefill", "decode", "training"
@@ -76,6 +76,11 @@ def training(job: Job, batch: int, tokens: int) -> Phase:
     return Phase(TRAINING, [*_rows(job, run, parts), *_update(job)], parts)
 
 
+def rough_cycles(job: Job, run: Pass) -> float:
+    """Of one pass of a whole batch, for comparing splits."""
+    return _cycles(job, run, min(job.split.pipeline, job.sequences(int(run.sequences))))
+
+
 def _powers_of_two(most: int) -> list[int]:
     """And that number itself."""
     return sorted({1 << power for power in range(most.bit_length())} | {most})
@@ -87,14 +92,16 @@ def _part_counts(job: Job, batch: int) -> list[int]:
 
 
 def _one_part(job: Job, run: Pass, parts: int) -> Pass:
-    return replace(run, sequences=math.ceil(job.sequences(int(run.sequences)) / parts))
+    batch = int(run.sequences)
+    pooled = math.ceil(math.ceil(batch / job.split.data) / parts)
+    return replace(run, sequences=math.ceil(job.sequences(batch) / parts), pooled=pooled)
 
 
 def _handover(job: Job, part: Pass) -> Tally:
     """From one stage of a pipeline to the next, and in training back again."""
     split = job.split
     octets = part.sequences * part.tokens * job.anatomy.width * ACTIVATION_BYTES
-    send = Collective(POINT_TO_POINT, octets, min(2, split.pipeline), split.chips // split.pipeline)
+    send = Collective(POINT_TO_POINT, octets, split.pipeline, split.chips // split.pipeline)
     return job.timing.of(send) * (2 if part.trains else 1)
 
 
@@ -111,19 +118,30 @@ def _cycles(job: Job, run: Pass, parts: int) -> float:
 def _rows(job: Job, run: Pass, parts: int) -> list[Row]:
     """Sizes and MACs are those of the whole batch on one chip, so they leave out what several chips repeat."""
     part, whole = _one_part(job, run, parts), replace(job, split=Split())
-    busy_chips = job.split.tensor * min(run.sequences, job.split.data) * job.split.expert
+    split = job.split
+    in_use = {
+        "product": parts * split.tensor * min(run.sequences, split.data * split.expert),
+        "experts": parts * split.tensor * min(run.sequences, split.data) * split.expert,
+    }
     timed: list[tuple[Row, float]] = []
     for block, times in job.anatomy.kinds():
+        routed = {linear.module for linear in block.linears if linear.routed}
         for own, entire in zip(steps(job, block, part), steps(whole, block, run), strict=True):
-            row = Row(_module(job, block, own), own.kind, _repeated(entire.sizes, times), own.tally(job) * times)
+            # Each chip in use reads its weights. All else follows the sequences, which need not divide evenly.
+            kind = "experts" if own.kind == "product" and own.module in routed else own.kind
+            tally = own.tally(job).scaled(
+                times, times * in_use.get(kind, split.tensor * run.sequences / part.sequences)
+            )
+            row = Row(_module(job, block, own), own.kind, _repeated(entire.sizes, times), tally)
             timed.append((row, times * sum(getattr(op, "macs", 0) for op in entire.ops)))
-    timed.append((Row("", POINT_TO_POINT, Sizes(), _handover(job, part) * (job.split.pipeline - 1)), 0))
+    handovers = _handover(job, part) * (split.pipeline - 1)
+    timed.append((Row("", POINT_TO_POINT, Sizes(), handovers.scaled(1, in_use["product"])), 0))
 
     stretch = _cycles(job, run, parts) / sum(row.tally.cycles for row, _ in timed)
     peak = job.chip.multipliers * job.split.chips
     rows = []
     for row, macs in timed:
-        tally = row.tally.scaled(stretch, parts * busy_chips)
+        tally = row.tally.scaled(stretch, 1)
         if tally.cycles:
             rows.append(row._replace(tally=replace(tally, macs=macs, computing=min(macs / peak, tally.computing))))
     return rows
@@ -146,8 +164,9 @@ def _update(job: Job) -> Iterator[Row]:
     common, experts = max((stage_weights(job, stage) for stage in job.stages), key=sum)
     sums = [Collective(ALL_REDUCE, common * ACTIVATION_BYTES, split.expert * split.data, split.tensor)]
     if experts:
-        sums.append(Collective(ALL_REDUCE, experts * ACTIVATION_BYTES, split.data, split.tensor * split.expert))
-    weights = (common / split.expert + experts) / split.data
+        stride = split.tensor * split.expert * split.data // job.expert_copies
+        sums.append(Collective(ALL_REDUCE, experts * ACTIVATION_BYTES, job.expert_copies, stride))
+    weights = updated_weights(job, common, experts)
     moved = weights * (OPTIMIZER_BYTES + ACTIVATION_BYTES)
     adam = Map(weights * _ADAM_OPERATIONS, moved, moved)
 

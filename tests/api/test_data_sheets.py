@@ -2,7 +2,7 @@
 
 import pytest
 
-from macgrid import CHIPS, MacgridError
+from macgrid import CHIPS, MacgridError, MacgridWarning
 from macgrid.files.chip import read_chip
 from macgrid.spec.chips import FROM_DATA_SHEETS
 
@@ -67,6 +67,11 @@ def test_cores_and_the_clock_scale_the_peak_unless_it_is_given(chip_of):
 def test_an_unknown_key_or_unit_is_named(chip_of, text, message):
     with pytest.raises(MacgridError, match=rf"mine\.toml.*{message}"):
         chip_of(text)
+
+
+def test_a_figure_without_its_unit_is_warned_of(chip_of):
+    with pytest.warns(MacgridWarning, match='means bytes a cycle; for GB/s, write "4800 GB/s"'):
+        chip_of("[memory]\nbandwidth = 4800")
 
 
 @pytest.mark.parametrize("command", ["export --out x", "synth", "verify"])

@@ -178,6 +178,61 @@ def test_a_mixture_of_experts_is_routed_over_four_chips_on_the_rtl():
     assert bytes_read[0] - bytes_read[1] > 3 * one_expert  # Tokens that are all alike leave six experts unread.
 
 
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(6, 9), nn.Linear(9, 4))
+        self.register_buffer("last", torch.zeros(32, 4))
+
+    def forward(self, x):
+        hidden = self.layers(x)
+        result = hidden @ self.last.T
+        self.last.copy_(hidden)
+        return result
+
+
+def test_a_part_of_a_batch_does_not_see_the_state_that_another_wrote():
+    x = torch.randn(32, 6)
+    program = macgrid.compile(Remembering(), x, chip=SMALL, chips=2, parallel="pipeline")
+    assert not program.run(x, backend="golden").outputs[0].any()
+
+
+@pytest.mark.parametrize("parallel", ["data", "pipeline"])
+def test_a_mask_is_no_batch_and_no_product_is_repeated(parallel):
+    layer, inputs = transformer()[0].eval(), (torch.randn(8, 3, 24), torch.randn(3, 3))
+    alone, shared = (assert_like_torch(layer, *inputs, chips=chips, parallel=parallel) for chips in (1, 4))
+    assert shared.estimate().counters["computing"] < 1.1 * alone.estimate().counters["computing"]
+
+
+def test_a_chips_experts_are_spread_over_its_cores():
+    class Mixture(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.router, self.experts = nn.Linear(16, 8), nn.ModuleList(nn.Linear(16, 16) for _ in range(8))
+
+        def forward(self, x):
+            weights, chosen = self.router(x).softmax(-1).topk(2)
+            gates = x.new_zeros(len(x), 8).scatter(1, chosen, weights)
+            return sum(gates[:, number, None] * expert(x) for number, expert in enumerate(self.experts))
+
+    program = macgrid.compile(Mixture(), torch.randn(3, 16), chip=replace(SMALL, cores=2), chips=2, parallel="expert")
+    products = [sum(isinstance(each, Matmul) for each in commands) for commands in programs_of(program)]
+    assert min(products) == max(products)
+
+
+def test_sums_by_index_cross_a_ring():
+    first, second, rows = nn.Linear(6, 9), nn.Linear(9, 4), torch.tensor([1, 3, 1, 0, 1])
+    model = nn.ModuleList([first, second])
+    model.forward = lambda x: second(torch.zeros(4, 9).index_add(0, rows, first(x)))
+    assert_like_torch(model, torch.randn(5, 6), chip=PRECISE, chips=2)
+
+
+def test_the_interpreter_refuses_a_cut_link():
+    model, x = made(mlp)
+    with pytest.raises(MacgridError, match="no wire to cut"):
+        macgrid.compile(model, x, chip=replace(SMALL, link=macgrid.Link(cut=1)), chips=2).run(x, backend="golden")
+
+
 def test_rows_that_would_share_a_bank_of_the_dram_are_padded():
     dram = replace(macgrid.DRAMS["hbm2"], page_bytes=256)
     chip = replace(SMALL, memory=macgrid.Memory(kind=dram))
@@ -191,7 +246,7 @@ def test_rows_that_would_share_a_bank_of_the_dram_are_padded():
     ("options", "message"),
     [
         ({"chips": 8, "parallel": "data"}, "batch of 7, .* use 2 to 7 chips"),
-        ({"chips": 4, "parallel": "pipeline"}, "3 layers with weights, .* use 2 to 3 chips"),
+        ({"chips": 4, "parallel": "pipeline"}, "layers with weights, .* number 3, .* use 2 to 3 chips"),
         ({"chips": 2, "parallel": "expert"}, "no mixture of experts"),
         ({"chips": 2, "parallel": "sideways"}, "tensor"),
         ({"chips": 0}, "chips must be"),

@@ -89,6 +89,7 @@ def test_an_all_reduce_follows_the_topology():
     assert all_reduce(64, switch) == pytest.approx(bound + 12 * 100, abs=1)
     assert all_reduce(64, replace(switch, topology="torus")) == pytest.approx(bound / 6 + 12 * 100, abs=1)
     servers = replace(switch, server=8, between_servers=replace(switch, bandwidth=1))
+    assert all_reduce(9, servers) > 2**30  # The ninth chip has one port.
     assert all_reduce(8, servers) == all_reduce(8, switch)
     assert all_reduce(64, servers) == pytest.approx(2 * 7 / 8 * 2**30 * (1 / 16 + 1 / 8) + 12 * 100, abs=1)
 

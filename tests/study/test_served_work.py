@@ -103,6 +103,20 @@ def test_a_choice_without_experts_is_warned_of(run):
     assert "indexer makes a choice" in run(sparse_attention, "--chip h100")["warnings"]
 
 
+def test_products_between_the_expansion_and_the_attention_stay_as_they_are(run):
+    fields = run({"model_type": "deepseek_v32", "num_hidden_layers": 1}, "--prompt-tokens 9 --tokens 2")
+    assert [(row["m"], row["n"], row["k"]) for row in decoding(fields, "wk")] == [(1, 128, 7168)]
+    assert sum(row["macs"] for row in decoding(fields, "self_attn")) == 128 * 10 * (576 + 512)
+
+
+def test_a_wrapper_counts_as_its_language_model_and_quantised_weights_are_warned_of(run):
+    wrapped = run(
+        {"model_type": "llava", "text_config": SMALL["llama"] | {"model_type": "llama"}}, "--chip h100 --coarse"
+    )
+    quantized = run("llama", "--chip h100", quantization_config={"quant_method": "awq"})
+    assert wrapped["cycles"] == quantized["cycles"] and "published quantised" in quantized["warnings"]
+
+
 def test_products_are_cut_so_that_only_a_blocks_results_are_summed(tmp_path):
     anatomy = dissect(load_model(written(tmp_path, DEEPSEEK_V3, num_hidden_layers=9), weights=False))
     cuts = {(each.module.removesuffix("_proj"), each.cut, each.reduced) for each in anatomy.blocks[-1].linears}

@@ -26,10 +26,10 @@ def serve(tmp_path_factory):
     folders = {name: written(tmp_path_factory.mktemp(name), config) for name, config in configs.items()}
     anatomies = {name: dissect(load_model(folder, weights=False)) for name, folder in folders.items()}
 
-    def serve(demand, model="8b", chip="h100", split="tensor=1", weights=None, kv=None, sparse=False):
+    def serve(demand, model="8b", chip="h100", split="tensor=1", weights=None, kv=None, sparse=False, **options):
         chip = macgrid.CHIPS.get(chip, chip)
         formats = Formats.named(chip.hardware, weights, 32, kv)
-        return estimate(Job(anatomies[model], chip, formats, Split.on(chip, None, split), sparse), demand)
+        return estimate(Job(anatomies[model], chip, formats, Split.on(chip, None, split), sparse), demand, **options)
 
     return serve
 
@@ -62,10 +62,25 @@ def test_the_advice_for_a_model_that_does_not_fit_is_exact(serve, split):
     with pytest.raises(macgrid.MacgridError):
         serve(replace(demand, batch=largest + 1), chip="tpu-v4", split=split)
 
-    advised = re.search(r"would do are \d+ with --parallel ([\w=+]+)", str(refusal.value))[1]
-    serve(demand, chip="tpu-v4", split=advised)
+    fewest, advised = re.search(r"would do are (\d+), with --parallel ([\w=+]+)", str(refusal.value)).groups()
+    assert serve(demand, chip="tpu-v4", split=advised).job.split.chips == int(fewest) == 6
+    assert serve(demand, chip="tpu-v4", split="tensor=6", any_split=True).job.split.chips == 6
     with pytest.raises(macgrid.MacgridError, match="does not fit"):
-        serve(demand, chip="tpu-v4", split=re.sub(r"\d+", lambda count: str(int(count[0]) - 1), advised, count=1))
+        serve(demand, chip="tpu-v4", split="tensor=5", any_split=True)
+
+
+def test_experts_get_only_the_tokens_that_there_are_and_their_copies_share_the_optimiser(serve):
+    def expert_cycles(batch):
+        rows = serve(Demand(batch, 4000, 1), "deepseek", split="expert=32").phases["prefill"].rows
+        return sum(row.tally.cycles for row in rows if row.module.endswith(".experts") and row.kind == "product")
+
+    with pytest.warns(macgrid.MacgridWarning, match="groups without any"):
+        assert expert_cycles(1) < expert_cycles(32) / 8
+    copied, repeated = (
+        serve(Demand(1024, 64, 1, trains=True), "deepseek", split=f"pipeline=4+{split}").memory
+        for split in ("expert=1024", "expert=256+data=4")
+    )
+    assert copied == repeated
 
 
 def test_each_phase_names_what_bounds_it(serve):
