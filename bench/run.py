@@ -13,6 +13,7 @@ SPEED = {
     "chip": "chip",
     "chips": "chips",
     "dram": "dram",
+    "serving": "serving",
     "compiling": "chip",
     "edit": "cold",
     "mmasim": "peer",

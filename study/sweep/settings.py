@@ -4,7 +4,6 @@ import hashlib
 import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from macgrid.spec.arithmetic import Arithmetic
@@ -57,7 +56,10 @@ def settings_of(
 def chip_settings(anatomy: Anatomy, energy: EnergyTable, shared: Mapping[str, Any]) -> dict[str, str]:
     """`shared` has the other flags that were given. The chips themselves are on the axes, with their digests."""
     flags = {name: value if isinstance(value, int | float) else digest(value) for name, value in shared.items()}
-    workload = digest(replace(anatomy, doubts=()))
+    # Only facts of the model itself, so that a later release finds the same.
+    matrices = sorted((x.n, x.k, x.count, x.times, times) for block, times in anatomy.kinds() for x in block.matrices)
+    windows = sorted(cache.window or 0 for block in anatomy.blocks for cache in block.caches)
+    workload = digest((anatomy.weights, anatomy.cached_per_token, anatomy.state, anatomy.heads, matrices, windows))
     return _spelled(flags | {"top": _CHIP, "workload": workload, "energy": _energy_digest(energy)})
 
 
