@@ -21,7 +21,7 @@ def blocks(language):
 
 
 def marked(text):
-    return pytest.param(text, marks=[pytest.mark.full] * ("hf://" in text), id=text[:50])
+    return pytest.param(text, marks=[pytest.mark.full] * ("hf://" in text or "verify --chip" in text), id=text[:50])
 
 
 SHELL = [block.replace("\\\n", "") for block in blocks("sh")]

@@ -39,7 +39,8 @@ def collective(kind: str, example: Any, *, chip: Chip | str = "edge", distance: 
     - "point_to_point": each row moves on by a `distance` round the ring.
     """
     chip, kind = find_chip(chip), one_of("collective", kind, KINDS)
-    shape, dtype = getattr(example, "shape", ()), getattr(example, "dtype", None)
+    shape: tuple[int, ...] = getattr(example, "shape", ())
+    dtype = getattr(example, "dtype", None)
     if not isinstance(dtype, np.dtype) or len(shape) != 2 or not 2 <= shape[0] <= MOST_CHIPS or not shape[1]:
         raise MacgridError(f"a collective takes a NumPy matrix, with a row for each of 2 to {MOST_CHIPS} chips")
     fmt = Format.named(_FORMATS[one_of("type for a collective", dtype.name, _FORMATS)])

@@ -180,7 +180,7 @@ def test_bad_options_are_refused(options, message):
 def test_bad_models_are_refused():
     with pytest.raises(MacgridError, match=r"torch\.nn\.Module"):
         macgrid.compile(torch.sin, X)
-    with pytest.raises(MacgridError, match="cannot trace"):
+    with pytest.raises(MacgridError, match="branches on its data"):
         macgrid.compile(Function(lambda x: x if x.sum() > 0 else -x), X)
 
 

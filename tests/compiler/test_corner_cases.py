@@ -169,7 +169,6 @@ REFUSALS = {
     "part of another tensor": (lambda x: (x * 2)[:1].as_strided((2, 5), (5, 1)), X),
     "sparse": (WithTensors(lambda m, x: m.edges @ x, edges=torch.eye(3).to_sparse()), X),
     "register it as buffer": (lambda x: TOTAL.add_(x) * 2, X),
-    "aten._foreach_mul": (doubled_together, X),
     "elements that it sets": (lambda x: x.index_put(((x[:, 0] > 0).byte(),), x[0]), X),
     "aten.softplus": (WithTensors(lambda m, x: F.softplus(x, m.beta.item()), beta=SCALAR), X),
 }
@@ -181,3 +180,7 @@ def test_what_the_chip_would_get_wrong_is_refused(message):
     model, example = REFUSALS[message]
     with pytest.raises(MacgridError, match=message):
         macgrid.compile(model if isinstance(model, nn.Module) else Function(model), example, chip=SMALL)
+
+
+def test_tensors_that_change_together():
+    assert_like_torch(doubled_together, X)

@@ -136,7 +136,7 @@ def test_data_parallel_training_on_the_rtl_leaves_the_same_weights_on_each_chip(
 @pytest.mark.parametrize(
     "flags",
     [
-        "--chips 2 --cores 3",
+        pytest.param("--chips 2 --cores 3", marks=pytest.mark.full),
         "--chips 3 --parallel pipeline",
         pytest.param("--chips 2", marks=pytest.mark.full),
         pytest.param("--chips 2 --parallel data --batch 2", marks=pytest.mark.full),

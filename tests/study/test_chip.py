@@ -35,10 +35,10 @@ def test_random_programs_with_stalls_and_faults_cover_the_plan(cli):
 
 
 def test_the_regression_reports_a_wrong_bit(cli, monkeypatch):
-    from macgrid.golden.chip import interpreter
+    from macgrid.golden.chip import core
 
-    multiply = interpreter.multiply
-    monkeypatch.setattr(interpreter, "multiply", lambda *arguments: multiply(*arguments) ^ 1)
+    multiply = core.multiply
+    monkeypatch.setattr(core, "multiply", lambda *arguments: multiply(*arguments) ^ 1)
     monkeypatch.setattr("macgrid.verify.case._SHRINKING_RUNS", 3)
     monkeypatch.setattr("macgrid.verify.chip_case.run_chips", without_waves(macgrid.verify.chip_case.run_chips))
     status, out, _ = cli(f"verify {SMALL_FLAGS} --cases 10 --jobs 1 --json")
