@@ -56,6 +56,8 @@ def encoded(value: Expression, fmt: Format) -> Expression:
     magnitude = multiply(apply(Operation.MIN, absolute(value), fmt.largest), 2.0 ** (fmt.bias - FP32.bias))
     code = _shifted_to_nearest_even(magnitude, FP32.fraction_bits - fmt.fraction_bits)
     sign = apply(Operation.AND, apply(Operation.SHIFT_RIGHT, value, WORD_BITS - 1), 1 << (fmt.bits - 1))
+    if fmt.specials == "fnuz":  # Its -0 would be NaN.
+        sign = apply(Operation.SELECT, code, sign, 0)
     return apply(Operation.INT_MULTIPLY_ADD, code, 1 << fmt.ignored_bits, sign)
 
 

@@ -110,7 +110,7 @@ def rounded_words(name: str, shape: tuple[int, ...], piece: Callable[[slice, sli
     if inexact:
         warn(f"{inexact:,} of the integers in {name} need more bits than {fmt.name} has, and were rounded")
     if overflowed:
-        became = {"ieee": "Inf", "nan": "NaN", "none": f"±{fmt.largest:g}"}[fmt.specials]
+        became = {"ieee": "Inf", "nan": "NaN", "fnuz": "NaN", "none": f"±{fmt.largest:g}"}[fmt.specials]
         warn(
             f"{overflowed:,} of the values in {name} overflow {fmt.name} (largest {fmt.largest:g}) and became {became}"
         )

@@ -46,6 +46,8 @@ def _decode(codes: Array, fmt: Format) -> Array:
         values = np.where(field == top_field, np.where(fraction == 0, np.inf, np.nan), values)
     elif fmt.specials == "nan":
         values = np.where((field == top_field) & (fraction == one - 1), np.nan, values)
+    elif fmt.specials == "fnuz":
+        values = np.where((sign == 1) & (values == 0), np.nan, values)
     return np.where(sign == 1, -values, values)
 
 
@@ -83,6 +85,9 @@ def encode(values: Array, fmt: Format, *, nan_is_ones: bool = False) -> Array:
     infinity = all_ones >> fmt.fraction_bits << fmt.fraction_bits
     too_large, nan = (infinity, infinity | 1 << fmt.fraction_bits - 1) if fmt.specials == "ieee" else (all_ones,) * 2
     nan = all_ones if nan_is_ones else nan
+    if fmt.specials == "fnuz":
+        nan = all_ones + 1
+        values = np.where(np.abs(values) > fmt.largest, np.nan, values + 0.0)  # Adding +0 turns -0 into it.
     if fmt == _FP32:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.where(np.isnan(values), np.uint32(nan), np.asarray(values, np.float32).view(np.uint32))

@@ -9,6 +9,7 @@ from macgrid.spec.formats import Format
 
 from . import ieee
 from .codes import Array, exponents, round_to_grid
+from .flushing import flushed_addend, flushed_result
 
 _ABSENT = -5000  # The exponent of a zero: even with another added, it is below any floor.
 _NO_FLOOR = -600
@@ -33,13 +34,14 @@ def accumulate(
     for start in range(0, len(a), arithmetic.lanes):
         if arithmetic.via is None:
             lanes = slice(start, start + arithmetic.lanes)
-            c = _block(x.take(lanes), y.take(lanes), c, arithmetic)
+            block = _late_block if arithmetic.late_bits else _block
+            c = block(x.take(lanes), y.take(lanes), flushed_addend(c, arithmetic), arithmetic)
             continue
         total = np.zeros_like(c)
         for dealt in map(np.array, arithmetic.passes):
             present = start + dealt[start + dealt < len(a)]
             total = _block(x.take(present), y.take(present), total, inner)
-        c = ieee.add(total, c, arithmetic.output)
+        c = ieee.add(total, c, arithmetic)
     return c
 
 
@@ -52,8 +54,37 @@ def factors(values: Array, scales: Array | None, fmt: Format, arithmetic: Arithm
 
 
 def _block(x: Factors, y: Factors, c: Array, arithmetic: Arithmetic) -> Array:
-    d = round_to_grid(cut_sum(x, y, c, arithmetic), arithmetic.output, arithmetic.rounding, arithmetic.result_bits)
-    return np.where(np.abs(d) > arithmetic.output.largest, d * np.inf, d + 0.0)  # Adding +0 turns -0 into it.
+    fmt, total = arithmetic.output, cut_sum(x, y, c, arithmetic)
+    d = flushed_result(total, round_to_grid(total, fmt, arithmetic.rounding, arithmetic.result_bits), fmt, arithmetic)
+    return np.where(np.abs(d) > fmt.largest, d * np.inf, d + 0.0)  # Adding +0 turns -0 into it.
+
+
+def _late_block(x: Factors, y: Factors, c: Array, arithmetic: Arithmetic) -> Array:
+    return ieee.rounded(late_sum(x, y, c, arithmetic), arithmetic.output, arithmetic)
+
+
+def late_sum(x: Factors, y: Factors, c: Array, arithmetic: Arithmetic) -> Array:
+    """The same for a block that adds c late. Past the products' own sums, every cut is toward -Inf."""
+    fmt, kept_bits, late_bits = arithmetic.output, arithmetic.kept_bits or 0, arithmetic.late_bits or 0
+
+    def cut(values: Array, exponent: Array, bits: int, to_integer: np.ufunc = np.floor) -> Array:
+        return np.asarray(np.ldexp(to_integer(np.ldexp(values, bits - exponent)), exponent - bits))
+
+    products, own_exponents = x.values * y.values, np.maximum(x.exponents + y.exponents, _NO_FLOOR)
+    products = np.where(np.abs(products) >= 2.0 ** (fmt.max_exponent + 1), products * np.inf, products)
+    largest = own_exponents.max(axis=0)
+    total = np.zeros_like(c)
+    for way in range(min(arithmetic.ways, len(products))):
+        lanes = slice(way, None, arithmetic.ways)
+        own_sum = cut(products[lanes], own_exponents[lanes].max(axis=0), kept_bits, np.trunc).sum(axis=0)
+        total = total + cut(own_sum, largest, kept_bits)
+
+    c_exponent = np.where(c == 0, fmt.min_exponent, exponents(c, fmt))
+    largest = np.maximum(largest, c_exponent)
+    if arithmetic.drops_addend:
+        c = np.where(np.isfinite(c) & (c_exponent < largest - kept_bits - 1), 0, c)
+    total = cut(total, largest, late_bits) + cut(c, largest, kept_bits)
+    return cut(total, exponents(total, fmt), late_bits - 1) + 0.0
 
 
 def cut_sum(x: Factors, y: Factors, c: Array, arithmetic: Arithmetic) -> Array:

@@ -1,4 +1,4 @@
-"""A chain of IEEE 754 fused multiply-adds."""
+"""Chains of IEEE 754 operations: fused multiply-adds, or rounded products and rounded sums."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.formats import FORMATS, Format
 
 from .codes import Array, round_to_grid
+from .flushing import flushed_addend, flushed_result
 from .pieces import spans
 
 _LEAST_COLUMNS, _ROWS_AT_ONCE = 16, 32
@@ -18,31 +19,50 @@ def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
     return total, (x - (total - y_part)) + (y - y_part)
 
 
-def add(x: Array, y: Array, fmt: Format, rounding: str = "nearest_even") -> Array:
-    """x + y, rounded once to the format."""
+def add(x: Array, y: Array, arithmetic: Arithmetic) -> Array:
+    """x + y, rounded once to the output's format."""
     total, error = two_sum(x, y)
-    total = -(-x - y) if rounding == "down" else total  # Only when rounding down is an exact cancellation -0.
+    if arithmetic.rounding == "down":  # Only then is an exact cancellation -0.
+        total = -(-x - y)
     # Round to odd in float64, which a second rounding to fewer bits cannot tell from the exact sum.
     even_and_inexact = (total.view(np.int64) & 1 == 0) & (error != 0) & np.isfinite(total)
     total = np.where(even_and_inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return rounded(total, arithmetic.output, arithmetic)
+
+
+def rounded(exact: Array, fmt: Format, arithmetic: Arithmetic) -> Array:
+    rounding = arithmetic.rounding
     if fmt == FORMATS["fp32"] and rounding == "nearest_even":  # As the host rounds, which is much sooner.
         with np.errstate(over="ignore"):
-            return total.astype(np.float32).astype(np.float64)
+            return flushed_result(exact, exact.astype(np.float32).astype(np.float64), fmt, arithmetic)
 
-    rounded = round_to_grid(total, fmt, rounding)
+    on_grid = round_to_grid(exact, fmt, rounding)
     highest = fmt.largest if rounding in ("toward_zero", "down") else np.inf
     lowest = fmt.least if rounding in ("toward_zero", "up") else -np.inf
-    bounded = np.where(rounded > fmt.largest, highest, np.where(rounded < fmt.least, lowest, rounded))
-    return np.where(np.isfinite(total), bounded, total)
+    bounded = np.where(on_grid > fmt.largest, highest, np.where(on_grid < fmt.least, lowest, on_grid))
+    return flushed_result(exact, np.where(np.isfinite(exact), bounded, exact), fmt, arithmetic)
 
 
 def accumulate(a: Array, b: Array, c: Array, arithmetic: Arithmetic) -> Array:
     """Add each product a[k]·b[k] to c in rising k. The float64 arrays a[k], b[k] and c broadcast together."""
-    if arithmetic.output == FORMATS["fp32"] and arithmetic.rounding == "nearest_even":
+    is_plain = arithmetic.kind == "ieee" and not arithmetic.flushes
+    if is_plain and arithmetic.output == FORMATS["fp32"] and arithmetic.rounding == "nearest_even":
         return _accumulate_in_float32(a, b, c, arithmetic)
-    for a_k, b_k in zip(a, b, strict=True):
-        c = add(a_k * b_k, c, arithmetic.output, arithmetic.rounding)
+    for lanes in spans(len(a), arithmetic.lanes):
+        c = add(block_sum(a[lanes], b[lanes], arithmetic), flushed_addend(c, arithmetic), arithmetic)
     return c
+
+
+def block_sum(a: Array, b: Array, arithmetic: Arithmetic) -> Array:
+    """What a block adds to c. A short one is filled up with +0."""
+    if arithmetic.product is None:
+        return np.asarray(a[0] * b[0])
+    terms = list(rounded(a * b, arithmetic.product, arithmetic))
+    terms += [np.zeros_like(terms[0])] * (arithmetic.lanes - len(terms))
+    while len(terms) > 1:
+        pairs = len(terms) // 2 if arithmetic.order == "tree" else 1
+        terms[: 2 * pairs] = [add(terms[2 * pair], terms[2 * pair + 1], arithmetic) for pair in range(pairs)]
+    return np.asarray(terms[0])
 
 
 def _accumulate_in_float32(a: Array, b: Array, c: Array, arithmetic: Arithmetic) -> Array:
@@ -58,7 +78,7 @@ def _accumulate_in_float32(a: Array, b: Array, c: Array, arithmetic: Arithmetic)
         if exact[k]:
             total += np.multiply(a32[k], b32[k], out=product)
         else:
-            total = add(a[k] * b[k], total.astype(np.float64), arithmetic.output).astype(np.float32)
+            total = add(a[k] * b[k], total.astype(np.float64), arithmetic).astype(np.float32)
     return total.astype(np.float64)
 
 

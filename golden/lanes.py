@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.curves import FRACTION_BITS, OFFSET_BITS, SEGMENT_BITS, VALUE_BITS, Curve, parabolas
 from macgrid.spec.formats import FORMATS, Format
 from macgrid.spec.lanes import NARROW_FORMATS, SHIFT_BITS, WORD_BITS, Operation, Rounding
@@ -15,6 +16,7 @@ from .codes import Array, decode, encode, round_to_grid
 from .epilogue import scaled_down
 
 _FP32 = FORMATS["fp32"]
+_FMA = Arithmetic(_FP32)
 _INT32 = Format.named("int32")
 _EXP2_RANGE = 256  # Beyond this, the result is Inf or 0 anyway.
 
@@ -133,7 +135,7 @@ def _by_format(convert: Callable[[Array, Format], Array], x: Array, y: Array) ->
 
 
 _ON_FLOATS: dict[Operation, Callable[[Array, Array, Array], Array]] = {
-    Operation.FMA: lambda x, y, z: ieee.add(x * y, z, _FP32),
+    Operation.FMA: lambda x, y, z: ieee.add(x * y, z, _FMA),
     Operation.MIN: lambda x, y, _: _minimum(x, y),
     Operation.MAX: lambda x, y, _: -_minimum(-x, -y),
     Operation.EXP2: lambda x, _y, _z: _exp2(x),

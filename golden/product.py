@@ -16,6 +16,7 @@ from macgrid.spec.sparsity import Pattern
 from . import fused, ieee
 from .codes import Array, decode, encode, to_array
 from .epilogue import apply, attach
+from .flushing import flushed
 from .operands import Operands, prepare
 from .pieces import spans
 from .sparse import Sparse, columns
@@ -129,6 +130,8 @@ def _chain(arithmetic: Arithmetic, a: Any, b: Any, c: Any, a_scale: Any, b_scale
                 c = np.clip(c, fmt.least, fmt.largest)
         return encode(c, fmt)
     with np.errstate(invalid="ignore", over="ignore"):  # Inf and NaN are results here, not accidents.
-        if arithmetic.kind == "ieee":
+        a, b = flushed(a, arithmetic.a, arithmetic.flush_inputs), flushed(b, arithmetic.b, arithmetic.flush_inputs)
+        if arithmetic.kind in ("ieee", "unfused"):
             return encode(ieee.accumulate(a, b, c, arithmetic), fmt)
-        return encode(fused.accumulate(a, b, c, arithmetic, a_scale, b_scale), fmt, nan_is_ones=True)
+        total = fused.accumulate(a, b, c, arithmetic, a_scale, b_scale)
+        return encode(total, fmt, nan_is_ones=not arithmetic.has_ieee_results)

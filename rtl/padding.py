@@ -20,8 +20,10 @@ def needs_bypass(spec: PeSpec) -> bool:
 
 def _zeros_preserve_c(arithmetic: Arithmetic) -> bool:
     """Whether a block of zeros returns any earlier result as it was. A fused block truncates c like any other term."""
+    if arithmetic.flushes or arithmetic.kind in ("unfused", "late"):
+        return False
     if arithmetic.kind != "fused":
-        return True
+        return arithmetic.kind != "ieee" or arithmetic.a.specials != "fnuz"  # That has no -0.
     fmt = arithmetic.output
     bits_needed = arithmetic.result_bits or fmt.fraction_bits
     if arithmetic.exponent_floor is not None:  # A c below the floor is shifted right by the difference.
@@ -56,7 +58,7 @@ def _padded_word(arithmetic: Arithmetic, side: str, word: Value, live_count: Val
     # Padding multiplies to a zero that changes no sum. For IEEE addition that is -0, except when rounding down.
     is_minus_zero = side == "a" and arithmetic.kind == "ieee" and arithmetic.rounding != "down"
     sign_bit = 1 << (bits - 1)
-    zero = sign_bit if is_minus_zero else 0
+    zero = sign_bit if is_minus_zero and arithmetic.a.specials != "fnuz" else 0
 
     fields = []
     for lane in range(arithmetic.lanes):

@@ -1,11 +1,16 @@
 """What one processing element computes, as data."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from .errors import MacgridError, one_of, truth, whole_number
+from .evolving import released_repr
 from .formats import Format
 
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down")
+FLUSHES = KEPT, SIGNED_ZERO, PLUS_ZERO = "no", "signed", "plus"
+TININESS = ("rounded", "unbounded", "exact")
+ORDERS = ("tree", "chain")
 STORED_SCALE_BITS = 8  # The room that a block scale takes in memory.
 MAX_KEPT_BITS = 40  # The golden model's sums must stay exact in float64.
 
@@ -23,6 +28,14 @@ class Arithmetic:
       least `exponent_floor`), summed, and rounded to `result_bits` of fraction. Each `scale_block` operands may share
       a scale of the format `scale`, and each `group` products may be summed exactly to make one term.
     - "staged", given `via`: the products go through that fused block in several passes, and c is added last.
+    - "unfused", given `product`: each product is rounded to that format, and each sum to the output's. They are added
+      in this `order`, and c last.
+    - "late", given `kept_bits` and `late_bits`: the products alone are cut and summed, in so many interleaved `ways`.
+      That sum keeps `late_bits` as it is aligned with c. With `drops_addend`, a c far below it counts as zero.
+
+    A subnormal among a, b and c counts as a zero under `flush_inputs`, or for c under `flush_addend` if that is given.
+    A result that is tiny, by the rule of `tininess`, becomes one under `flush_results`. That zero is "signed", or it
+    is "plus", and then so is -0.
     """
 
     a: Format
@@ -39,6 +52,28 @@ class Arithmetic:
     via: "Arithmetic | None"
     saturate: bool
     name: str = field(compare=False)
+    flush_inputs: str
+    flush_addend: str | None
+    flush_results: str
+    tininess: str
+    product: Format | None
+    order: str
+    late_bits: int | None
+    ways: int
+    drops_addend: bool
+
+    LATER_FIELDS: ClassVar[dict[str, object]] = {
+        "flush_inputs": KEPT,
+        "flush_addend": None,
+        "flush_results": KEPT,
+        "tininess": TININESS[0],
+        "product": None,
+        "order": ORDERS[0],
+        "late_bits": None,
+        "ways": 1,
+        "drops_addend": False,
+    }
+    __repr__ = released_repr
 
     def __init__(
         self,
@@ -57,9 +92,21 @@ class Arithmetic:
         via: "Arithmetic | None" = None,
         saturate: bool = False,
         name: str = "custom",
+        flush_inputs: bool | str = KEPT,
+        flush_addend: bool | str | None = None,
+        flush_results: bool | str = KEPT,
+        tininess: str = TININESS[0],
+        product: Format | str | None = None,
+        order: str = ORDERS[0],
+        late_bits: int | None = None,
+        ways: int = 1,
+        drops_addend: bool = False,
     ) -> None:
         def optional(what: str, value: int | None, least: int, most: int) -> int | None:
             return None if value is None else whole_number(what, value, least, most)
+
+        def flush(what: str, value: bool | str) -> str:
+            return FLUSHES[value] if isinstance(value, bool) else one_of(what, value, FLUSHES)
 
         if not isinstance(via, Arithmetic | None):
             raise MacgridError(f"via must be an Arithmetic, such as one of macgrid.PRESETS, not {via!r}")
@@ -80,6 +127,15 @@ class Arithmetic:
             via=via,
             saturate=truth("saturate", saturate),
             name=str(name),
+            flush_inputs=flush("flush_inputs", flush_inputs),
+            flush_addend=None if flush_addend is None else flush("flush_addend", flush_addend),
+            flush_results=flush("flush_results", flush_results),
+            tininess=one_of("tininess", tininess, TININESS),
+            product=None if product is None else Format.named(product),
+            order=one_of("order", order, ORDERS),
+            late_bits=optional("late_bits", late_bits, 2, MAX_KEPT_BITS),
+            ways=whole_number("ways", ways, 1, 128),
+            drops_addend=truth("drops_addend", drops_addend),
         )
         for broken, rule in self._rules():
             if broken:
@@ -100,7 +156,17 @@ class Arithmetic:
             ),
             (kind in ("integer", "staged") and self.kept_bits, "kept_bits is for floats, without via"),
             (kind in ("integer", "staged") and self.rounding != "nearest_even", "rounding is for floats, without via"),
-            (kind == "ieee" and self.lanes > 1, "several floating-point lanes need kept_bits"),
+            (kind == "ieee" and self.lanes > 1, "several floating-point lanes need kept_bits, or a product's format"),
+            (kind in ("integer", "staged") and self.flushes, "flushing is for floats, without via"),
+            (self.flush_results == KEPT and self.tininess != TININESS[0], "tininess needs flush_results"),
+            (self.product and (kind != "unfused" or self.kept_bits), "product is for floats, without kept_bits or via"),
+            (kind != "unfused" and self.order != ORDERS[0], "order needs a product's format"),
+            (
+                self.late_bits and (kind != "late" or self.late_bits < (self.kept_bits or 0)),
+                "late_bits needs kept_bits, and is no less than those",
+            ),
+            (kind != "late" and (self.ways > 1 or self.drops_addend), "ways and drops_addend need late_bits"),
+            (self.lanes % self.ways, "lanes must be a multiple of ways"),
         ]
         if kind == "integer":
             return [*rules, (a.bits + b.bits > 48, "a and b may have 48 bits together"), (via, "via is for floats")]
@@ -123,10 +189,13 @@ class Arithmetic:
                 "kept_bits is too large for these groups",
             ),
         ]
+        if product := self.product:
+            is_plain = product.specials == "ieee" and not product.ignored_bits
+            rules.append((not (is_plain and output.holds(product)), "a product needs Inf and NaN, and fits the output"))
         if via is not None:
             rules += [
                 (
-                    via.kind != "fused" or via.scale or via.output != output,
+                    via.kind != "fused" or via.scale or via.flushes or via.output != output,
                     "via must be a plain fused block of this output",
                 ),
                 (via.lanes % 2 or self.lanes % via.lanes, "via needs an even number of lanes that divides these"),
@@ -137,7 +206,26 @@ class Arithmetic:
 
     @property
     def kind(self) -> str:
-        return "integer" if self.is_integer else "staged" if self.via else "fused" if self.kept_bits else "ieee"
+        if self.is_integer:
+            return "integer"
+        if self.via:
+            return "staged"
+        if self.kept_bits:
+            return "late" if self.late_bits else "fused"
+        return "unfused" if self.product else "ieee"
+
+    @property
+    def has_ieee_results(self) -> bool:
+        """Whether there is a -0 and a quiet NaN, and an overflow follows the rounding. NVIDIA's blocks differ."""
+        return self.kind in ("ieee", "unfused", "late")
+
+    @property
+    def addend_flush(self) -> str:
+        return self.flush_addend or self.flush_inputs
+
+    @property
+    def flushes(self) -> bool:
+        return {self.flush_inputs, self.addend_flush, self.flush_results} != {KEPT}
 
     @property
     def is_integer(self) -> bool:

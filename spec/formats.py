@@ -1,38 +1,69 @@
 """Number formats, as data."""
 
 import re
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .errors import MacgridError, one_of, truth, whole_number
+from .evolving import released_repr
 
 _E8M0 = (8, 0, "nan", 0, False)
+_FP32_BIAS = 127
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Format:
     """A binary number format: a float of sign, exponent and fraction, or an integer where `exponent_bits` is 0.
 
     `specials` says what the top exponent field holds: Inf and NaN ("ieee"), numbers but for an all-ones NaN ("nan"),
-    or numbers alone ("none"). `ignored_bits` lie below the fraction in the word and carry nothing, as in TF32.
+    or numbers alone ("none"). "fnuz" has numbers there too, NaN in the place of -0, and a bias of one more.
+    `ignored_bits` lie below the fraction in the word and carry nothing, as in TF32.
+    Another `bias` is kept as its `bias_shift` from the usual one, so that it follows a change of the exponent's width.
     An integer has `fraction_bits` beside its sign, and is two's complement if `signed`.
     The one unsigned float is E8M0, whose every code but NaN is a power of two.
     """
 
     exponent_bits: int
     fraction_bits: int
-    _: KW_ONLY
-    specials: str = "ieee"
-    ignored_bits: int = 0
-    signed: bool = True
+    specials: str
+    ignored_bits: int
+    signed: bool
+    bias_shift: int
 
-    def __post_init__(self) -> None:
+    LATER_FIELDS: ClassVar[dict[str, object]] = {"bias_shift": 0}
+    __repr__ = released_repr
+
+    def __init__(
+        self,
+        exponent_bits: int,
+        fraction_bits: int,
+        *,
+        specials: str = "ieee",
+        ignored_bits: int = 0,
+        signed: bool = True,
+        bias: int | None = None,
+        bias_shift: int = 0,
+    ) -> None:
+        vars(self).update(exponent_bits=exponent_bits, fraction_bits=fraction_bits, specials=specials)
+        vars(self).update(ignored_bits=ignored_bits, signed=signed, bias_shift=0)
+        self._settle_fields()
+        if bias is None and not bias_shift:
+            return
+        if self.is_integer or self.is_power_of_two:
+            raise MacgridError(f"{self.name} takes no bias")
+        # 1 must be a normal number, and every value a float32.
+        top_field = self.bias + self.max_exponent
+        given = self.bias + whole_number("bias_shift", bias_shift, -255, 255) if bias is None else bias
+        own = whole_number("bias", given, max(1, top_field - _FP32_BIAS), min(top_field, _FP32_BIAS))
+        vars(self).update(bias_shift=own - self.bias)
+
+    def _settle_fields(self) -> None:
         def settle(field: str, value: object) -> None:
             object.__setattr__(self, field, value)
 
-        settle("specials", one_of("specials", self.specials, ("ieee", "nan", "none")))
+        settle("specials", one_of("specials", self.specials, ("ieee", "nan", "none", "fnuz")))
         truth("signed", self.signed)
         if (self.exponent_bits, self.fraction_bits, self.specials, self.ignored_bits, self.signed) == _E8M0:
             return
@@ -51,7 +82,7 @@ class Format:
 
     @classmethod
     def named(cls, name: "str | Format") -> "Format":
-        """The format with this name: one of `FORMATS`, `intN`, `uintN`, or `eXmY` with IEEE's Inf and NaN."""
+        """The format with this name: one of `FORMATS`, `intN`, `uintN`, or `eXmY[-SPECIALS][-biasN]`."""
         if isinstance(name, Format):
             return name
         spelled = str(name).strip().lower()
@@ -59,8 +90,9 @@ class Format:
             return FORMATS[spelled]
         if integer := re.fullmatch(r"(u?)int(\d{1,3})", spelled):
             return cls(0, int(integer[2]) - (not integer[1]), signed=not integer[1])
-        if floating := re.fullmatch(r"e(\d{1,3})m(\d{1,3})(?:-(\w+))?", spelled):
-            return cls(int(floating[1]), int(floating[2]), specials=floating[3] or "ieee")
+        if floating := re.fullmatch(r"e(\d{1,3})m(\d{1,3})(?:-([a-z]+))?(?:-bias(\d{1,3}))?", spelled):
+            bias = int(floating[4]) if floating[4] else None
+            return cls(int(floating[1]), int(floating[2]), specials=floating[3] or "ieee", bias=bias)
         raise MacgridError(f"unknown format {name!r}; use intN, uintN, eXmY or one of {', '.join(FORMATS)}")
 
     @property
@@ -71,6 +103,8 @@ class Format:
             if known == self:
                 return name
         plain = f"e{self.exponent_bits}m{self.fraction_bits}"
+        if self.bias_shift:
+            return f"{plain}-{self.specials}-bias{self.bias}"
         return plain if self.specials == "ieee" and plain not in FORMATS else f"{plain}-{self.specials}"
 
     @property
@@ -102,7 +136,7 @@ class Format:
 
     @property
     def bias(self) -> int:
-        return (1 << self.exponent_bits - 1) - 1
+        return (1 << self.exponent_bits - 1) - (self.specials != "fnuz") + self.bias_shift
 
     @property
     def min_exponent(self) -> int:
@@ -111,7 +145,8 @@ class Format:
 
     @property
     def max_exponent(self) -> int:
-        return self.bias + (self.specials != "ieee" and not self.is_power_of_two)
+        top_is_special = self.specials == "ieee" or self.is_power_of_two
+        return (1 << self.exponent_bits) - 1 - top_is_special - self.bias
 
     @property
     def largest(self) -> float:
@@ -160,6 +195,8 @@ FORMATS = {
     "fp16": Format(5, 10),
     "e5m2": Format(5, 2),
     "e4m3": Format(4, 3, specials="nan"),
+    "e5m2fnuz": Format(5, 2, specials="fnuz"),
+    "e4m3fnuz": Format(4, 3, specials="fnuz"),
     "e3m2": Format(3, 2, specials="none"),
     "e2m3": Format(2, 3, specials="none"),
     "e2m1": Format(2, 1, specials="none"),
@@ -173,6 +210,8 @@ _NATIVE = {
     "fp16": "float16",
     "e5m2": "float8_e5m2",
     "e4m3": "float8_e4m3fn",
+    "e5m2fnuz": "float8_e5m2fnuz",
+    "e4m3fnuz": "float8_e4m3fnuz",
     "e3m2": "float6_e3m2fn",
     "e2m3": "float6_e2m3fn",
     "e2m1": "float4_e2m1fn",

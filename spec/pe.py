@@ -81,4 +81,5 @@ class PeSpec:
 def _default_stages(arithmetic: Arithmetic) -> int:
     """About the fewest that reach 100 MHz on an ECP5. The trees of a wider PE need more."""
     levels = arithmetic.lanes.bit_length()
-    return {"integer": 2 + levels // 2, "ieee": 8, "fused": 6 + levels, "staged": MAX_STAGES}[arithmetic.kind]
+    stages = {"integer": 2 + levels // 2, "ieee": 8, "fused": 6 + levels, "late": 9 + levels}
+    return min(stages.get(arithmetic.kind, MAX_STAGES), MAX_STAGES)

@@ -1,7 +1,7 @@
 """The named arithmetics, and the evidence for each.
 
 The GPU rows follow F. A. Khattak and M. Mikaitis (arXiv:2512.07004), who also made the recordings, and P. Xie, Y. Wang,
-F. Yang and M. Yang (arXiv:2511.10909). Every exponent floor is from their models, and not from a recording.
+F. Yang and M. Yang (arXiv:2511.10909). Every exponent floor, and all of AMD's rows, are from their models alone.
 """
 
 from collections.abc import Iterator, Mapping
@@ -56,6 +56,15 @@ _BLOCK_SCALED = (
     ("b200-mxfp4-fp32", "e2m1", "e8m0", 32, 64, 16, 35, -139),
     ("b200-nvfp4-fp32", "e2m1", "e4m3", 16, 64, 16, 35, -139),
 )
+_CDNA2 = {"lanes": 4, "product": "fp32", "flush_inputs": "plus", "flush_results": "signed"}
+_CDNA3 = {"kept_bits": 24, "late_bits": 32}
+# GPU, inputs, fields
+_AMD = (
+    ("cdna2", "fp16 bf16", _CDNA2),
+    ("cdna3", "fp16 bf16", _CDNA3 | {"lanes": 8}),
+    ("cdna3", "tf32", _CDNA3 | {"lanes": 4}),
+    ("cdna3", "e4m3fnuz e5m2fnuz", _CDNA3 | {"lanes": 16, "ways": 2, "drops_addend": True}),
+)
 
 _presets: dict[str, Arithmetic] = {}
 PRESETS: Mapping[str, Arithmetic] = MappingProxyType(_presets)
@@ -77,6 +86,8 @@ def _rows() -> Iterator[tuple[str, str, dict[str, Any]]]:
     for name, *values in _BLOCK_SCALED:
         keys = ("a", "scale", "scale_block", "lanes", "group", "kept_bits", "exponent_floor")
         yield name, MODEL, dict(zip(keys, values, strict=True)) | {"rounding": _ROUNDING["fp32"]}
+    for gpu, inputs, amd_fields in _AMD:
+        yield from ((f"{gpu}-{a}-fp32", MODEL, {"a": a, **amd_fields}) for a in inputs.split())
 
 
 for _name, _evidence, _fields in _rows():

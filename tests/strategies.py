@@ -8,16 +8,18 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from macgrid import PRESETS, Arithmetic, Design, Format, MacgridError, MacgridWarning
-from macgrid.spec.arithmetic import ROUNDINGS
+from macgrid.spec.arithmetic import FLUSHES, ORDERS, ROUNDINGS, TININESS
 
-KINDS = ("fused", "scaled", "grouped", "staged", "ieee", "integer")
+KINDS = ("fused", "scaled", "grouped", "staged", "ieee", "integer", "unfused", "late")
 
 
-def random_float(rng, specials=("ieee", "nan", "none")):
+def random_float(rng, specials=("ieee", "nan", "none", "fnuz")):
     special = rng.choice(specials)
     fraction = rng.randint(1, rng.choice([4, 23]))
     ignored = rng.choice([0, 0, 0, rng.randint(0, 23 - fraction)]) if len(specials) > 1 else 0
-    return Format(rng.randint(2, 8 if special == "ieee" else 7), fraction, specials=special, ignored_bits=ignored)
+    exponent = rng.randint(2, 8 if special == "ieee" else 7)
+    bias = rng.randint(1, (1 << exponent) - 2) if exponent < 8 and rng.random() < 0.2 else None
+    return Format(exponent, fraction, specials=special, ignored_bits=ignored, bias=bias)
 
 
 def random_integer(rng, most):
@@ -32,7 +34,18 @@ def random_arithmetic(rng, kinds=KINDS):
         return Arithmetic(a, b, output=output, lanes=lanes, saturate=rng.choice([False, True]))
     output = random_float(rng, ["ieee"])
     fields = {"a": random_float(rng), "b": random_float(rng), "output": output, "rounding": rng.choice(ROUNDINGS)}
-    if kind != "ieee":
+    if kind != "staged" and rng.random() < 0.4:
+        fields |= {"flush_inputs": rng.choice(FLUSHES), "flush_addend": rng.choice([None, *FLUSHES])}
+        if rng.random() < 0.7:
+            fields |= {"flush_results": rng.choice(FLUSHES[1:]), "tininess": rng.choice(TININESS)}
+    if kind == "unfused":
+        narrower = Format(rng.randint(2, output.exponent_bits), rng.randint(1, output.fraction_bits))
+        fields |= {"product": rng.choice([output, narrower]), "lanes": rng.randint(1, 5), "order": rng.choice(ORDERS)}
+    elif kind == "late":
+        kept_bits, ways = rng.randint(1, 40), rng.randint(1, 3)
+        fields |= {"kept_bits": kept_bits, "late_bits": rng.randint(max(2, kept_bits), 40), "ways": ways}
+        fields |= {"lanes": ways * rng.randint(1, 3), "drops_addend": rng.choice([False, True])}
+    elif kind != "ieee":
         fields |= {"lanes": lanes, "kept_bits": rng.randint(1, 40)}
         fields["exponent_floor"] = rng.choice([None, rng.randint(-140, 5)])
         fields["result_bits"] = rng.choice([None, rng.randint(1, output.fraction_bits)])

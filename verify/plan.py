@@ -8,6 +8,7 @@ import itertools
 import numpy as np
 
 from macgrid.golden.codes import Array, exponents
+from macgrid.spec.arithmetic import KEPT
 from macgrid.spec.formats import Format
 
 from .dots import Dots
@@ -130,7 +131,8 @@ def _results(terms: Terms) -> Bins:
     bins = classes(result, fmt)
     if arithmetic.kind == "ieee":
         bins["-0"] = (result == 0) & np.signbit(result)
-    elif (arithmetic.exponent_floor or -999) - (arithmetic.kept_bits or 0) >= fmt.min_exponent:
+    is_too_coarse = (arithmetic.exponent_floor or -999) - (arithmetic.kept_bits or 0) >= fmt.min_exponent
+    if is_too_coarse or arithmetic.flush_results != KEPT:
         del bins["subnormal"]
     if high >= fmt.max_exponent - min(fmt.fraction_bits, (arithmetic.kept_bits or 99) - 1):
         bins |= {f"overflow, {sign}": finite & (total * by > fmt.largest) for sign, by in (("+", 1), ("-", -1))}

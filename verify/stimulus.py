@@ -29,6 +29,8 @@ def corners(fmt: Format) -> dict[str, int]:
         sizes = {"0": 0.0, "least subnormal": step, "largest subnormal": normal - step} | sizes
     sizes |= {"Inf": np.inf} if fmt.specials == "ieee" else {}
     values = {sign + name: float(f"{sign}1") * size for name, size in sizes.items() for sign in "+-"[: 1 + fmt.signed]}
+    if fmt.specials == "fnuz":
+        del values["-0"]
     values |= {"NaN": np.nan} if fmt.specials != "none" else {}
     return {name: int(encode(np.array(value), fmt)) for name, value in values.items()}
 

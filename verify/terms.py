@@ -26,7 +26,7 @@ def product_range(arithmetic: Arithmetic) -> tuple[int, int]:
 
 def window(arithmetic: Arithmetic) -> int:
     """A distance between exponents at which the smaller term has surely left the adder."""
-    return (arithmetic.kept_bits or arithmetic.output.fraction_bits + 1) + 4
+    return (arithmetic.late_bits or arithmetic.kept_bits or arithmetic.output.fraction_bits + 1) + 4
 
 
 class Terms:
@@ -64,10 +64,12 @@ class Terms:
     def unrounded(self) -> tuple[Array, Array]:
         """The sum that the last rounding gets, and what float64 cannot hold of it."""
         dots, arithmetic = self.dots, self.arithmetic
-        if arithmetic.kind == "fused":
-            return fused.cut_sum(self._factors[0], self._factors[1], self.c, arithmetic), np.zeros_like(self.c)
-        if arithmetic.kind == "ieee":
-            return ieee.two_sum(self.products[:, 0], self.c)
+        x, y = self._factors
+        if arithmetic.kept_bits:
+            block_sum = fused.late_sum if arithmetic.late_bits else fused.cut_sum
+            return block_sum(x, y, self.c, arithmetic), np.zeros_like(self.c)
+        if arithmetic.via is None:
+            return ieee.two_sum(ieee.block_sum(x.values, y.values, arithmetic), self.c)
         return ieee.two_sum(decode(golden_dots(dots.a, dots.b, 0 * dots.c, arithmetic), arithmetic.output), self.c)
 
     @cached_property

@@ -13,6 +13,7 @@ from macgrid.spec.arrays import WeightStationarySpec
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
+from macgrid.spec.evolving import stored_fields
 from macgrid.spec.formats import Format
 from macgrid.spec.memory import Memory
 
@@ -83,10 +84,7 @@ def _later_fields(value: Any) -> set[str]:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    if isinstance(value, Design):
-        values = settled(value)
-    else:
-        values = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    values = settled(value) if isinstance(value, Design) else stored_fields(value)
     if isinstance(value, Memory):
         del values["kind"]  # A board's has none, and here that key names the class.
     if isinstance(value, Design | Description):

@@ -12,13 +12,13 @@ from macgrid.spec.pe import PeSpec
 
 from ..delay import delayed
 from ..logic import select
-from . import fused, ieee, integer, staged
+from . import fused, ieee, integer, late, staged, unfused
 from .inputs import Inputs
 from .multipliers import Multipliers
 from .own import plug_in
 from .pipeline import Pipeline, plan
 
-_DATAPATHS = {"integer": integer, "ieee": ieee, "fused": fused, "staged": staged}
+_DATAPATHS = {"integer": integer, "ieee": ieee, "fused": fused, "staged": staged, "unfused": unfused, "late": late}
 """The module for each kind of arithmetic. Its `steps` lists the pipeline's steps, and its `build` makes the logic."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from operator import add
 
 from amaranth.hdl import Cat, Const, Mux, Value, signed
@@ -20,9 +21,10 @@ from .parts import (
     specials_of_sum,
     top_bits,
     unpack,
+    unpack_addend,
     unpack_lane,
 )
-from .pipeline import Pipeline, Steps, reduce_tree, tree_steps
+from .pipeline import Pipeline, Steps, reduce_trees, tree_steps
 
 Pairs = list[tuple[Raw, Raw]]
 """Each lane's a and b."""
@@ -61,6 +63,10 @@ def steps(arithmetic: Arithmetic) -> Steps:
 
 def sum_steps(arithmetic: Arithmetic) -> Steps:
     terms = arithmetic.lanes // arithmetic.group + 1  # The last is c.
+    return (*cut_steps(terms), ("magnitude", 4), *ROUND_STEPS)
+
+
+def cut_steps(terms: int) -> Steps:
     return (
         ("height", 3),
         *tree_steps("max", terms, 4),
@@ -68,8 +74,6 @@ def sum_steps(arithmetic: Arithmetic) -> Steps:
         ("align", 4),
         ("negate", 2),
         *tree_steps("sum", terms, 3),
-        ("magnitude", 4),
-        *ROUND_STEPS,
     )
 
 
@@ -109,7 +113,7 @@ def _group_terms(pipe: Pipeline, inputs: Inputs, pairs: Pairs) -> list[Term]:
     for sign, a_magnitude, b_magnitude in operands:
         product = pipe.wire("product", inputs.times(a_magnitude, b_magnitude))
         products.append(product)
-        sums.append(_twos_complement(pipe, sign, product))
+        sums.append(twos_complement(pipe, sign, product))
     # A group counts as a zero term only if every product is zero, and not if they cancel.
     all_zero = [~Cat(products[first : first + group]).any() for first in range(0, len(products), group)]
     sums = pipe.end("multiply", sums)
@@ -187,7 +191,7 @@ def fused_sum(pipe: Pipeline, products: Sequence[Term], c: Value, arithmetic: Ar
     fmt = arithmetic.output
     kept_bits = arithmetic.kept_bits or 0
     first_stage = pipe.stage
-    terms = [*products, Term(unpack(pipe, "c", c, fmt), headroom=0)]
+    terms = [*products, Term(unpack_addend(pipe, c, arithmetic), headroom=0)]
     specials = specials_of_sum([term.raw for term in terms])
 
     # The terms are aligned to their greatest exponent, which lies from `floor` to `highest`.
@@ -197,52 +201,20 @@ def fused_sum(pipe: Pipeline, products: Sequence[Term], c: Value, arithmetic: Ar
         floor = max(lowest, arithmetic.exponent_floor)
     highest = max(floor, *(term.high for term in terms))
 
-    # A term's height is its exponent counted up from `lowest`, so it is unsigned. The peak is the greatest height.
-    heights = pipe.end("height", [_height(pipe, term, lowest) for term in terms])
-    heights_stage = pipe.stage
-    candidates = list(heights)
-    if floor > lowest:
-        candidates[-1] = _larger(heights[-1], Const(floor - lowest))
-    peak = reduce_tree(pipe, "max", candidates, _larger)
-    peak_stage = pipe.stage
-
-    # Each term is shifted right by its distance from the peak, and keeps `kept_bits` below the unit bit.
-    widths = [term.headroom + 1 + kept_bits for term in terms]
-    heights = pipe.carry("height", heights, since=heights_stage)
-    distances = []
-    for height, width in zip(heights, widths, strict=True):
-        distance = pipe.wire("distance", peak - height, len(peak))
-        distances.append(saturated(distance, width))
-    distances = pipe.end("distance", distances)
-
-    # A significand is cut to its width before the registers that delay it, but padded to it only after them.
-    significands = []
-    for term, width in zip(terms, widths, strict=True):
-        significands.append(top_bits(term.raw.significand, min(len(term.raw.significand), width)))
-    significands = pipe.carry("term", significands, since=first_stage)
-    magnitudes = []
-    for significand, width, distance in zip(significands, widths, distances, strict=True):
-        magnitude, _sticky = align(pipe, "aligned", top_bits(significand, width), distance)
-        magnitudes.append(magnitude)
-    magnitudes = pipe.end("align", magnitudes)
-
-    signs = pipe.carry("sign", [term.raw.sign for term in terms], since=first_stage)
-    addends = [_twos_complement(pipe, sign, magnitude) for sign, magnitude in zip(signs, magnitudes, strict=True)]
-    addends = pipe.end("negate", addends)
-    total = reduce_tree(pipe, "sum", addends, add)
+    (total,), (peak,) = cut_sums(pipe, terms, kept_bits, lowest, floor)
 
     # A sum below the least normal exponent needs leading zeros to be rounded on the subnormal grid. With more of
     # them than a result has bits, all that counts is whether it is zero, so its exponent may stop falling there.
-    largest_total = sum((1 << width) - 1 for width in widths)
+    largest_total = sum((2 << term.headroom + kept_bits) - 1 for term in terms)
     total_width = largest_total.bit_length()
     least_top_exponent = floor + total_width - 1 - kept_bits
     places_below_normal = max(0, fmt.min_exponent - least_top_exponent)
     total_width += min(places_below_normal, fmt.fraction_bits + 3)
     total_headroom = total_width - 1 - kept_bits
 
-    exponent = pipe.carry("peak", peak, since=peak_stage) + (lowest + total_headroom)
+    exponent = peak + (lowest + total_headroom)
     if floor + total_headroom < fmt.min_exponent:
-        exponent = _larger(exponent, Const(fmt.min_exponent))
+        exponent = larger(exponent, Const(fmt.min_exponent))
     nan, inf, inf_sign = pipe.carry("nan inf inf_sign", specials, since=first_stage)
     is_negative = total[-1]
     raw = Raw(
@@ -260,17 +232,62 @@ def fused_sum(pipe: Pipeline, products: Sequence[Term], c: Value, arithmetic: Ar
     return round_to(pipe, raw, arithmetic)
 
 
+def cut_sums(
+    pipe: Pipeline, terms: Sequence[Term], kept_bits: int, lowest: int, floor: int, ways: int = 1
+) -> tuple[list[Value], list[Value]]:
+    """Run `cut_steps` on terms that are dealt out to so many ways. Returns the sum and the peak of each.
+
+    A sum counts units of `kept_bits` below its peak. The last term raises its way's peak to the `floor`.
+    """
+    first_stage = pipe.stage
+
+    # A term's height is its exponent counted up from `lowest`, so it is unsigned. The peak is the greatest height.
+    heights = pipe.end("height", [_height(pipe, term, lowest) for term in terms])
+    heights_stage = pipe.stage
+    candidates = list(heights)
+    if floor > lowest:
+        candidates[-1] = larger(heights[-1], Const(floor - lowest))
+    peaks = reduce_trees(pipe, "max", [candidates[way::ways] for way in range(ways)], larger)
+    peak_stage = pipe.stage
+
+    # Each term is shifted right by its distance from the peak, and keeps `kept_bits` below the unit bit.
+    widths = [term.headroom + 1 + kept_bits for term in terms]
+    heights = pipe.carry("height", heights, since=heights_stage)
+    distances = []
+    for height, width, peak in zip(heights, widths, cycle(peaks), strict=False):
+        distance = pipe.wire("distance", peak - height, len(peak))
+        distances.append(saturated(distance, width))
+    distances = pipe.end("distance", distances)
+
+    # A significand is cut to its width before the registers that delay it, but padded to it only after them.
+    significands = []
+    for term, width in zip(terms, widths, strict=True):
+        significands.append(top_bits(term.raw.significand, min(len(term.raw.significand), width)))
+    significands = pipe.carry("term", significands, since=first_stage)
+    magnitudes = []
+    for significand, width, distance in zip(significands, widths, distances, strict=True):
+        magnitude, _sticky = align(pipe, "aligned", top_bits(significand, width), distance)
+        magnitudes.append(magnitude)
+    magnitudes = pipe.end("align", magnitudes)
+
+    signs = pipe.carry("sign", [term.raw.sign for term in terms], since=first_stage)
+    addends = [twos_complement(pipe, sign, magnitude) for sign, magnitude in zip(signs, magnitudes, strict=True)]
+    addends = pipe.end("negate", addends)
+    totals = reduce_trees(pipe, "sum", [addends[way::ways] for way in range(ways)], add)
+    return totals, [pipe.carry("peak", peak, since=peak_stage) for peak in peaks]
+
+
 def _height(pipe: Pipeline, term: Term, lowest: int) -> Value:
     """How far the exponent of the term's unit bit lies above `lowest`. A zero term has the height 0."""
     above_lowest = term.raw.exponent - (term.headroom + lowest)
     return pipe.wire("height", Mux(term.raw.zero, 0, above_lowest), range(term.high - lowest + 1))
 
 
-def _larger(x: Value, y: Value) -> Value:
+def larger(x: Value, y: Value) -> Value:
     return Mux(x > y, x, y)
 
 
-def _twos_complement(pipe: Pipeline, sign: Value, magnitude: Value) -> Value:
+def twos_complement(pipe: Pipeline, sign: Value, magnitude: Value) -> Value:
     """The signed number with this sign and magnitude. A negative one is inverted and then incremented."""
     ones_complement = Cat(magnitude ^ sign.replicate(len(magnitude)), sign).as_signed()
     return pipe.wire("signed", ones_complement + sign, signed(len(magnitude) + 1))

@@ -1,5 +1,6 @@
 """The IEEE 754 fused multiply-add."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from amaranth.hdl import Cat, Const, Mux, Value
@@ -17,7 +18,7 @@ from .parts import (
     saturated,
     specials_of_sum,
     top_bits,
-    unpack,
+    unpack_addend,
     unpack_lane,
 )
 from .pipeline import Pipeline, Steps
@@ -40,7 +41,7 @@ def build(pipe: Pipeline, inputs: Inputs) -> Value:
     a, b = pipe.end("unpack", (a, b), "a b")
 
     product = multiply(pipe, "product", a, b, inputs.times)
-    c = unpack(pipe, "c", inputs.addend(pipe), arithmetic.output)
+    c = unpack_addend(pipe, inputs.addend(pipe), arithmetic)
     product, c = pipe.end("multiply", (product, c), "product c")
 
     total = add(pipe, product, c, arithmetic.rounding)
@@ -52,11 +53,23 @@ def add(pipe: Pipeline, x: Raw, c: Raw, rounding: str) -> Raw:
 
     Bits are only shifted out when at most two can cancel, so three bits below the result's and a sticky one suffice.
     """
+    (total,) = add_each(pipe, [(x, c)], rounding)
+    return total
+
+
+def add_each(pipe: Pipeline, pairs: Sequence[tuple[Raw, Raw]], rounding: str) -> list[Raw]:
+    """Likewise for several, side by side."""
+    ordered = pipe.end_each("order", [_ordered(pipe, *pair) for pair in pairs], "leading trailing distance subtract")
+    aligned = pipe.end_each("align", [_aligned(pipe, *each) for each in ordered], "leading small subtract")
+    return pipe.end_each("add", [_added(pipe, *each, rounding) for each in aligned])
+
+
+def _ordered(pipe: Pipeline, x: Raw, c: Raw) -> tuple[Raw, Value, Value, Value]:
+    """The operand with the greater exponent leads, and the other trails. A zero `x` never leads."""
     width = max(len(c.significand) + 3, len(x.significand) + 2)
     x_significand = top_bits(x.significand, width)
     c_significand = top_bits(c.significand, width)
 
-    # Order: the operand with the greater exponent leads, and the other trails. A zero `x` never leads.
     x_ahead = pipe.wire("x_ahead", x.exponent - c.exponent)
     c_ahead = pipe.wire("c_ahead", c.exponent - x.exponent)
     c_is_behind = c_ahead[-1]  # The sign bit.
@@ -76,16 +89,21 @@ def add(pipe: Pipeline, x: Raw, c: Raw, rounding: str) -> Raw:
     exponent_gap = Mux(x_leads, x_ahead, c_ahead)[:-1]  # Without its sign bit.
     distance = saturated(exponent_gap, width)
     subtract = (x.sign ^ c.sign) & ~inf
-    ordered = (leading, trailing, distance, subtract)
-    leading, trailing, distance, subtract = pipe.end("order", ordered, "leading trailing distance subtract")
+    return leading, trailing, distance, subtract
 
-    # Align: shift the trailing significand to the leading exponent.
+
+def _aligned(
+    pipe: Pipeline, leading: Raw, trailing: Value, distance: Value, subtract: Value
+) -> tuple[Raw, Value, Value]:
+    """The trailing significand is shifted to the leading exponent."""
     aligned, sticky = align(pipe, "aligned", trailing, distance)
     small = Cat(sticky, aligned)
-    leading, small, subtract = pipe.end("align", (leading, small, subtract), "leading small subtract")
+    return leading, small, subtract
 
-    # Add the magnitudes, or subtract them. If the exponents were close, `small` can be the greater.
-    large = top_bits(leading.significand, width + 1)
+
+def _added(pipe: Pipeline, leading: Raw, small: Value, subtract: Value, rounding: str) -> Raw:
+    """The magnitudes are added, or subtracted. If the exponents were close, `small` can be the greater."""
+    large = top_bits(leading.significand, len(small))
     difference = pipe.wire("difference", large - small)
     borrow = difference[-1]
     absolute_difference = Mux(borrow, small - large, difference)[:-1]
@@ -96,5 +114,4 @@ def add(pipe: Pipeline, x: Raw, c: Raw, rounding: str) -> Raw:
     sign_of_difference = Mux(cancels, sign_of_zero, leading.sign ^ borrow)
     total = replace(leading, sign=Mux(subtract, sign_of_difference, leading.sign), significand=magnitude)
     # The carry is a new top bit, which is worth twice the old one.
-    total = total.with_exponent(pipe, "sum", leading.exponent + 1, leading.low + 1, leading.high + 1)
-    return pipe.end("add", total)
+    return total.with_exponent(pipe, "sum", leading.exponent + 1, leading.low + 1, leading.high + 1)

@@ -7,7 +7,7 @@ from operator import mul
 from amaranth.hdl import Cat, Const, Mux, Value
 from amaranth.utils import ceil_log2
 
-from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.arithmetic import KEPT, PLUS_ZERO, Arithmetic
 from macgrid.spec.formats import Format
 
 from ..logic import select
@@ -55,6 +55,9 @@ def unpack(pipe: Pipeline, name: str, word: Value, fmt: Format) -> Raw:
     elif fmt.specials == "nan":
         inf = Const(0)
         nan = Cat(fraction, exponent_field).all()
+    elif fmt.specials == "fnuz":
+        inf = Const(0)
+        nan = word[fmt.bits - 1] & ~Cat(fraction, exponent_field).any()
     else:
         inf = Const(0)
         nan = Const(0)
@@ -75,13 +78,27 @@ def unpack(pipe: Pipeline, name: str, word: Value, fmt: Format) -> Raw:
     return biased.with_exponent(pipe, name, biased_exponent - fmt.bias, fmt.min_exponent, fmt.max_exponent)
 
 
+def flushed(x: Raw, how: str) -> Raw:
+    """Of a number that was just unpacked."""
+    if how == KEPT:
+        return x
+    is_normal = x.significand[-1]
+    sign = x.sign & is_normal if how == PLUS_ZERO else x.sign
+    return replace(x, sign=sign, significand=Mux(is_normal, x.significand, 0), zero=~is_normal)
+
+
+def unpack_addend(pipe: Pipeline, word: Value, arithmetic: Arithmetic) -> Raw:
+    return flushed(unpack(pipe, "c", word, arithmetic.output), arithmetic.addend_flush)
+
+
 def unpack_lane(pipe: Pipeline, inputs: Inputs, side: str, lane: int) -> Raw:
     """One lane of the PE's "a" or "b", in the format that the mode selects."""
     word = getattr(inputs, side)
     by_mode = {}
     for number, arithmetic in inputs.modes.items():
         fmt = getattr(arithmetic, side)
-        by_mode[number] = unpack(pipe, f"{side}{lane}", word.word_select(lane, fmt.bits), fmt)
+        own_word = word.word_select(lane, fmt.bits)
+        by_mode[number] = flushed(unpack(pipe, f"{side}{lane}", own_word, fmt), arithmetic.flush_inputs)
     width = max(len(raw.significand) for raw in by_mode.values())
 
     def selected(field_of: Callable[[Raw], Value]) -> Value:
@@ -180,53 +197,53 @@ def normalize(pipe: Pipeline, name: str, x: Raw, limit: int | None = None) -> Ra
 
 def round_to(pipe: Pipeline, x: Raw, arithmetic: Arithmetic) -> Value:
     """Run `ROUND_STEPS` on a number whose exponent is at least the output format's least, and return its word."""
+    (word,) = round_each(pipe, [x], arithmetic)
+    return word
+
+
+def round_each(pipe: Pipeline, numbers: Sequence[Raw], arithmetic: Arithmetic) -> list[Value]:
+    """Likewise for several, side by side."""
     fmt = arithmetic.output
+    counted = pipe.end_each("count", [_counted(pipe, x, fmt) for x in numbers], "sum zeros room")
+    normalized = pipe.end_each("normalize", [_shifted_up(pipe, *each) for each in counted], "sum field")
+    return pipe.end_each("round", [rounded_word(pipe, *each, arithmetic) for each in normalized])
+
+
+def _counted(pipe: Pipeline, x: Raw, fmt: Format) -> tuple[Raw, Value, Value]:
+    """With its leading zeros, and its room: how far the exponent can fall before the result is subnormal."""
     width = max(len(x.significand), fmt.fraction_bits + 2)  # At least the hidden bit, the fraction and a guard bit.
     x = replace(x, significand=top_bits(x.significand, width))
-
-    # `room` is how far the exponent can fall before the result is subnormal. Its shape holds an exponent field too.
     zeros = leading_zeros(pipe, "sum", x.significand)
     largest_field = x.high - fmt.min_exponent + 1
-    room_shape = range(max(largest_field + 1, 1 << fmt.exponent_bits))
+    room_shape = range(max(largest_field + 1, 1 << fmt.exponent_bits))  # It holds an exponent field too.
     room = pipe.wire("room", x.exponent - fmt.min_exponent, room_shape)
     x = replace(x, exponent=Const(0), zero=Const(0))  # These are no longer needed, and constants take no registers.
-    x, zeros, room = pipe.end("count", (x, zeros, room), "sum zeros room")
+    return x, zeros, room
 
+
+def _shifted_up(pipe: Pipeline, x: Raw, zeros: Value, room: Value) -> tuple[Raw, Value]:
     is_subnormal = zeros > room
     shift = pipe.wire("shift", Mux(is_subnormal, room, zeros), len(zeros))
-    x = replace(x, significand=pipe.wire("normalized", x.significand << shift, width))
+    x = replace(x, significand=pipe.wire("normalized", x.significand << shift, len(x.significand)))
     exponent_field = pipe.wire("field", room + 1 - zeros, len(room))
-    x, exponent_field = pipe.end("normalize", (x, exponent_field), "sum field")
-
-    return pipe.end("round", rounded_word(pipe, x, exponent_field, arithmetic))
+    return x, exponent_field
 
 
 def rounded_word(pipe: Pipeline, x: Raw, exponent_field: Value, arithmetic: Arithmetic) -> Value:
     """Round a significand that is normalised, with this exponent field, or else aligned as a subnormal.
 
-    Unlike IEEE 754, a tensor core overflows to Inf under any rounding, has no -0, and sets every bit of a NaN.
+    Unlike IEEE 754, NVIDIA's block overflows to Inf under any rounding, has no -0, and sets every bit of a NaN.
     """
     fmt = arithmetic.output
-    is_ieee = arithmetic.kind == "ieee"
+    is_ieee = arithmetic.has_ieee_results
     fraction_bits = arithmetic.result_bits or fmt.fraction_bits
 
-    # From the top, the significand holds the hidden bit, the fraction, the guard bit, and the bits that are sticky.
-    guard_index = len(x.significand) - 2 - fraction_bits
     is_normal = x.significand[-1]
-    fraction = x.significand[guard_index + 1 : -1]
-    guard = x.significand[guard_index]
-    sticky = x.significand[:guard_index].any()
-
+    fraction = top_bits(x.significand[:-1], fraction_bits)
     may_round_away = _may_round_away(arithmetic.rounding, x.sign)
-    if arithmetic.rounding == "nearest_even":
-        remainder_counts = guard & (sticky | fraction[0])
-    elif arithmetic.rounding == "nearest_away":
-        remainder_counts = guard
-    else:
-        remainder_counts = guard | sticky
     # The increment may carry into the exponent, and from the largest number on into Inf.
     truncated = Cat(fraction, Mux(is_normal, exponent_field[: fmt.exponent_bits], 0))
-    rounded = truncated + (may_round_away & remainder_counts)
+    rounded = truncated + (may_round_away & _remainder_counts(x.significand, 1 + fraction_bits, arithmetic.rounding))
 
     inf_field = (1 << fmt.exponent_bits) - 1
     infinity = inf_field << fraction_bits
@@ -234,6 +251,11 @@ def rounded_word(pipe: Pipeline, x: Raw, exponent_field: Value, arithmetic: Arit
     # Where IEEE 754 may not round away from zero, an overflow gives the largest number, which is the code below Inf.
     on_overflow = infinity - ~may_round_away if is_ieee else infinity
     of_finite = Mux(overflows, on_overflow, rounded[:-1])
+    if arithmetic.flush_results != KEPT:
+        is_tiny = pipe.wire("tiny", ~is_normal & ~x.inf & ~_becomes_normal(x, fraction_bits, arithmetic))
+        of_finite = Mux(is_tiny, 0, of_finite)
+        if arithmetic.flush_results == PLUS_ZERO:
+            x = replace(x, sign=x.sign & ~is_tiny)
     magnitude = pipe.wire("magnitude", Mux(x.inf, infinity, of_finite), fmt.exponent_bits + fraction_bits)
 
     if is_ieee:
@@ -244,6 +266,26 @@ def rounded_word(pipe: Pipeline, x: Raw, exponent_field: Value, arithmetic: Arit
         sign = x.sign & magnitude.any()
         nan_word = (1 << (fmt.bits - 1)) - 1
     return Mux(x.nan, nan_word, Cat(top_bits(magnitude, fmt.bits - 1), sign))
+
+
+def _remainder_counts(significand: Value, kept_bits: int, rounding: str) -> Value:
+    """Whether what lies below so many top bits would increase them. Its first bit is the guard, and the rest sticky."""
+    guard_index = len(significand) - 1 - kept_bits
+    guard = significand[guard_index]
+    sticky = significand[:guard_index].any()
+    if rounding == "nearest_even":
+        return guard & (sticky | significand[guard_index + 1])
+    return guard if rounding == "nearest_away" else guard | sticky
+
+
+def _becomes_normal(x: Raw, fraction_bits: int, arithmetic: Arithmetic) -> Value:
+    """Whether a subnormal counts as rounded up to the least normal number. With no bound, it would have a bit more."""
+    if arithmetic.tininess == "exact":
+        return Const(0)
+    bits = fraction_bits + (arithmetic.tininess == "unbounded")
+    below_hidden_bit = top_bits(x.significand[:-1], max(len(x.significand) - 1, bits + 1))
+    counts = _remainder_counts(below_hidden_bit, bits, arithmetic.rounding)
+    return top_bits(below_hidden_bit, bits).all() & counts & _may_round_away(arithmetic.rounding, x.sign)
 
 
 def _may_round_away(rounding: str, sign: Value) -> Value:

@@ -79,11 +79,16 @@ class Pipeline:
 
         Its registers are named after the step, or after `names`, a word for each item of a tuple.
         """
+        (ended,) = self.end_each(step, [bundle], names)
+        return ended
+
+    def end_each(self, step: str, bundles: Sequence[Bundle], names: str = "") -> list[Bundle]:
+        """Likewise, for several that take the same step side by side."""
         planned, registers = self._steps_left.pop(0)
         assert step == planned, f"the step {step} came in place of {planned}"
         stage_of_step = self.stage
         self.stage += registers
-        return self.carry(names or step, bundle, since=stage_of_step)
+        return [self.carry(names or step, bundle, since=stage_of_step) for bundle in bundles]
 
     def carry(self, name: str, bundle: Bundle, since: int = 0) -> Bundle:
         """Delay a bundle from the earlier stage `since` to this one."""
@@ -116,8 +121,20 @@ def tree_steps(step: str, leaves: int, delay: int) -> Steps:
 
 def reduce_tree(pipe: Pipeline, step: str, items: Sequence[Value], join: Callable[[Value, Value], Value]) -> Value:
     """Join the items in pairs until one is left. Each level of the tree is a step."""
-    while len(items) > 1:
+    (result,) = reduce_trees(pipe, step, [items], join)
+    return result
+
+
+def reduce_trees(
+    pipe: Pipeline, step: str, groups: Sequence[Sequence[Value]], join: Callable[[Value, Value], Value]
+) -> list[Value]:
+    """Likewise, for groups of one length side by side."""
+
+    def level(items: Sequence[Value]) -> list[Value]:
         joined = [pipe.wire(step, join(x, y)) for x, y in zip(items[::2], items[1::2], strict=False)]
         odd_one_out = items[2 * len(joined) :]
-        items = pipe.end(step, [*joined, *odd_one_out])
-    return items[0]
+        return [*joined, *odd_one_out]
+
+    while len(groups[0]) > 1:
+        groups = pipe.end_each(step, list(map(level, groups)))
+    return [items[0] for items in groups]

@@ -27,7 +27,7 @@ def test_every_recording_and_corner_matches(cli):
     assert sum(each["rows"] for each in archives if each["source"] == "recorded") >= 90_000
     assert sum(each["source"] == "computed" for each in archives) >= 50
     assert sum(each["set"].endswith(".txt") for each in report["sets"]) >= 3
-    assert all("cdna" in name for name in report["skipped"])
+    assert not report["skipped"]
 
 
 @needs_recordings

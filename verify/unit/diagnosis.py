@@ -1,5 +1,6 @@
 """What wrong results have in common. Each finding is a fact about the run, and none is a guess at the cause."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from macgrid.golden.codes import Array, decode, show_word
-from macgrid.spec.arithmetic import ROUNDINGS, Arithmetic
+from macgrid.spec.arithmetic import FLUSHES, KEPT, ROUNDINGS, TININESS, Arithmetic
 from macgrid.spec.errors import MacgridError
 from macgrid.spec.formats import Format
 
@@ -127,5 +128,11 @@ def _changes(arithmetic: Arithmetic) -> Iterator[dict[str, Any]]:
         yield from ({"saturate": not arithmetic.saturate}, {"a": a}, {"b": b}, {"a": a, "b": b})
         return
     yield from ({"rounding": rounding} for rounding in ROUNDINGS if rounding != arithmetic.rounding)
+    for inputs, results in itertools.product(FLUSHES, repeat=2):
+        flushing = {"flush_inputs": inputs, "flush_results": results}
+        for more in ({}, {"flush_addend": KEPT}, *({"tininess": rule} for rule in TININESS[1:])):
+            yield {key: value for key, value in (flushing | more).items() if value != getattr(arithmetic, key)}
+    if arithmetic.kind == "ieee":
+        yield from ({"product": fmt} for fmt in dict.fromkeys((arithmetic.output, arithmetic.a)))
     if arithmetic.kept_bits:
         yield from ({"kept_bits": arithmetic.kept_bits + more} for more in (-1, 1, -2, 2))
