@@ -51,9 +51,11 @@ def test_e5m2_preset(tmp_path):
 @pytest.mark.parametrize(
     ("function", "right", "wrong"),
     [
-        pytest.param(ieee.add, "Cat(sticky, aligned)", "Cat(0, aligned)", id="no sticky bit"),
-        pytest.param(ieee.add, 'rounding == "down"', "True", id="cancels to minus zero", marks=full),
-        pytest.param(parts.rounded_word, "guard & (sticky | fraction[0])", "guard", id="ties away", marks=full),
+        pytest.param(ieee._aligned, "Cat(sticky, aligned)", "Cat(0, aligned)", id="no sticky bit"),
+        pytest.param(ieee._added, 'rounding == "down"', "True", id="cancels to minus zero", marks=full),
+        pytest.param(
+            parts._remainder_counts, "(sticky | significand[guard_index + 1])", "1", id="ties away", marks=full
+        ),
     ],
 )
 def test_a_planted_fault_gives_a_mismatch(tmp_path, plant, function, right, wrong):

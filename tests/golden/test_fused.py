@@ -18,22 +18,31 @@ TINY = 2.0**-12
 def check(arithmetic, count):
     rng = np.random.default_rng(1)
     a, b, c, *scales = random_dots(rng, arithmetic, count).words.values()
-    expected = [
-        rational.block(a[i], b[i], c[i], arithmetic, *(s[i] for s in scales if s is not None)) for i in range(count)
-    ]
+    block = {"fused": rational.block, "unfused": rational.unfused, "late": rational.late}[arithmetic.kind]
+    expected = [block(a[i], b[i], c[i], arithmetic, *(s[i] for s in scales if s is not None)) for i in range(count)]
     assert dots(a, b, c, arithmetic, *scales).tolist() == expected
 
 
 @pytest.mark.parametrize(
     "name",
-    ["v100-fp16-fp16", "a100-tf32-fp32", "h100-bf16-fp32", "ada-e4m3-fp32", "b200-mxe4m3-fp32", "b200-nvfp4-fp32"],
+    [
+        "v100-fp16-fp16",
+        "a100-tf32-fp32",
+        "h100-bf16-fp32",
+        "ada-e4m3-fp32",
+        "b200-mxe4m3-fp32",
+        "b200-nvfp4-fp32",
+        "cdna2-bf16-fp32",
+        "cdna3-bf16-fp32",
+        "cdna3-e5m2fnuz-fp32",
+    ],
 )
 def test_presets_equal_rational_arithmetic(name):
     check(PRESETS[name], 400)
 
 
-@settings(max_examples=60)
-@given(arithmetics(["fused", "scaled", "grouped"]))
+@settings(max_examples=90)
+@given(arithmetics(["fused", "scaled", "grouped", "unfused", "late"]))
 def test_any_block_equals_rational_arithmetic(arithmetic):
     check(arithmetic, 80)
 
