@@ -49,7 +49,7 @@ class Format:
         vars(self).update(exponent_bits=exponent_bits, fraction_bits=fraction_bits, specials=specials)
         vars(self).update(ignored_bits=ignored_bits, signed=signed, bias_shift=0)
         self._settle_fields()
-        if bias is None and not bias_shift:
+        if bias == self.bias or (bias is None and not bias_shift):
             return
         if self.is_integer or self.is_power_of_two:
             raise MacgridError(f"{self.name} takes no bias")
@@ -136,6 +136,8 @@ class Format:
 
     @property
     def bias(self) -> int:
+        if self.is_integer:
+            return 0
         return (1 << self.exponent_bits - 1) - (self.specials != "fnuz") + self.bias_shift
 
     @property
