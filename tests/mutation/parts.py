@@ -44,6 +44,9 @@ _PES = (
     _pe(_MXFP8, "a100-tf32-fp32", stages=3),
     _pe(_STAGED),
     _pe(_STAGED_LONG),
+    _pe(Arithmetic("e4m3", output="fp16", flush_inputs=True, flush_results="plus", tininess="unbounded", name="flush")),
+    _pe(Arithmetic("e5m2", lanes=3, product="e5m3", output="bf16", flush_inputs="plus", name="tree")),
+    _pe(Arithmetic("e5m2fnuz", output="fp16", lanes=4, kept_bits=10, late_bits=14, ways=2, drops_addend=True)),
     _pe("e4m3", "fp16", "int8", "uint4"),
     _pe(*(Arithmetic("fp16", output="fp16", rounding=each, name=each) for each in ROUNDINGS), stages=2),
 )
