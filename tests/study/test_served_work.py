@@ -60,7 +60,7 @@ def test_a_batch_reads_the_experts_that_it_is_expected_to_touch(run, top):
 def test_both_counts_of_a_decode_step_agree(run, kind):
     """One is of all layers at the true sizes, and the other of one layer of each kind at two tokens."""
     top, chip = (run(kind, f"{flags} --prompt-tokens 13 --tokens 3 --batch 2") for flags in TOPS[::3])
-    on_lanes = sum(row["macs"] for row in decoding(top, "mamba") if row["op"] == "convolution" or row["k"] == 8)
+    on_lanes = sum(row["macs"] for row in decoding(top, "") if row["op"] == "convolution" or row["k"] == 8)
     assert chip["phases"]["decode"]["macs"] == top["phases"]["decode"]["macs"] - on_lanes
     assert chip["kv_cache"]["bytes_written"] == top["kv_cache"]["bytes_written"]
 
