@@ -21,13 +21,17 @@ def flushed_addend(c: Array, arithmetic: Arithmetic) -> Array:
 def flushed_result(exact: Array, rounded: Array, fmt: Format, arithmetic: Arithmetic) -> Array:
     if arithmetic.flush_results == KEPT:
         return rounded
+    tiny = is_tiny(exact, rounded, fmt, arithmetic, arithmetic.tininess)
+    return np.where(tiny, _zeros(exact, arithmetic.flush_results), rounded)
+
+
+def is_tiny(exact: Array, rounded: Array, fmt: Format, arithmetic: Arithmetic, tininess: str) -> Array:
     judged = exact
-    if arithmetic.tininess == "rounded":
+    if tininess == "rounded":
         judged = rounded
-    elif arithmetic.tininess == "unbounded":  # Twice as large, the values just below the normal ones lose no bit.
+    elif tininess == "unbounded":  # Twice as large, the values just below the normal ones lose no bit.
         judged = round_to_grid(2 * exact, fmt, arithmetic.rounding, arithmetic.result_bits) / 2
-    is_tiny = np.abs(judged) < 2.0**fmt.min_exponent
-    return np.where(is_tiny, _zeros(exact, arithmetic.flush_results), rounded)
+    return np.asarray(np.abs(judged) < 2.0**fmt.min_exponent)
 
 
 def _zeros(like: Array, how: str) -> Array:

@@ -1,5 +1,7 @@
 """Chains of IEEE 754 operations: fused multiply-adds, or rounded products and rounded sums."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from macgrid.spec.arithmetic import Arithmetic
@@ -21,13 +23,16 @@ def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
 
 def add(x: Array, y: Array, arithmetic: Arithmetic) -> Array:
     """x + y, rounded once to the output's format."""
+    return rounded(odd_sum(x, y, arithmetic.rounding), arithmetic.output, arithmetic)
+
+
+def odd_sum(x: Array, y: Array, rounding: str) -> Array:
+    """x + y rounded to odd in float64, which a second rounding to fewer bits cannot tell from the exact sum."""
     total, error = two_sum(x, y)
-    if arithmetic.rounding == "down":  # Only then is an exact cancellation -0.
+    if rounding == "down":  # Only then is an exact cancellation -0.
         total = -(-x - y)
-    # Round to odd in float64, which a second rounding to fewer bits cannot tell from the exact sum.
     even_and_inexact = (total.view(np.int64) & 1 == 0) & (error != 0) & np.isfinite(total)
-    total = np.where(even_and_inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
-    return rounded(total, arithmetic.output, arithmetic)
+    return np.where(even_and_inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def rounded(exact: Array, fmt: Format, arithmetic: Arithmetic) -> Array:
@@ -59,9 +64,13 @@ def block_sum(a: Array, b: Array, arithmetic: Arithmetic) -> Array:
         return np.asarray(a[0] * b[0])
     terms = list(rounded(a * b, arithmetic.product, arithmetic))
     terms += [np.zeros_like(terms[0])] * (arithmetic.lanes - len(terms))
+    return summed(terms, arithmetic.order, lambda x, y: add(x, y, arithmetic))
+
+
+def summed(terms: list[Array], order: str, plus: Callable[[Array, Array], Array]) -> Array:
     while len(terms) > 1:
-        pairs = len(terms) // 2 if arithmetic.order == "tree" else 1
-        terms[: 2 * pairs] = [add(terms[2 * pair], terms[2 * pair + 1], arithmetic) for pair in range(pairs)]
+        pairs = len(terms) // 2 if order == "tree" else 1
+        terms = [plus(terms[2 * pair], terms[2 * pair + 1]) for pair in range(pairs)] + terms[2 * pairs :]
     return np.asarray(terms[0])
 
 

@@ -7,16 +7,16 @@ from typer import Option
 
 from macgrid.export.outputs import write_folder
 from macgrid.spec.errors import MacgridError
-from macgrid.verify.unit.instance import Unit
+from macgrid.verify.unit.interface import Unit
 from macgrid.verify.unit.schedule import COUNT, stimulus
 from macgrid.verify.unit.vectors import BENCH, is_untouched, vector_files
 
 from .options import Json
 from .output import print_json
-from .unit_flags import AnyNan, Count, Seed, takes_unit
+from .unit_flags import AnyNan, Count, Seed, takes_pipelined_unit
 
 
-@takes_unit
+@takes_pipelined_unit
 def vectors(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
     unit: Unit,
@@ -26,7 +26,6 @@ def vectors(
     json: Json = False,
 ) -> None:
     """Write operands and expected results as $readmemh files, with a self-checking Verilog-2005 bench."""
-    unit.check_keywords()
     out, interface = out.expanduser(), unit.interface
     dots = stimulus(interface.arithmetic, count, seed)
     texts = vector_files(unit, dots, seed=seed, any_nan=any_nan)
@@ -36,9 +35,9 @@ def vectors(
     files = write_folder(out, texts)
 
     if json:
-        fields = {"module": unit.module, "arithmetic": interface.rules.name, "latency": interface.latency}
+        fields = {"module": unit.module.name, "arithmetic": interface.rules.name, "latency": interface.latency}
         print_json(fields | {"seed": seed, "dots": len(dots), "files": files})
     else:
-        print(f"wrote {len(dots):,} {interface.rules.name} dot products, and a bench for the module {unit.module}")
+        print(f"wrote {len(dots):,} {interface.rules.name} dot products, and a bench for the module {unit.module.name}")
         print(f"with latency {interface.latency}. In {out}, run your simulator as in:")
         print(f"  iverilog -o tb {BENCH} YOUR_FILES.v && vvp tb")

@@ -36,7 +36,7 @@ def design_arguments(fields: dict[str, Any]) -> dict[str, Any]:
     if isinstance(fields.get("scratchpad"), str):
         fields["scratchpad"] = byte_size("scratchpad", fields["scratchpad"])
     if "arithmetic" in fields:
-        fields["arithmetic"] = _arithmetic(fields["arithmetic"])
+        fields["arithmetic"] = arithmetic_from(fields["arithmetic"])
     return fields
 
 
@@ -64,15 +64,19 @@ def byte_size(what: str, text: str) -> int:
     return int(size[1]) << {None: 0, "k": 10, "m": 20, "g": 30}[size[2]]
 
 
-def _arithmetic(value: Any) -> Any:
+def arithmetic_from(value: Any) -> Any:
     """A name, a table of fields, which may start from a `preset`, or a list of those."""
     if isinstance(value, list):
-        return [_arithmetic(mode) for mode in value]
+        return [arithmetic_from(mode) for mode in value]
     if not isinstance(value, dict):
         return find_arithmetic(value)
     fields = vars(find_arithmetic(value.pop("preset"))) | {"name": "custom"} if "preset" in value else {}
     for key, part in value.items():
-        fields[key] = _arithmetic(part) if key == "via" else _build(Format, part) if isinstance(part, dict) else part
+        fields[key] = part
+        if key == "via":
+            fields[key] = arithmetic_from(part)
+        elif isinstance(part, dict):
+            fields[key] = _build(Format, part)
     return _build(Arithmetic, fields)
 
 

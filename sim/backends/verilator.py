@@ -11,6 +11,15 @@ import numpy as np
 from ..bench.base import Bench, Words
 from .base import Backend, require_program, run_build, run_in_slices, write_files
 
+PROGRAMS = {"verilator": "Verilator", "make": "make", "c++": "a C++ compiler"}
+
+
+def make_command(prefix: str) -> list[str]:
+    """With the system's compiler, not one that came with Verilator: a library must load into this Python."""
+    make = f"make -f {prefix}.mk -j{os.cpu_count()} CXX=c++ LINK=c++ AR=ar"
+    make += " CURDIR=."  # Verilator's makefile refuses a space there, though all our paths are relative.
+    return make.split()
+
 
 class Simulator(Backend):
     verilator_flags: Sequence[str] = ("-O3",)
@@ -19,7 +28,7 @@ class Simulator(Backend):
 
     def __init__(self, bench: Bench, *, waves: bool = False) -> None:
         super().__init__(bench)
-        for program, package in (("verilator", "Verilator"), ("make", "make"), ("c++", "a C++ compiler")):
+        for program, package in PROGRAMS.items():
             require_program(program, "verilator", package)
         lists = (("READS", bench.reads), ("WRITES", bench.writes))
         ports = "".join(f"#define {macro}(X) {' '.join(f'X({name})' for name in names)}\n" for macro, names in lists)
@@ -32,10 +41,7 @@ class Simulator(Backend):
             verilate += " --trace"
         names = [source.name for source in sources]
         run_build("verilator", [*verilate.split(), *self.verilator_flags, *names], folder)
-        # The system's compiler, not one that came with Verilator: the library must load into this Python.
-        make = f"make -f Vmacgrid_bench.mk -j{os.cpu_count()} CXX=c++ LINK=c++ AR=ar"
-        make += " CURDIR=."  # Verilator's makefile refuses a space there, though all our paths are relative.
-        run_build("make", [*make.split(), *self.make_flags], folder)
+        run_build("make", [*make_command("Vmacgrid_bench"), *self.make_flags], folder)
 
         self._library = library = ctypes.CDLL(str(folder / "bench.so"))
         library.start.restype, library.start.argtypes = ctypes.c_void_p, [ctypes.c_char_p]

@@ -10,8 +10,8 @@ import pytest
 
 import macgrid
 from macgrid.sim.testbench import Driver, Interface, Scoreboard, stimulus
+from macgrid.verify.unit.protocol import Trace
 from macgrid.verify.unit.schedule import Schedule
-from macgrid.verify.unit.scoreboard import Trace
 
 
 def judged(name, results, any_nan=False):

@@ -1,148 +1,195 @@
-"""Checks a user's unit: builds it, runs the cocotb test on it, and watches that it gets on."""
+"""Checks a user's unit: runs the stimulus, resets it in mid-stream, and shrinks a failure."""
 
-import os
-import pickle
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from macgrid.export.outputs import writing
 from macgrid.golden.codes import Array
-from macgrid.spec.errors import MacgridError, Misbehaviour, require_extra
+from macgrid.spec.design import Design
 
 from ..dots import Dots
-from .build import PROGRAM, TOP, WAVES, build
-from .instance import Unit
-from .job import CRASH, CYCLES, FOLDER_VARIABLE, JOB, VERDICT, Job, Verdict
-from .process import running
+from ..dut.differences import Findings
+from ..dut.simulation import Program, Setup, Simulation
+from ..pe_case import PeCase
+from ..shrinking import shrunk
+from . import protocol
+from .flags import Reading
+from .interface import Interface, Unit
 from .schedule import Schedule
-from .sources import Sources
+from .scoreboard import Scoreboard
+from .sums import sum_stimulus
 
-PATIENCE = 10.0
-_STARTING, _START_SECONDS = -1, 120
-_PRODUCTS_A_SECOND = 50_000  # Between cycles the test packs and judges the dots, and does so faster than this.
-_LINES_SHOWN = 5
-_LOG_BYTES_READ = 2000
-
-
-def check(
-    unit: Unit,
-    sources: Sources,
-    dots: Dots,
-    *,
-    seed: int = 0,
-    any_nan: bool = False,
-    waves: Path | None = None,
-    patience: float = PATIENCE,
-    progress: Callable[[float], None] = lambda _: None,
-) -> tuple[Verdict, list[str]]:
-    """The verdict, and the last lines that the unit printed. A cycle that takes `patience` seconds is a hang."""
-    for program in ("iverilog", "vvp"):
-        if shutil.which(program) is None:
-            raise MacgridError(f"checking a unit needs `{program}` on the PATH; install Icarus Verilog")
-    require_extra("checking a unit", "icarus", "cocotb")
-
-    with tempfile.TemporaryDirectory(prefix="macgrid-") as name, _in_ascii(name) as alias:
-        folder = Path(name)
-        with writing(f"the temporary files in {folder}"):
-            built = build(unit, sources, folder, waves=None if waves is None else alias / WAVES)
-            (folder / JOB).write_bytes(pickle.dumps(Job(built.unit.interface, dots, seed, any_nan, built.period)))
-            (folder / CYCLES).write_bytes(np.int64(_STARTING).tobytes())
-        cycles = np.memmap(folder / CYCLES, np.int64, "r", shape=1)
-        total = len(Schedule.of(dots, unit.interface, seed=seed).valid)
-        patience += len(dots) * unit.interface.rules.lanes // _PRODUCTS_A_SECOND
-
-        # It runs in the user's folder, where the unit's own $readmemh expects its files.
-        command, environment = _simulator(folder, waves=waves is not None)
-        with running(command, folder / "run.log", env=environment) as process:
-            ended = _watch(process, cycles, patience, lambda cycle: progress(min(max(cycle, 0) / total, 1)))
-        printed = [built.copies.with_original_names(line) for line in _last_lines(folder / "run.log")]
-        if not (folder / VERDICT).exists():
-            raise _no_verdict(folder, int(cycles[0]), None if ended else patience, printed)
-        if waves is not None:
-            if not (folder / WAVES).exists():
-                raise MacgridError("the unit records waveforms itself; remove its $dumpfile, or leave out --waves")
-            shutil.copyfile(folder / WAVES, waves)
-        return pickle.loads((folder / VERDICT).read_bytes()), printed
+_SAMPLES = 8
+_RESETS, _DOTS_AROUND_A_RESET = 8, 40
+_DOTS_FOR_A_LAZY_SINK = 200
+_DOTS_SHOWN = 4
 
 
-@contextmanager
-def _in_ascii(folder: str) -> Iterator[Path]:
-    """A path to the folder that `$dumpfile` takes. Given any but printable ASCII, Icarus records somewhere else."""
-    if folder.isascii() and folder.isprintable():
-        yield Path(folder)
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
+@dataclass(frozen=True)
+class Options:
+    """`reset_cycles` is the length of a reset in mid-stream."""
+
+    seed: int = 0
+    any_nan: bool = False
+    reset_cycles: int | None = None
 
 
-def _simulator(folder: Path, *, waves: bool) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. cocotb's own runner cannot stop a simulator that hangs."""
-    from cocotb_tools import config
-    from find_libpython import find_libpython  # type: ignore[import-untyped, unused-ignore]
+@dataclass
+class Verdict:
+    """`case` is the simplest failing one that was found, and `latency` one at which all results would match.
 
-    if (libpython := os.environ.get("LIBPYTHON_LOC") or find_libpython()) is None:
-        raise MacgridError("cocotb needs Python's shared library; install libpython, or a Python that has it")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(("COCOTB_", "GPI_"))}
-    environment |= {
-        "GPI_USERS": f"{libpython};{config.pygpi_entry_point()}",
-        "PYGPI_PYTHON_BIN": sys.executable,
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "COCOTB_TOPLEVEL": TOP,
-        "COCOTB_TEST_MODULES": f"{__package__}.server",
-        "COCOTB_RESULTS_FILE": str(folder / "results.xml"),
-        "COCOTB_REWRITE_ASSERTION_FILES": "",
-        "COCOTB_LOG_LEVEL": "CRITICAL",  # The log is left to the unit.
-        "GPI_LOG_LEVEL": "CRITICAL",
-        FOLDER_VARIABLE: str(folder),
-    }
-    library = config.lib_entry("vpi", "icarus")
-    return ["vvp", "-n", "-m", library, str(folder / PROGRAM), "-vcd" if waves else "-none"], environment
+    `tried` says what else the run did or saw, and `printed` has the last lines that the unit printed.
+    """
+
+    passed: bool
+    summary: str
+    mismatches: int
+    findings: Findings
+    latency: int | None
+    case: dict[str, Any] | None = None
+    tried: dict[str, str] = field(default_factory=dict)
+    printed: list[str] = field(default_factory=list)
 
 
-def _watch(process: "subprocess.Popen[bytes]", cycles: Array, patience: float, show: Callable[[int], None]) -> bool:
-    """Whether the simulator ended by itself."""
-    cycle, since = _STARTING, time.monotonic()
-    while process.poll() is None:
-        if cycles[0] != cycle:
-            cycle, since = int(cycles[0]), time.monotonic()
-            show(cycle)
-        elif time.monotonic() > since + patience + _START_SECONDS * (cycle == _STARTING):
-            return False
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.1)
-    return True
+def check(unit: Unit, setup: Setup, dots: Dots, options: Options, progress: Callable[[float], None]) -> Verdict:
+    interface, lengths = unit.interface, None
+    with setup.reading(unit.module) as compiler:
+        program = Program(compiler, unit.wiring(compiler.ports), setup)
+        if interface.keeps_sum:
+            dots, lengths = sum_stimulus(dots, interface.c is not None, options.seed)
+        schedule = Schedule.of(dots, interface, seed=options.seed, lengths=lengths)
+        with program.started(progress=lambda cycle: progress(min(cycle / schedule.cycles[-1], 1))) as simulation:
+            verdict = _Session(simulation, interface, options).verdict(schedule)
+        verdict.printed = program.printed()
+        return verdict
 
 
-def _last_lines(log: Path) -> list[str]:
-    with log.open("rb") as file:
-        start = file.seek(max(0, log.stat().st_size - _LOG_BYTES_READ))
-        lines = file.read().decode(errors="replace").splitlines()
-    if start and len(lines) > 1:
-        del lines[0]  # Only its end was read.
-    return [line for line in lines if line.strip() and not line.startswith("VCD info")][-_LINES_SHOWN:]
+class _Session:
+    def __init__(self, simulation: Simulation, interface: Interface, options: Options) -> None:
+        self._simulation, self._interface, self._options = simulation, interface, options
+        self._rng = np.random.default_rng(options.seed)
+        self._reading: Reading | None = None
+
+    def verdict(self, schedule: Schedule) -> Verdict:
+        interface = self._interface
+        self._simulation.run(protocol.reset(interface))
+        board = self._scored(schedule, stalls=2 * self._options.seed)
+        self._reading = board.flags.reading if board.flags else None
+        verdict = self._judged(board)
+        verdict.tried = self._tried(board)
+        if verdict.passed and interface.ready_out:
+            lazy = self._scored(self._some_of(schedule.dots, _DOTS_FOR_A_LAZY_SINK), stalls=2 * self._options.seed + 1)
+            if not lazy.passed:
+                return self._judged(lazy, "where ready waits for valid, ")
+        if verdict.passed and interface.has_reset:
+            cycles = self._options.reset_cycles or ((interface.latency or 0) + 2 if interface.is_timed else 1)
+            verdict.tried["resets"] = f"{_RESETS} in mid-stream, each of {cycles} cycle{'s' * (cycles > 1)}"
+            for _ in range(_RESETS):
+                if failure := self._after_a_reset(schedule.dots, cycles):
+                    failure.tried = verdict.tried
+                    return failure
+        return verdict
+
+    def _scored(self, schedule: Schedule, **options: Any) -> Scoreboard:
+        trace = self._simulation.run(protocol.run(self._interface, schedule, self._simulation.cycles, **options))
+        return Scoreboard(trace, any_nan=self._options.any_nan, _reading=self._reading)
+
+    def _some_of(self, dots: Dots, count: int) -> Schedule:
+        seed = int(self._rng.integers(1 << 32))
+        return Schedule.of(dots[self._rng.integers(0, len(dots), count)], self._interface, seed=seed)
+
+    def _tried(self, board: Scoreboard) -> dict[str, str]:
+        found = {}
+        if self._interface.keeps_sum:
+            lengths = board.trace.schedule.lengths
+            found["sums"] = f"{len(lengths):,}, of up to {lengths.max():,} dot products"
+        if not self._interface.is_timed and (taken := board.latency_range):
+            stalls = f", with back-pressure in {len(board.trace.stalled):,}" * bool(self._interface.ready_out)
+            found["timing"] = f"results took from {taken[0]:,} to {taken[1]:,} cycles{stalls}"
+        if self._reading:
+            found["flags"] = str(self._reading)
+        return found
+
+    def _after_a_reset(self, dots: Dots, cycles: int) -> Verdict | None:
+        """What is under way at the reset must vanish."""
+        interface, simulation = self._interface, self._simulation
+        cut = int(self._rng.integers(1, _DOTS_AROUND_A_RESET))
+        doomed = self._some_of(dots, _DOTS_AROUND_A_RESET)
+        simulation.run(protocol.run(interface, doomed, simulation.cycles, stalls=2 * cut, limit=cut))
+        when = f"after a reset in mid-stream, in cycle {simulation.cycles:,}"
+        idle = simulation.run(protocol.reset(interface, cycles))
+        if interface.valid_in and any(outputs.get("valid_out", "0") != "0" for outputs in idle):
+            finding = f"{interface.valid_out} rises without operands; if the reset must be longer, give --reset-cycles"
+            return Verdict(False, f"{when}, a result of the work before it comes out", 0, {"reset": finding}, None)
+        board = self._scored(self._some_of(dots, _DOTS_AROUND_A_RESET))
+        if board.passed:
+            return None
+        findings = {"reset": "only after a reset in mid-stream", **board.trace.faults}
+        case = self._described(board, int(board.wrong.argmax())) if board.wrong.any() else None
+        return Verdict(False, f"{when}, {board.summary()}", int(board.wrong.sum()), findings, None, case)
+
+    def _judged(self, board: Scoreboard, when: str = "") -> Verdict:
+        findings = board.findings()
+        verdict = Verdict(
+            board.passed, when + board.summary(), int(board.wrong.sum()), findings, board.matching_latency
+        )
+        if not board.wrong.any():
+            return verdict
+        rows = _simplest_first(board)
+        verdict.case = self._described(board, rows[0])
+        if board.is_out_of_step(findings) or board.trace.faults:
+            return verdict
+        if alone := self._first_to_fail([_sum_up_to(board, row) for row in rows[:_SAMPLES]]):
+            _, (board, row) = shrunk(_sum_up_to(*alone), alone, _simpler, lambda dots: self._first_to_fail([dots]))
+            verdict.case = self._described(board, row)
+        else:
+            findings["neighbours"] = (
+                f"the {min(len(rows), _SAMPLES)} simplest failing dots pass when their operands are held steady, "
+                "so they depend on the cycles around them"
+            )
+        return verdict
+
+    def _first_to_fail(self, sums: list[Dots]) -> tuple[Scoreboard, int] | None:
+        """Each is sent again and again, and the one in the middle counts. Returns the row of its result."""
+        around = self._interface.latency or 0
+        for dots in sums:
+            lengths = np.full(2 * around + 1, len(dots))
+            repeated = dots[np.tile(np.arange(len(dots)), len(lengths))]
+            board = self._scored(Schedule.of(repeated, self._interface, gaps=False, lengths=lengths), lookahead=0)
+            rows = np.flatnonzero(board.trace.rows == (around + 1) * len(dots) - 1)
+            if board.wrong[rows].any():
+                return board, int(rows[0])
+        return None
+
+    def _described(self, board: Scoreboard, row: int) -> dict[str, Any]:
+        dots = _sum_up_to(board, row)
+        shown = [dots.show(at) for at in range(len(dots))[-_DOTS_SHOWN:]]
+        earlier = [f"{len(dots) - _DOTS_SHOWN:,} dot products"] * (len(dots) > _DOTS_SHOWN)
+        return {
+            "operands": "; then ".join(earlier + shown),
+            "unit": board.show_result(row),
+            "golden": board.show_golden(row),
+            "cycle": (cycle := board.cycle_of(row)),
+            "time_ns": self._simulation.time_ns(cycle),
+        }
 
 
-def _no_verdict(folder: Path, cycle: int, waited: float | None, printed: list[str]) -> Exception:
-    output = "".join(f"\n  {line}" for line in printed)
-    if (folder / CRASH).exists():
-        return RuntimeError(f"the cocotb test failed:\n{(folder / CRASH).read_text()}")
-    if cycle == _STARTING:
-        return MacgridError(f"Icarus could not start the simulation{':' * bool(printed)}{output}")
-    output = output and f". Its last output:{output}"
-    if waited is None:
-        return Misbehaviour(f"the unit ended the simulation in cycle {cycle:,}, as $finish, $stop or $fatal do{output}")
-    return Misbehaviour(
-        f"the unit hangs: cycle {cycle:,} had not ended after {waited:g} s. "
-        f"Look for a loop without a delay, or give a longer --timeout{output}"
-    )
+def _sum_up_to(board: Scoreboard, row: int) -> Dots:
+    """The dots that went into that result."""
+    schedule, last = board.trace.schedule, board.trace.rows[row]
+    return schedule.dots[last - schedule.places[last] : last + 1]
+
+
+def _simpler(dots: Dots) -> Iterator[Dots]:
+    for case in PeCase(dots).simpler(Design(dots.arithmetic, 1, 1)):
+        yield case.dots
+
+
+def _simplest_first(board: Scoreboard) -> list[int]:
+    """By the length of their sum, then by their lanes in use, and then by their set bits."""
+    rows: Array = np.flatnonzero(board.wrong)
+    dots, places = board.dots[rows], board.trace.schedule.places[board.trace.rows[rows]]
+    bits: Any = sum(np.bitwise_count(words).reshape(len(rows), -1).sum(axis=1) for words in dots.words.values())
+    return [int(row) for row in rows[np.lexsort([bits, np.count_nonzero(dots.a, axis=1), places])]]

@@ -1,74 +1,80 @@
-"""What wrong results have in common. Each finding is a fact about the run, and none is a guess at the cause."""
+"""What a unit's wrong results have in common."""
 
-import itertools
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from macgrid.golden.codes import Array, decode, show_word
-from macgrid.spec.arithmetic import FLUSHES, KEPT, ROUNDINGS, TININESS, Arithmetic
-from macgrid.spec.errors import MacgridError
-from macgrid.spec.formats import Format
+from macgrid.golden.codes import Array, show_word
+from macgrid.spec.arithmetic import Arithmetic
 
-from ..dots import Dots
+from ..dut.differences import ENOUGH, Findings, differences, mismatched, other_arithmetic, set_apart
+from ..dut.words import UNKNOWN
 from .kinds import Kind, kinds
-from .schedule import Schedule
-
-UNKNOWN = -1
-"""Stands for a word with X or Z in it."""
+from .protocol import Trace
+from .sums import chained
 
 _CHANCE = 1e-4  # A pattern counts only if failures at random would fit it more rarely than this.
-_ENOUGH = 14  # Failures that make a pattern of even odds that rare.
 _WIDEST = 0.85  # A kind that takes in more of the dots than this tells nothing.
-
-Findings = dict[str, str]
-
-
-def mismatched(got: Array, expected: Array, fmt: Format, any_nan: bool) -> Array:
-    differs: Array = got != expected
-    return differs & ~_both_nan(got, expected, fmt) if any_nan else differs
+_FIRST_FAILURES = 50
 
 
-def diagnose(schedule: Schedule, got: Array, expected: Array, wrong: Array, any_nan: bool) -> Findings:
-    """A sentence for each finding, under its short name."""
-    arithmetic, fmt, total = schedule.dots.arithmetic, schedule.dots.arithmetic.output, int(wrong.sum())
+def diagnose(trace: Trace, got: Array, expected: Array, wrong: Array, any_nan: bool) -> Findings:
+    arithmetic, total = trace.interface.rules, int(wrong.sum())
+    fmt = arithmetic.output
     if not total:
         return {}
     if (got == UNKNOWN).all():
         return {"unknown": "d has X or Z in every result; look for an undriven wire or a register without a reset"}
-    if (got == got[0]).all() and len(np.unique(expected)) > _ENOUGH:
+    if (got == got[0]).all() and len(np.unique(expected)) > ENOUGH:
         return {"constant": f"d is {show_word(got[0], fmt)} whatever the operands"}
+    if trace.arrivals is not None and (slip := _out_of_step(trace, got, expected, wrong)):
+        return slip
+
+    def matches(other: Arithmetic) -> bool:
+        schedule = trace.schedule
+        if not trace.interface.keeps_sum:  # A few of the failures rule out most candidates, and cost far less.
+            few = np.flatnonzero(wrong)[:_FIRST_FAILURES]
+            if mismatched(got[few], replace(schedule.dots[few], arithmetic=other).expected(), fmt, any_nan).any():
+                return False
+        results = chained(replace(schedule.dots, arithmetic=other), schedule.lengths)[trace.rows].expected()
+        return not mismatched(got, results, fmt, any_nan).any()
 
     with np.errstate(all="ignore"):
-        # These would hide the pattern of any other fault, so they are set apart.
-        both_zero = (got != UNKNOWN) & (decode(got, fmt) == 0) & (decode(expected, fmt) == 0)
-        apart = {
-            "unknown": ("X or Z on d", got == UNKNOWN),
-            "NaN bits": ("a NaN with other bits than the golden model's", _both_nan(got, expected, fmt)),
-            "sign of zero": ("the sign of zero", both_zero),
-        }
+        candidates, explanation = kinds(trace), other_arithmetic(arithmetic, matches)
         found, rest = {}, wrong
-        for name, (text, members) in apart.items():
+        for name, (text, members) in set_apart(got, expected, fmt).items():
             if count := int((wrong & members).sum()):
                 found[name] = f"only {text}" if count == total else f"in {count:,} of them, {text}"
                 rest = rest & ~members
-        if rest.any():
-            others = _confines(kinds(schedule), rest) | _errors(got[rest], expected[rest], arithmetic)
-            prefix = f"in the other {rest.sum():,}, " * bool(found)
-            found |= {name: prefix + text for name, text in others.items()}
-        elif list(found) == ["unknown"]:
-            found |= _confines(kinds(schedule), wrong)
-        return found | _other_arithmetic(schedule.dots, got, any_nan)
+        if not rest.any():
+            return found | (confines(candidates, wrong) if list(found) == ["unknown"] else {}) | explanation
+        # What is set apart is no second pattern if the first one takes it in.
+        shared = next(iter(confines(candidates, rest)), None)
+        if "unknown" not in found and (explanation or shared in confines(candidates, wrong)):
+            found, rest = {}, wrong
+        others = confines(candidates, rest) | differences(got[rest], expected[rest], arithmetic)
+        prefix = f"in the other {rest.sum():,}, " * bool(found)
+        return found | {name: prefix + text for name, text in others.items()} | explanation
 
 
-def _both_nan(got: Array, expected: Array, fmt: Format) -> Array:
-    return np.asarray((got != UNKNOWN) & np.isnan(decode(got, fmt)) & np.isnan(decode(expected, fmt)))
+def _out_of_step(trace: Trace, got: Array, expected: Array, wrong: Array) -> Findings:
+    """Results that are right, but lost, repeated or out of order."""
+    at = int(wrong.argmax())
+    where = f"result {at:,}, in cycle {trace.start + trace.result_cycles(None)[at]:,}"
+    if wrong.sum() >= ENOUGH and np.array_equal(np.sort(got), np.sort(expected)):
+        return {"order": f"the results are right, but out of order from {where}"}
+    # Corners often share a result, so the test is whether the wrong ones have ever been right at all.
+    if (
+        wrong.sum() >= ENOUGH
+        and trace.faults.keys() & {"stuck", "surplus"}
+        and np.isin(got[wrong], expected).mean() > 0.9
+    ):
+        how = "too many come" if "surplus" in trace.faults else "some are lost"
+        return {"out of step": f"the results are out of step from {where}, as {how}"}
+    return {}
 
 
-def _confines(candidates: list[Kind], wrong: Array) -> Findings:
+def confines(candidates: list[Kind], wrong: Array) -> Findings:
     """The narrowest kind that holds every failure, and then any that narrow it further."""
     holding = [kind for kind in candidates if kind.members[wrong].all()]
     if sum(kind.name.startswith("lane") for kind in holding) > 1:  # Then no one lane is to blame.
@@ -84,55 +90,3 @@ def _confines(candidates: list[Kind], wrong: Array) -> Findings:
         found[kind.name] = f"{'of those, ' * bool(found)}only {kind.text}: {counts}"
         inside, holding = inside & kind.members, [other for other in holding if other.name != kind.name]
     return found
-
-
-def _errors(got: Array, expected: Array, arithmetic: Arithmetic) -> Findings:
-    """How the wrong words differ from the right ones."""
-    fmt, flipped = arithmetic.output, int(np.bitwise_or.reduce(got ^ expected))
-    if len(got) < 2:
-        return {}
-    if not fmt.is_integer and flipped == 1 << fmt.bits - 1:
-        return {"sign": "only the sign is wrong"}
-    # Floats of one sign count up with their words.
-    unit = 1 << fmt.fraction_bits - (arithmetic.result_bits or fmt.fraction_bits)
-    steps = decode(got, fmt) - decode(expected, fmt) if fmt.is_integer else (got - expected) / unit
-    numbers = ~np.isnan(decode(got, fmt) * 1.0) & ~np.isnan(decode(expected, fmt) * 1.0)
-    if (numbers & (np.abs(steps) == 1)).all():
-        ways = ("too high", "too low") if fmt.is_integer else ("away from zero", "toward zero")
-        way = f", {ways[int(steps[0] < 0)]}" * bool(len(got) >= _ENOUGH and (steps == steps[0]).all())
-        return {"one unit": f"always one unit off in the last place{way}"}
-    if len(got) < _ENOUGH:
-        return {}
-    if flipped.bit_count() == 1:
-        return {"one bit": f"only bit {flipped.bit_length() - 1} of d is wrong"}
-    if (got == got[0]).all():
-        return {"one value": f"d is then always {show_word(got[0], fmt)}"}
-    if not fmt.is_integer and (decode(got, fmt) == 0).all():
-        return {"one value": "d is then always zero"}
-    return {}
-
-
-def _other_arithmetic(dots: Dots, got: Array, any_nan: bool) -> Findings:
-    for change in _changes(dots.arithmetic):
-        with suppress(MacgridError):  # Not every change makes a possible arithmetic.
-            other = replace(dots, arithmetic=replace(dots.arithmetic, **change))
-            if not mismatched(got, other.expected(), dots.arithmetic.output, any_nan).any():
-                fields = ", ".join(f"{key} = {getattr(value, 'name', value)}".lower() for key, value in change.items())
-                return {"arithmetic": f"every result would match an arithmetic with {fields}"}
-    return {}
-
-
-def _changes(arithmetic: Arithmetic) -> Iterator[dict[str, Any]]:
-    if arithmetic.is_integer:
-        a, b = (Format.named(f"{'u' * fmt.signed}int{fmt.bits}") for fmt in (arithmetic.a, arithmetic.b))
-        yield from ({"saturate": not arithmetic.saturate}, {"a": a}, {"b": b}, {"a": a, "b": b})
-        return
-    yield from ({"rounding": rounding} for rounding in ROUNDINGS if rounding != arithmetic.rounding)
-    for inputs, results in itertools.product(FLUSHES, repeat=2):
-        flushing = {"flush_inputs": inputs, "flush_results": results}
-        for more in ({}, {"flush_addend": KEPT}, *({"tininess": rule} for rule in TININESS[1:])):
-            yield {key: value for key, value in (flushing | more).items() if value != getattr(arithmetic, key)}
-    if arithmetic.kind == "ieee":
-        yield from ({"product": fmt} for fmt in dict.fromkeys((arithmetic.output, arithmetic.a)))
-    if arithmetic.kept_bits:
-        yield from ({"kept_bits": arithmetic.kept_bits + more} for more in (-1, 1, -2, 2))

@@ -1,7 +1,8 @@
 """The cocotb driver of a dot-product unit."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 from cocotb.triggers import Timer
@@ -10,11 +11,15 @@ from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.errors import MacgridError
 
 from ..dots import Dots
-from .interface import INPUTS, OUTPUTS, Interface
+from ..dut.module import Module
+from ..dut.pins import Port, parse_pins
+from ..dut.streams import LOOKAHEAD, Cycles
+from ..dut.wiring import Wiring, port_starts
+from . import protocol
+from .interface import INPUTS, Interface
 from .schedule import Schedule
-from .scoreboard import Trace
 
-LOOKAHEAD = 32
+T = TypeVar("T")
 
 
 class Driver:
@@ -28,7 +33,9 @@ class Driver:
         self, dut: Any, interface: Interface, *, period: int = 10, on_cycle: Callable[[], None] = lambda: None
     ) -> None:
         self.interface, self.cycles, self._on_cycle = interface, 0, on_cycle
-        self._ports = {role: _port(dut, name, interface.width(role)) for role, name in interface.ports.items()}
+        self._handles = {port: handle for text in interface.ports.values() for port, handle in _found(dut, text)}
+        ports = {name: Port("inout", len(handle)) for name, handle in self._handles.items()}
+        self._wiring = Wiring(Module("unit"), interface.roles(), ports)
         self._hold, self._high, self._low = (
             Timer(period * tenths / 10, "ns", round_mode="ceil") for tenths in (1, 4, 5)
         )
@@ -36,44 +43,52 @@ class Driver:
     async def reset(self) -> None:
         """Hold any reset for as long as the pipeline is deep, and then idle until power-up's X has left it."""
         await self._low  # At time 0, an `always @*` may not be listening yet.
-        self._set(clk=0, valid_in=0, a=0, b=0, c=0, reset=1, reset_n=0)
+        self._set_clock(0)
         await self._low
-        for _ in range(self.interface.latency + 2):
-            await self.cycle()
-        for _ in range(LOOKAHEAD):
-            await self.cycle(reset=0, reset_n=1)
+        await self._follow(protocol.reset(self.interface))
 
     async def cycle(self, **inputs: int) -> dict[str, str]:
         """Apply these words for a cycle, by role, and return each output's binary digits at its end."""
         if unknown := [name for name in inputs if name not in INPUTS]:
             raise MacgridError(f"an input goes by its role, such as a or valid_in, and {unknown[0]!r} is none")
-        self._set(**inputs)
+        wiring = self._wiring
+        driven = wiring.inputs({role: int(word) for role, word in inputs.items()})
+        for port, start in port_starts(wiring.driven).items():
+            if port != wiring.clock:
+                self._handles[port].value = driven >> start & (1 << wiring.driven[port]) - 1
         await self._high
-        self._set(clk=0)
+        self._set_clock(0)
         await self._low
-        outputs = {role: str(self._ports[role].value) for role in OUTPUTS if role in self._ports}
-        self._set(clk=1)
+        outputs = wiring.outputs("".join(str(self._handles[port].value) for port in reversed(wiring.watched)))
+        self._set_clock(1)
         await self._hold
         self.cycles += 1
         self._on_cycle()
         return outputs
 
-    async def run(self, dots: Dots, *, gaps: bool = True, seed: int = 0, lookahead: int = LOOKAHEAD) -> Trace:
-        """Send one a cycle, with seeded gaps if the unit has a `valid_in`, and wait until all results are out.
+    async def run(self, dots: Dots, *, gaps: bool = True, seed: int = 0, lookahead: int = LOOKAHEAD) -> protocol.Trace:
+        """Send them, with seeded gaps and back-pressure where the unit has the ports, and wait for all results.
 
         The outputs are watched for `lookahead` cycles more, in case the true latency is longer.
         """
         _check_dots(dots, self.interface.rules)
-        schedule, start = Schedule.of(dots, self.interface, gaps=gaps, seed=seed), self.cycles
-        inputs = schedule.inputs()
-        seen = [await self.cycle(**dict(zip(inputs, row, strict=True))) for row in zip(*inputs.values(), strict=True)]
-        seen += [await self.cycle(valid_in=0) for _ in range(self.interface.latency + lookahead)]
-        return Trace(self.interface, schedule, start, {role: [each[role] for each in seen] for role in seen[0]})
+        schedule, stalls = Schedule.of(dots, self.interface, gaps=gaps, seed=seed), seed if gaps else None
+        return await self._follow(
+            protocol.run(self.interface, schedule, self.cycles, stalls=stalls, lookahead=lookahead)
+        )
 
-    def _set(self, **words: int) -> None:
-        for role, word in words.items():
-            if role in self._ports:
-                self._ports[role].value = word
+    async def _follow(self, cycles: Cycles[T]) -> T:
+        try:
+            words = next(cycles)
+            while True:
+                words = cycles.send(await self.cycle(**words))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _set_clock(self, level: int) -> None:
+        if self._wiring.clock:
+            self._handles[self._wiring.clock].value = level
 
 
 def _check_dots(dots: Dots, rules: Arithmetic) -> None:
@@ -94,11 +109,12 @@ def _check_dots(dots: Dots, rules: Arithmetic) -> None:
             raise MacgridError(f"the dots' {name} must hold the bits of {fmt.name}, as unsigned {fmt.bits}-bit words")
 
 
-def _port(dut: Any, name: str, width: int) -> Any:
+def _found(dut: Any, text: str) -> list[tuple[str, Any]]:
+    """The ports that the text names, with their handles."""
+    if "[" not in text or text.startswith("\\"):
+        with suppress(KeyError):
+            return [(text.removeprefix("\\"), dut[text])]
     try:
-        port = dut[name]
+        return [(pins.port, dut[pins.port]) for pins in parse_pins(text)]
     except KeyError:
-        raise MacgridError(f"the unit has no port {name!r}; rename it in the Interface") from None
-    if len(port) != width:
-        raise MacgridError(f"the port {name!r} has {len(port)} bits, and the Interface needs {width}")
-    return port
+        raise MacgridError(f"the unit has no port {text!r}; rename it in the Interface") from None

@@ -9,7 +9,7 @@ from macgrid.golden.codes import Array, exponents
 from ..dots import Dots
 from ..plan import classes
 from ..terms import Terms
-from .schedule import Schedule
+from .protocol import Trace
 
 
 class Kind(NamedTuple):
@@ -20,9 +20,13 @@ class Kind(NamedTuple):
     members: Array
 
 
-def kinds(schedule: Schedule) -> list[Kind]:
-    """Of two kinds with the same members, the plainer comes first. Call it with NumPy's warnings off."""
-    dots = schedule.dots
+def kinds(trace: Trace) -> list[Kind]:
+    """Of the dots that have results. Of two kinds with the same members, the plainer comes first."""
+    with np.errstate(all="ignore"):
+        return _of_values(trace.schedule.dots[trace.rows]) + _of_history(trace)
+
+
+def _of_values(dots: Dots) -> list[Kind]:
     if dots.arithmetic.is_integer:
         products = dots.values("a") * dots.values("b")
         found = _integer(dots, products)
@@ -31,8 +35,28 @@ def kinds(schedule: Schedule) -> list[Kind]:
         products, found = terms.products, _subnormals(terms) + _specials(terms) + _rounding(terms) + _sums(terms)
     for lane, column in enumerate(products.T if dots.arithmetic.lanes > 1 else ()):
         found.append(Kind(f"lane {lane}", f"where the product in lane {lane} is not zero", column != 0))
-    steps = np.diff(schedule.cycles, prepend=-1, append=schedule.cycles[-1] + 2)
-    return [*found, Kind("gap", "just after a gap", steps[:-1] > 1), Kind("gap", "just before a gap", steps[1:] > 1)]
+    return found
+
+
+def _of_history(trace: Trace) -> list[Kind]:
+    schedule, rows = trace.schedule, trace.rows
+    cycles, places = schedule.cycles, schedule.places[rows]
+    steps = np.diff(cycles, prepend=-1, append=cycles[-1] + 2)
+    started, left = cycles[rows - places], trace.result_cycles(trace.interface.latency)
+    stalls = np.searchsorted(trace.stalled, left) - np.searchsorted(trace.stalled, started)
+    found = [
+        Kind("gap", "just after a gap", steps[rows] > 1),
+        Kind("gap", "just before a gap", steps[rows + 1] > 1),
+        Kind("stall", "under back-pressure, while the result was on its way", stalls > 0),
+    ]
+    if trace.interface.keeps_sum:
+        found += [
+            Kind("feedback", "where the sum so far comes from inside the unit", places > 0),
+            Kind("first", "at the first product of a sum", places == 0),
+            Kind("gap", "in a sum with a gap in it", cycles[rows] - started > places),
+            Kind("long sums", "in sums of more than 100 products", places >= 100),
+        ]
+    return found
 
 
 def _any_lane(flags: Array) -> Array:

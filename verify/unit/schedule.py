@@ -11,12 +11,14 @@ from macgrid.spec.errors import whole_number
 from macgrid.spec.presets import find_arithmetic
 
 from ..dots import Dots
+from ..dut.streams import pauses
+from ..dut.words import operand_words
 from ..sliding import sliding_dots
 from ..stimulus import directed_dots, random_dots
 from .interface import Interface
+from .sums import chained, short_lengths
 
 COUNT, MAX_COUNT = 10_000, 1_000_000
-_GAP_LENGTHS, _GAP_SHARES = (0, 1, 2, 5, 20), (0.85, 0.1, 0.03, 0.015, 0.005)
 
 
 def stimulus(arithmetic: Arithmetic | str, count: int = COUNT, seed: int = 0) -> Dots:
@@ -32,41 +34,46 @@ def stimulus(arithmetic: Arithmetic | str, count: int = COUNT, seed: int = 0) ->
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """The dot product `dots[i]` is on the inputs in `cycles[i]`. Any cycle between them is a gap, with valid low."""
+    """The dot product `dots[i]` is taken in `cycles[i]`. In a gap between them, valid is low.
+
+    They make sums of these `lengths`. Within a sum, a dot's c is the result of the one before.
+    """
 
     dots: Dots
     cycles: Array
+    lengths: Array
 
     @classmethod
-    def of(cls, dots: Dots, interface: Interface, *, gaps: bool = True, seed: int = 0) -> "Schedule":
+    def of(
+        cls, dots: Dots, interface: Interface, *, gaps: bool = True, seed: int = 0, lengths: Array | None = None
+    ) -> "Schedule":
+        """For a unit that is always ready."""
+        rng = np.random.default_rng(seed)
+        steps = 1 + pauses(rng, len(dots)) * (gaps and interface.valid_in is not None)
         if interface.c is None:
             dots = replace(dots, c=np.zeros_like(dots.c))
-        lengths = np.random.default_rng(seed).choice(_GAP_LENGTHS, len(dots), p=_GAP_SHARES)
-        return cls(dots, np.cumsum(1 + lengths * (gaps and interface.valid_in is not None)) - 1)
+        if lengths is None:
+            lengths = short_lengths(rng, len(dots)) if interface.keeps_sum else np.ones(len(dots), int)
+        return cls(chained(dots, lengths), np.cumsum(steps) - 1, lengths)
 
     @cached_property
-    def valid(self) -> Array:
-        return np.bincount(self.cycles).astype(bool)
+    def places(self) -> Array:
+        """Of each dot in its sum."""
+        starts = np.cumsum(self.lengths) - self.lengths
+        return np.asarray(np.arange(len(self.dots)) - starts.repeat(self.lengths))
 
     @cached_property
-    def each_cycle(self) -> Dots:
-        """Gaps carry unrelated operands, which show up a unit that lets them in."""
-        rows = np.random.default_rng(0).integers(0, len(self.dots), len(self.valid))
-        rows[self.cycles] = np.arange(len(self.dots))
-        return self.dots[rows]
+    def is_last(self) -> Array:
+        return np.append(self.places[1:] == 0, True)
 
     def inputs(self) -> dict[str, list[int]]:
-        """The word on each input in each cycle."""
-        dots = self.each_cycle
-        operands = {side: _packed(dots, side, f"{side}_scale") for side in "ab"}
-        return operands | {"c": dots.c.tolist(), "valid_in": self.valid.astype(int).tolist()}
-
-
-def _packed(dots: Dots, *names: str) -> list[int]:
-    """Those of these words that the dots have, side by side, with the first lowest."""
-    packed, shift = np.zeros(len(dots), object), 0
-    for name in filter(dots.words.__contains__, names):
-        for column in dots.words[name].T:
-            packed |= column.astype(object) << shift
-            shift += dots.format_of(name).bits
-    return list(packed)
+        """The word on each input with each dot. Within a sum c has a wrong value, which the unit must ignore."""
+        dots, is_first = self.dots, self.places == 0
+        c = np.where(is_first, dots.c, dots.c ^ (1 << dots.arithmetic.output.bits) - 1)
+        return {
+            "a": operand_words(dots.arithmetic, "a", dots.a, dots.a_scale).tolist(),
+            "b": operand_words(dots.arithmetic, "b", dots.b, dots.b_scale).tolist(),
+            "c": c.tolist(),
+            "first": is_first.astype(int).tolist(),
+            "last": self.is_last.astype(int).tolist(),
+        }

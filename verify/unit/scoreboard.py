@@ -1,56 +1,39 @@
 """What a unit put out, held against the golden model."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from macgrid.golden.codes import Array, show_word
 
-from .diagnosis import UNKNOWN, diagnose, mismatched
-from .interface import Interface
-from .schedule import Schedule
-
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """A run that began in the driver's cycle `start`: its inputs, and each output's binary digits in every cycle."""
-
-    interface: Interface
-    schedule: Schedule
-    start: int
-    outputs: dict[str, list[str]]
-
-    @property
-    def latencies(self) -> range:
-        """Those at which every result would lie within the trace."""
-        return range(len(self.outputs["d"]) - int(self.schedule.cycles[-1]))
-
-    @cached_property
-    def words(self) -> dict[str, Array]:
-        return {
-            role: np.array([UNKNOWN if digits.strip("01") else int(digits, 2) for digits in cycles])
-            for role, cycles in self.outputs.items()
-        }
+from ..dut.differences import mismatched
+from ..dut.words import UNKNOWN
+from .diagnosis import diagnose
+from .flags import Flags, Reading, show_flags
+from .protocol import Trace
 
 
 class Scoreboard:
     """Compares a trace with the golden model, bit for bit. With `any_nan`, every NaN stands for every other.
 
-    `got`, `expected` and `wrong` have an element for each of `dots`. `wrong_valid` has one for each cycle.
+    `got`, `expected` and `wrong` have an element for each of `dots`, which are those with a result. A result is wrong
+    in its d or in its `flags`. `wrong_valid` has an element for each cycle.
     """
 
-    def __init__(self, trace: Trace, *, any_nan: bool = False) -> None:
-        self.trace, self.any_nan, self.dots = trace, any_nan, trace.schedule.dots
+    def __init__(self, trace: Trace, *, any_nan: bool = False, _reading: Reading | None = None) -> None:
+        self.trace, self.any_nan, self.dots = trace, any_nan, trace.schedule.dots[trace.rows]
         self._latency, self._format = trace.interface.latency, self.dots.arithmetic.output
-        self.expected = self.dots.expected().astype(np.int64)
-        self.got = self._results(self._latency)
-        self.wrong = self._wrong(self._latency)
+        self._cycles = trace.result_cycles(self._latency)
+        self.expected = self.dots.expected().astype(np.int64) if len(self.dots) else np.zeros(0, np.int64)
+        self.got = trace.words["d"][self._cycles]
+        self._wrong_d = self._wrong_at(self._latency)
+        self.flags = Flags(trace, self._cycles, _reading) if trace.interface.flags and len(self.dots) else None
+        self.wrong = self._wrong_d if self.flags is None else self._wrong_d | self.flags.wrong
         self.wrong_valid = self._wrong_valid(self._latency)
 
     @property
     def passed(self) -> bool:
-        return not (self.wrong.any() or self.wrong_valid.any())
+        return not (self.wrong.any() or self.wrong_valid.any() or self._broken_rules)
 
     def check(self) -> None:
         """Fail the test on a mismatch, with the findings and the first wrong result."""
@@ -62,67 +45,96 @@ class Scoreboard:
         wrong, total = int(self.wrong.sum()), len(self.dots)
         if wrong:
             return f"{wrong:,} of {total:,} results differ from the golden model"
-        return f"all {total:,} results match the golden model" + ", but the valid output is wrong" * (not self.passed)
+        matches = f"all {total:,} results match the golden model" if total else "no result came"
+        if self.trace.faults:
+            return f"{matches}, {'but' if total else 'and'} the handshake fails"
+        if self._broken_rules:
+            return f"{matches}, but the latency is wrong"
+        return matches + ", but the valid output is wrong" * (not self.passed)
 
     def cycle_of(self, row: int) -> int:
         """The driver's cycle in which this dot product's result was read."""
-        return self.trace.start + int(self.trace.schedule.cycles[row]) + self._latency
+        return self.trace.start + int(self._cycles[row])
 
     def show_result(self, row: int) -> str:
+        flags = f" with {show_flags(self.flags.got[row])}" if self.flags else ""
         if self.got[row] == UNKNOWN:
-            return "0b" + self.trace.outputs["d"][self.cycle_of(row) - self.trace.start]
-        return show_word(self.got[row], self._format)
+            return f"0b{self.trace.outputs['d'][self._cycles[row]]}{flags}"
+        return show_word(self.got[row], self._format) + flags
+
+    def show_golden(self, row: int) -> str:
+        flags = f" with {show_flags(self.flags.expected[row])}" if self.flags else ""
+        return show_word(self.expected[row], self._format) + flags
 
     def outcome(self, row: int) -> str:
-        return f"d is {self.show_result(row)}, and golden has {show_word(self.expected[row], self._format)}"
+        return f"d is {self.show_result(row)}, and golden has {self.show_golden(row)}"
+
+    @property
+    def latency_range(self) -> tuple[int, int] | None:
+        """The least and the most cycles from operands to their result, stalls included."""
+        taken = self._cycles - self.trace.schedule.cycles[self.trace.rows]
+        return (int(taken.min()), int(taken.max())) if len(taken) else None
 
     @cached_property
     def better_latency(self) -> int | None:
         """Another latency, at which all of the results would be right, or most of those that now are wrong."""
-        if not self.wrong.any():
+        if not self._wrong_d.any() or not self.trace.latencies:
             return None
-        counts = [int(self._wrong(latency).sum()) for latency in self.trace.latencies]
+        counts = [int(self._wrong_at(latency).sum()) for latency in self.trace.latencies]
         best = int(np.argmin(counts))
         # Neighbouring corners often share a result, so a count must fall well below the others to mean anything.
-        return best if counts[best] < 0.6 * min(counts[self._latency], np.median(counts)) else None
+        return best if counts[best] < 0.6 * min(self._wrong_d.sum(), np.median(counts)) else None
 
     @property
     def matching_latency(self) -> int | None:
         """Another latency, at which every result would be right."""
-        return None if self.better_latency is None or self._wrong(self.better_latency).any() else self.better_latency
+        return None if self.better_latency is None or self._wrong_at(self.better_latency).any() else self.better_latency
 
     def findings(self) -> dict[str, str]:
         """What the failures have in common: a sentence for each finding, under its short name."""
         if (latency := self.better_latency) is None:
-            found = diagnose(self.trace.schedule, self.got, self.expected, self.wrong, self.any_nan)
-        elif left := int(self._wrong(latency).sum()):
+            found = diagnose(self.trace, self.got, self.expected, self._wrong_d, self.any_nan)
+            found |= self.flags.findings(among=~self._wrong_d) if self.flags and not self.is_out_of_step(found) else {}
+        elif left := int(self._wrong_at(latency).sum()):
             found = {"latency": f"at latency {latency}, only {left:,} results would be wrong; check at that one"}
         else:
             found = {"latency": f"every result would match at latency {latency}, not {self._latency}"}
-        if "constant" in found and (self.trace.interface.reset or self.trace.interface.reset_n):
-            found["constant"] += "; is the reset's polarity right?"
+        found = self._broken_rules | found
+        if self.trace.interface.has_reset and ("constant" in found or not len(self.dots)):
+            found[next(iter(found))] += "; is the reset's polarity right?"
         return found | ({"valid": self._valid_finding()} if self.wrong_valid.any() else {})
 
-    def _results(self, latency: int) -> Array:
-        return np.asarray(self.trace.words["d"][self.trace.schedule.cycles + latency])
+    @staticmethod
+    def is_out_of_step(findings: dict[str, str]) -> bool:
+        """Whether results were compared with those of other operands, so that their values say nothing."""
+        return bool(findings.keys() & {"latency", "order", "out of step"})
 
-    def _wrong(self, latency: int) -> Array:
-        return mismatched(self._results(latency), self.expected, self._format, self.any_nan)
+    @cached_property
+    def _broken_rules(self) -> dict[str, str]:
+        """Under back-pressure, a latency that is given is the least one."""
+        found, taken = dict(self.trace.faults), self.latency_range
+        if not found and self._latency is not None and taken and taken[0] < self._latency:
+            found["early"] = f"a result came after {taken[0]} cycles, and the latency is {self._latency}"
+        return found
 
-    def _wrong_valid(self, latency: int) -> Array:
-        if (seen := self.trace.words.get("valid_out")) is None:
+    def _wrong_at(self, latency: int | None) -> Array:
+        got = self.trace.words["d"][self.trace.result_cycles(latency)]
+        return mismatched(got, self.expected, self._format, self.any_nan)
+
+    def _wrong_valid(self, latency: int | None) -> Array:
+        if (seen := self.trace.words.get("valid_out")) is None or self.trace.arrivals is not None:
             return np.zeros(len(self.trace.words["d"]), bool)
-        due = np.isin(np.arange(len(seen)), self.trace.schedule.cycles + latency)
+        due = np.isin(np.arange(len(seen)), self.trace.result_cycles(latency))
         # A unit without a valid input cannot know which cycles are idle.
-        return np.asarray((seen != due) & (due | (self.trace.interface.valid_in is not None)))
+        is_known = np.isin(np.arange(len(seen)), self.trace.schedule.cycles + latency)
+        return np.asarray((seen != due) & (is_known | (self.trace.interface.valid_in is not None)))
 
     def _valid_finding(self) -> str:
         name, at = self.trace.interface.valid_out, int(self.wrong_valid.argmax())
         for latency in self.trace.latencies if self.trace.interface.valid_in else ():
             if not self._wrong_valid(latency).any():
                 return f"{name} has latency {latency}, not {self._latency}"
-        due = int(at - self._latency in self.trace.schedule.cycles)
         return (
             f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, cycle {self.trace.start + at:,}, "
-            f"it is {self.trace.outputs['valid_out'][at]} and should be {due}"
+            f"it is {self.trace.outputs['valid_out'][at]} and should be {int(at in self._cycles)}"
         )

@@ -4,9 +4,11 @@ import hashlib
 from importlib.resources import files
 
 import jinja2
+import numpy as np
 
 from ..dots import Dots
-from .instance import Unit
+from .instance import instance
+from .interface import Unit
 from .schedule import Schedule
 
 BENCH = "macgrid_tb.v"
@@ -16,11 +18,14 @@ def vector_files(unit: Unit, dots: Dots, *, seed: int = 0, any_nan: bool = False
     """The text of each file. The names are always the same, so no file of an earlier set is left behind."""
     interface, fmt = unit.interface, dots.arithmetic.output
     schedule = Schedule.of(dots, interface, seed=seed)
-    columns = schedule.inputs() | {"d": schedule.each_cycle.expected().tolist()}
-    columns["valid"] = columns.pop("valid_in")
+    valid = np.bincount(schedule.cycles)
+    rows = np.random.default_rng(0).integers(0, len(dots), len(valid))  # Gaps carry unrelated operands.
+    rows[schedule.cycles] = np.arange(len(dots))
+    words = schedule.inputs() | {"d": schedule.dots.expected().tolist()}
+    columns = {name: [words[name][row] for row in rows] for name in "abcd"} | {"valid": valid.tolist()}
     texts = {
-        f"macgrid_{name}.hex": "".join(f"{word:0{-(-interface.width(name) // 4)}x}\n" for word in words)
-        for name, words in columns.items()
+        f"macgrid_{name}.hex": "".join(f"{word:0{-(-interface.width(name) // 4)}x}\n" for word in column)
+        for name, column in columns.items()
     }
     infinity = (1 << fmt.exponent_bits) - 1 << fmt.fraction_bits
     template = jinja2.Template(
@@ -28,9 +33,9 @@ def vector_files(unit: Unit, dots: Dots, *, seed: int = 0, any_nan: bool = False
     )
     texts[BENCH] = template.render(
         interface=interface,
-        instance=unit.instance(),
+        instance=instance(unit),
         names=list(columns),
-        lines=len(schedule.valid),
+        lines=len(valid),
         dots=len(dots),
         infinity=f"{fmt.bits - 1}'h{infinity:x}" if any_nan and not fmt.is_integer else None,
     )

@@ -2,6 +2,7 @@
 
 from typer import Typer
 
+from .array import array
 from .dot import dot
 from .recordings import recordings
 from .regression import regression
@@ -9,4 +10,5 @@ from .regression import regression
 verify = Typer(rich_markup_mode=None)
 verify.callback(invoke_without_command=True)(regression)
 verify.command()(dot)
+verify.command()(array)
 verify.command()(recordings)

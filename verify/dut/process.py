@@ -10,12 +10,12 @@ from typing import Any
 
 
 @contextmanager
-def running(command: Sequence[str], log: Path, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """It has a process group of its own, since `iverilog` starts further programs."""
+def running(
+    command: Sequence[str], log: Path, stdin: int = subprocess.DEVNULL, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """It has a process group of its own, since `iverilog` and `make` start further programs."""
     with log.open("wb") as output:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0, **options
-        )
+        process = subprocess.Popen(command, stdin=stdin, stdout=output, stderr=output, process_group=0, **options)
     try:
         yield process
     finally:
