@@ -28,11 +28,11 @@ def sliding_dots(rng: Random, arithmetic: Arithmetic) -> Dots:
     ]
     a, b, c = rng.permutation(np.array(rows)).T
     flip = rng.choice([1, -1], len(c))
-    a, b, c = _words(a * flip, arithmetic.a), _words(b, arithmetic.b), _words(c * flip, fmt)
+    a, b, c = nearest_words(a * flip, arithmetic.a), nearest_words(b, arithmetic.b), nearest_words(c * flip, fmt)
     live = rng.integers(0, arithmetic.lanes, (len(c), 1)) == np.arange(arithmetic.lanes)
-    scales = [_words(np.ones((len(c), arithmetic.scales)), arithmetic.scale)] * 2 if arithmetic.scale else []
+    scales = [nearest_words(np.ones((len(c), arithmetic.scales)), arithmetic.scale)] * 2 if arithmetic.scale else []
     return Dots(arithmetic, a[:, None] * live, b[:, None] * live, c, *scales)[b != 0]  # Some formats end sooner.
 
 
-def _words(values: Array, fmt: Format) -> Array:
+def nearest_words(values: Array, fmt: Format) -> Array:
     return encode(round_to_grid(values.clip(fmt.least, fmt.largest), fmt), fmt)

@@ -4,6 +4,7 @@ from typer import Typer
 
 from .array import array
 from .dot import dot
+from .probe import probe
 from .recordings import recordings
 from .regression import regression
 
@@ -11,4 +12,5 @@ verify = Typer(rich_markup_mode=None)
 verify.callback(invoke_without_command=True)(regression)
 verify.command()(dot)
 verify.command()(array)
+verify.command()(probe)
 verify.command()(recordings)
