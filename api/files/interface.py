@@ -26,7 +26,8 @@ from .design import arithmetic_from
 from .toml import reading
 
 VERSION = 1
-_KEYS = ("module", "arithmetic", "clock", "reset", "reset_n", "reset_cycles", "enable", "padding", "multipliers")
+_KEYS = ("module", "arithmetic", "padding", "multipliers")
+_CONTROL = ("clock", "reset", "reset_n", "reset_cycles", "reset_recovery", "enable")
 _TABLES = ("sizes", "parameters", "ties", "inputs", "outputs")
 _TIMING = ("each", "after", "after_previous", "delay")
 _MAX_SKEW = 32
@@ -34,7 +35,7 @@ _MAX_SKEW = 32
 
 def read_interface(path: Path) -> ArrayInterface:
     with reading("interface", path, VERSION) as fields:
-        check_keys(fields, _KEYS + _TABLES)
+        check_keys(fields, _KEYS + _CONTROL + _TABLES)
         if missing := [key for key in ("module", "arithmetic") if key not in fields]:
             raise MacgridError(f"it lacks {' and '.join(missing)}, before its first table")
         if "reset" in fields and "reset_n" in fields:
@@ -58,6 +59,7 @@ def read_interface(path: Path) -> ArrayInterface:
             clock=ports.get("clock", "clk"),
             reset=ports.get("reset"),
             reset_cycles=whole_number("reset_cycles", fields.get("reset_cycles", 1), 1, MAX_DELAY),
+            reset_recovery=whole_number("reset_recovery", fields.get("reset_recovery", 0), 0, MAX_DELAY),
             enable=ports.get("enable"),
             any_padding=one_of("padding", fields.get("padding", "zero"), ("zero", "any")) == "any",
             given_multipliers=None if multipliers is None else whole_number("multipliers", multipliers, 1, 1 << 30),

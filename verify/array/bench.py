@@ -13,8 +13,7 @@ from macgrid.spec.errors import MacgridError
 
 from ..dut.differences import Findings, mismatched
 from ..dut.simulation import Program
-from ..dut.streams import LOOKAHEAD, Cycles, Record, resetting
-from ..dut.wiring import Digits
+from ..dut.streams import LOOKAHEAD, Record, resetting
 from ..dut.words import numbers
 from .case import Case
 from .interface import DIMENSIONS, ArrayInterface
@@ -69,19 +68,20 @@ class Bench:
         self._settling = LOOKAHEAD + longest + 2 * sum(map(interface.places, interface.grid))
 
     def run(self, case: Case, *, record: bool = False) -> Outcome:
-        interface, faults = self.interface, {}
+        interface = self.interface
         layouts = [Layout(interface, job) for job in case.jobs]
         exchange = Exchange(interface, self._widths, self._skew, self._settling, layouts, case.traffic)
         with self._program.started(record=record) as simulation:
-            simulation.run(self._reset(self._settling))
+            quiet = dict.fromkeys(self._widths, 0) | {"enable": 1}
+            simulation.run(resetting(self._settling, quiet, self._settling))
             if case.cut is not None:
                 simulation.run(exchange.cycles(limit=case.cut))
-                if self._has_beat(simulation.run(self._reset(interface.reset_cycles))):
-                    faults["survivor"] = "a beat comes out after the reset, before any operands"
+                enable = {"enable": int("freezes" not in case.traffic.hindrances)}
+                simulation.run(resetting(interface.reset_cycles, quiet | enable, interface.reset_recovery))
             seen = simulation.run(exchange.cycles())
         cycles = [cycle for transfers in seen.transfers.values() for cycle in transfers] or [0]
         span = max(cycles) + self._skew.longest[interface.home_of("d")] - min(cycles) + 1
-        return Outcome(self.results(layouts, seen), faults | seen.faults | self._framing(layouts, seen), span, seen)
+        return Outcome(self.results(layouts, seen), seen.faults | self._framing(layouts, seen), span, seen)
 
     def results(self, layouts: list[Layout], seen: Record, shift: int = 0) -> list[Result]:
         """As they would be if d were read `shift` cycles later."""
@@ -103,14 +103,6 @@ class Bench:
         digits = seen.outputs[role]
         within = range(len(digits) - self._skew.longest[name])
         return [self._skew.elements(role, digits, x + shift) for x in seen.transfers[name] if x + shift in within]
-
-    def _reset(self, cycles: int) -> Cycles[list[Digits]]:
-        quiet = dict.fromkeys(self._widths, 0) | {"enable": 1}
-        return resetting(cycles, quiet, self._settling)
-
-    def _has_beat(self, outputs: list[Digits]) -> bool:
-        sinks = [name for name, x in self.interface.streams.items() if not (x.is_input or x.is_timed or x.rising)]
-        return any(each[f"{name}.valid"] != "0" for each in outputs for name in sinks)
 
     def _framing(self, layouts: list[Layout], seen: Record) -> Findings:
         """Where an output's first, last or index is wrong."""

@@ -13,6 +13,7 @@ from .layout import resized, sizes_of
 from .traffic import Traffic
 
 _SHOWN = 6  # The most rows or columns of a matrix that is printed.
+_SEEDS = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Case:
         jobs, count = self.jobs, len(self.jobs)
         for name in self.traffic.hindrances:
             yield replace(self, traffic=self.traffic.without(name))
+        # Stalls come where they come, so the last few products get several chances to meet one.
+        for few in range(1, min(count, _SHOWN) if self.traffic.hindrances else 0):
+            yield from (replace(self, jobs=jobs[-few:], traffic=replace(self.traffic, seed=x)) for x in range(_SEEDS))
         run = count // 2
         while run:
             yield from (replace(self, jobs=jobs[:at] + jobs[at + run :]) for at in range(0, count, run))

@@ -25,7 +25,7 @@ from .traffic import HINDRANCES, Traffic
 
 COUNT, MAX_COUNT = 300, 1_000_000
 _STEADY_PRODUCTS, _PRODUCTS_A_CASE = 8, 25
-_RESETS, _PRODUCTS_AROUND_A_RESET = 16, 3
+_RESETS, _PRODUCTS_AROUND_A_RESET = 32, 3
 
 
 @dataclass
@@ -93,8 +93,8 @@ def _cases(interface: ArrayInterface, products: Products, count: int, rng: Rando
     yield Case((*longest, *ragged(1)))
     yield Case((products.steady(), products.steady(), *ragged(2)), traffic(*possible))
     for number in range(_RESETS if interface.reset else 0):
-        cut = int(rng.integers(1, 4 * (number + 1) + 2 * sum(map(interface.places, interface.grid))))
-        yield Case(ragged(_PRODUCTS_AROUND_A_RESET), traffic(*possible[1 : 1 + number % 2]), cut)
+        cut = int(rng.integers(1, 2 * (number + 1) + 2 * sum(map(interface.places, interface.grid))))
+        yield Case(ragged(_PRODUCTS_AROUND_A_RESET), traffic(*possible[1:] * (number % 2)), cut)
 
 
 def _tally(verdict: Verdict, case: Case, outcome: Outcome) -> None:

@@ -1,6 +1,6 @@
 """What an array's failures have in common, from further runs that each change one thing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +19,8 @@ from .products import Products
 from .traffic import HINDRANCES, Traffic
 
 _SURVEY = 24  # Products that fill the array, to see where it fails.
-_FOR_EACH_K = 6
-_LEAST_FAILURES = 4  # Fewer would share a place by chance.
+_CHANCE = 1e-3  # A place counts only if failures at random would keep to it more rarely than this.
+_PLACES = {(True,): "one PE", (True, True): "one PE", (True, False): "one row", (False, True): "one column"}
 
 _REARRANGED: dict[str, tuple[str, Callable[[Operands], Operands]]] = {
     "A is taken transposed": ("transposed", lambda job: replace(job, a=job.a.T)),
@@ -50,7 +50,7 @@ def diagnose(bench: Bench, products: Products, case: Case, outcome: Outcome) -> 
 def _circumstances(bench: Bench, case: Case) -> Findings:
     """What else than its operands a product needs to fail."""
     if case.cut is not None and not bench.run(replace(case, cut=None)).failed:
-        return {"reset": "only after a reset in mid-stream; if the reset must be longer, give reset_cycles"}
+        return {"reset": "only after a reset in mid-stream; see reset_cycles and reset_recovery if it needs longer"}
 
     def run_with(*hindrances: str) -> Outcome:
         return bench.run(Case(case.jobs, Traffic(hindrances, case.traffic.seed)))
@@ -109,31 +109,36 @@ def _rearrangement(bench: Bench, results: list[Result]) -> Findings:
 
 
 def _places(bench: Bench, products: Products, case: Case, results: list[Result]) -> Findings:
-    interface = bench.interface
-    wrong = np.concatenate([np.argwhere(result.wrong) for result in results])
-    if len(wrong) < _LEAST_FAILURES:
-        return {}
-    failing = {"m": set(wrong[:, 0].tolist()), "n": set(wrong[:, 1].tolist())}
+    interface, failed = bench.interface, [result.wrong for result in results if result.wrong.any()]
+    # For each dimension, the places along it at which each failing product is wrong.
+    failures = {
+        x: [np.flatnonzero(wrong.any(axis=1 - axis)).tolist() for wrong in failed] for axis, x in enumerate("mn")
+    }
     if "k" in interface.grid:
-        failing["k"] = set(_failing_k(bench, products, case)) or set(range(interface.places("k")))
-    narrowed = {x: sorted(failing[x]) for x in interface.grid if len(failing[x]) < interface.places(x)}
+        failures["k"] = [[place] for place in _failing_k(bench, products, case)]
+    narrowed = {}
+    for dimension in interface.grid:
+        places = sorted({place for each in failures[dimension] for place in each})
+        if places and (len(places) / interface.places(dimension)) ** len(failures[dimension]) < _CHANCE:
+            narrowed[dimension] = places
+    if not narrowed:
+        return {}
+    single = tuple(len(narrowed.get(dimension, ())) == 1 for dimension in interface.grid)
+    name = _PLACES.get(single, "some PEs")
     where = " and ".join(f"{dimension} = {_listed(places)}" for dimension, places in narrowed.items())
-    single = [len(narrowed.get(dimension, ())) == 1 for dimension in interface.grid]
-    names = {(True, True): "one PE", (True, False): "one row", (False, True): "one column", (True,): "one PE"}
-    if name := names.get(tuple(single)):
-        return {name: f"only {name}{' of PEs' * (name != 'one PE')}: all {len(wrong):,} wrong results have {where}"}
-    return {"places": f"only some PEs: all {len(wrong):,} wrong results have {where}"} if narrowed else {}
+    return {name: f"only {name}: all {sum(map(np.count_nonzero, failed)):,} wrong results have {where}"}
 
 
-def _failing_k(bench: Bench, products: Products, case: Case) -> Iterator[int]:
-    """The places along k at which a product that has nothing elsewhere fails."""
-    lanes, jobs = bench.interface.arithmetic.lanes, []
-    for place in np.arange(bench.interface.places("k")).repeat(_FOR_EACH_K):
+def _failing_k(bench: Bench, products: Products, case: Case) -> list[int]:
+    """Of products that have nothing but at one place along k, that place for each that fails."""
+    interface, jobs = bench.interface, []
+    places = list(range(interface.places("k"))) * max(4, 2 * _SURVEY // interface.places("k"))
+    for place in places:
         job = products.square()
-        is_live = np.arange(job.mnk[2]) // lanes == place
+        is_live = np.arange(job.mnk[2]) // interface.arithmetic.lanes == place
         jobs.append(replace(job, a=job.a * is_live, b=job.b * is_live[:, None], c=np.zeros_like(job.c)))
     results = bench.run(replace(case, jobs=tuple(jobs))).results
-    return (at // _FOR_EACH_K for at, result in enumerate(results) if result.wrong.any())
+    return [place for place, result in zip(places, results, strict=False) if result.wrong.any()]
 
 
 def _listed(places: list[int]) -> str:

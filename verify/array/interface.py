@@ -91,6 +91,7 @@ class ArrayInterface:
     clock: str = "clk"
     reset: str | None = None
     reset_cycles: int = 1
+    reset_recovery: int = 0
     enable: str | None = None
     any_padding: bool = False
     given_multipliers: int | None = None

@@ -58,7 +58,7 @@ class Exchange:
         names = sorted(self.interface.streams, key=lambda name: self.interface.streams[name].is_timed)
         ends = {name: self._end(name, *rng.spawn(1)) for name in names}
         cycles = self.skew.applied(streams.exchange(ends, tail=self.settling, limit=limit))
-        return _frozen_at_times(cycles, rng) if "freezes" in self.traffic.hindrances else cycles
+        return self._frozen_at_times(cycles, rng) if "freezes" in self.traffic.hindrances else cycles
 
     def _end(self, name: str, rng: Random) -> streams.Stream:
         stream, hindrances = self.interface.streams[name], self.traffic.hindrances
@@ -119,15 +119,28 @@ class Exchange:
             return itertools.repeat(dict.fromkeys(roles, 0))
         if stream.idle == "hold":
             return itertools.repeat({})  # An input that gets no word keeps the one that it has.
+        return self._noise(roles, rng)
+
+    def _noise(self, roles: list[str], rng: Random) -> Iterator[Words]:
         noise = random.Random(rng.bytes(8))  # NumPy has no integers as wide as a port.
         return ({role: noise.getrandbits(self.widths[role]) for role in roles} for _ in itertools.count())
+
+    def _frozen_at_times(self, cycles: Cycles[T], rng: Random) -> Cycles[T]:
+        """Cycles with the enable low do not count, so a stream that may idle at random has anything on its ports."""
+        wild = [
+            f"{name}.{kind}"
+            for name, stream in self.interface.streams.items()
+            for kind, signal in stream.signals.items()
+            if stream.is_input and stream.idle == "random" and kind != "ready" and signal.pins != self.interface.reset
+        ]
+        noise = self._noise(wild, rng)
+
+        def preceded(words: Words) -> list[Words]:
+            frozen = [words | next(noise) | {"enable": 0} for _ in range(streams.pauses(rng, 1)[0])]
+            return [*frozen, words | {"enable": 1}]
+
+        return streams.rewritten(cycles, preceded)
 
 
 def _words(name: str, columns: dict[str, list[Any]], count: int) -> list[Words]:
     return [{f"{name}.{kind}": column[beat] for kind, column in columns.items()} for beat in range(count)]
-
-
-def _frozen_at_times(cycles: Cycles[T], rng: Random) -> Cycles[T]:
-    """Cycles with the enable low do not count."""
-    lengths = itertools.chain.from_iterable(streams.pauses(rng, 256).tolist() for _ in itertools.count())
-    return streams.rewritten(cycles, lambda words: [words | {"enable": 0}] * next(lengths) + [words | {"enable": 1}])

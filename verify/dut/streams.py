@@ -21,6 +21,7 @@ MAX_DELAY = 1000
 LOOKAHEAD = 32
 """The cycles for which outputs are watched after a reset, and after the last result is due."""
 _QUIET_CYCLES = 2500  # Without a transfer. Well over the longest delay, gap and stall together.
+_RUNNING = {"reset": 0, "reset_n": 1, "enable": 1}
 _PAUSES, _PAUSE_SHARES = (0, 1, 2, 5, 20), (0.85, 0.1, 0.03, 0.015, 0.005)
 
 
@@ -108,7 +109,7 @@ def resetting(cycles: int, quiet: Words, settling: int = LOOKAHEAD) -> Cycles[li
         yield quiet | {"reset": 1, "reset_n": 0}
     seen = []
     for _ in range(settling):
-        seen.append((yield quiet | {"reset": 0, "reset_n": 1}))
+        seen.append((yield quiet | _RUNNING))
     return seen
 
 
@@ -131,7 +132,7 @@ def exchange(streams: dict[str, Stream], *, tail: int = LOOKAHEAD, limit: int | 
     everyone = [_end(name, stream, record) for name, stream in streams.items()]
     cycle = latest = 0
     while cycle != limit:
-        words: Words = {}
+        words = dict(_RUNNING)
         for end in everyone:
             words |= end.drive(cycle)
         outputs = yield words

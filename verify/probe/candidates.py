@@ -71,7 +71,12 @@ def traits(arithmetic: Arithmetic, *, at_the_edges: bool) -> Iterator[list[Chang
         yield [{"product": Format(x, bits + 1)} for x in exponents for bits in range(fmt.fraction_bits)]
     if not at_the_edges:
         return
-    yield [{"flush_inputs": inputs, "flush_addend": addend} for inputs in FLUSHES for addend in (None, *FLUSHES)]
+    yield [
+        {"flush_inputs": inputs, "flush_addend": addend}
+        for inputs in FLUSHES
+        for addend in (None, *FLUSHES)
+        if addend != inputs
+    ]
     yield [{"flush_results": results, "tininess": rule} for results in FLUSHES for rule in TININESS]
     if block.kind == "fused":
         lowest = max(product_range(block)[0], fmt.min_exponent - _FLOORS_BELOW)

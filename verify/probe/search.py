@@ -114,7 +114,8 @@ def _badness(answers: Answers) -> Callable[[Arithmetic], tuple[int, ...]]:
     def badness(arithmetic: Arithmetic) -> tuple[int, ...]:
         block = arithmetic.via or arithmetic
         fields = len(table(arithmetic)) + len(table(block))
-        return int(answers.wrong(arithmetic).sum()), fields, (block.kept_bits or 0) + (block.late_bits or 0)
+        is_unusual = arithmetic.product not in (None, arithmetic.output)
+        return int(answers.wrong(arithmetic).sum()), fields, is_unusual, (block.kept_bits or 0) + (block.late_bits or 0)
 
     return badness
 

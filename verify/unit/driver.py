@@ -14,7 +14,7 @@ from ..dots import Dots
 from ..dut.module import Module
 from ..dut.pins import Port, parse_pins
 from ..dut.streams import LOOKAHEAD, Cycles
-from ..dut.wiring import Wiring, port_starts
+from ..dut.wiring import Wiring, Words, port_starts
 from . import protocol
 from .interface import INPUTS, Interface
 from .schedule import Schedule
@@ -51,8 +51,11 @@ class Driver:
         """Apply these words for a cycle, by role, and return each output's binary digits at its end."""
         if unknown := [name for name in inputs if name not in INPUTS]:
             raise MacgridError(f"an input goes by its role, such as a or valid_in, and {unknown[0]!r} is none")
+        return await self._cycle({role: int(word) for role, word in inputs.items()})
+
+    async def _cycle(self, words: Words) -> dict[str, str]:
         wiring = self._wiring
-        driven = wiring.inputs({role: int(word) for role, word in inputs.items()})
+        driven = wiring.inputs(words)
         for port, start in port_starts(wiring.driven).items():
             if port != wiring.clock:
                 self._handles[port].value = driven >> start & (1 << wiring.driven[port]) - 1
@@ -81,7 +84,7 @@ class Driver:
         try:
             words = next(cycles)
             while True:
-                words = cycles.send(await self.cycle(**words))
+                words = cycles.send(await self._cycle(words))
         except StopIteration as end:
             result: T = end.value
             return result
