@@ -40,3 +40,8 @@ def quick(cases, places):
     """For `parametrize`: the cases at these places run in `make test`, and the others in `make verify-full`."""
     spread = (case if type(case) is tuple else (case,) for case in cases)
     return [pytest.param(*case, marks=() if at in places else pytest.mark.full) for at, case in enumerate(spread)]
+
+
+def changed(text, old, new):
+    assert text.count(old) == 1, old
+    return text.replace(old, new)

@@ -56,7 +56,7 @@ def test_another_tool_after_the_commands_of_its_block(cli, tmp_path, block, line
 
 
 @pytest.mark.parametrize(
-    "line", re.findall(r"^(?:\$ )?macgrid (.*?)(?: &)?$", "".join(blocks("(?:console|text)")), re.M)
+    "line", re.findall(r"^(?:\$ )?macgrid (.*?)(?: &)?$", "".join(blocks("(?:console|text)")).replace("\\\n", ""), re.M)
 )
 def test_a_command_that_needs_a_board_or_a_cluster_parses(line):
     name, *arguments = shlex.split(line)

@@ -1,6 +1,5 @@
 """`macgrid verify dot`, on units as users write them."""
 
-import json
 import re
 import subprocess
 import sys
@@ -8,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import ROOT
+from support import ROOT, changed
 
 full = pytest.mark.full
 MAC = (ROOT / "examples/bf16_mac.v").read_text()
@@ -32,23 +31,6 @@ STREAM_FLAGS = f"{INT8} --latency 2 --clk ck --d q --reset-n rstn --valid-in vi 
 
 def mac(body=f"always @(posedge clk) d <= {SUM};", more=""):
     return f"module mac(input clk, input [7:0] a, b, input [31:0] c, output reg [31:0] d{more});\n{body}\nendmodule\n"
-
-
-def changed(text, old, new):
-    assert text.count(old) == 1
-    return text.replace(old, new)
-
-
-@pytest.fixture
-def verify(cli, tmp_path):
-    """Returns the status, and the JSON or else the message."""
-
-    def run(text, flags, *more):
-        (tmp_path / "unit.v").write_text(text)
-        status, out, err = cli(f"verify dot unit.v --json {flags}", *more)
-        return status, json.loads(out) if out else err
-
-    return run
 
 
 def test_the_example_mac_passes(verify):

@@ -128,3 +128,10 @@ def test_the_driver_refuses_dots_that_do_not_fit(driver, change, message):
 def test_the_driver_refuses_a_name_that_is_no_role(driver):
     with pytest.raises(macgrid.MacgridError, match="'valid' is none"):
         asyncio.run(driver.cycle(valid=1))
+
+
+def test_flushing_explains_the_signs_of_zero_too():
+    findings = judged("bf16", under(flush_inputs=True, flush_results=True)).findings()
+    assert list(findings) == ["subnormals", "arithmetic"]
+    assert findings["subnormals"].startswith("only subnormals")
+    assert findings["arithmetic"].endswith("flush_inputs = signed, flush_results = signed")

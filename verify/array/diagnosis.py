@@ -19,6 +19,7 @@ from .products import Products
 from .traffic import HINDRANCES, Traffic
 
 _SURVEY = 24  # Products that fill the array, to see where it fails.
+_TIMED = 6
 _CHANCE = 1e-3  # A place counts only if failures at random would keep to it more rarely than this.
 _PLACES = {(True,): "one PE", (True, True): "one PE", (True, False): "one row", (False, True): "one column"}
 
@@ -39,7 +40,7 @@ def diagnose(bench: Bench, products: Products, case: Case, outcome: Outcome) -> 
         return outcome.faults | found
     survey = replace(case, jobs=tuple(products.square() for _ in range(_SURVEY)))
     surveyed = bench.run(survey)
-    if not found and (explanation := _timing(bench, survey.jobs[0]) or _rearrangement(bench, surveyed.results)):
+    if not found and (explanation := _timing(bench, survey.jobs[:_TIMED]) or _rearrangement(bench, surveyed.results)):
         return outcome.faults | explanation
     results = outcome.results + surveyed.results
     if not outcome.faults:  # Or else beats are likely out of step, and their places say nothing.
@@ -67,13 +68,13 @@ def _circumstances(bench: Bench, case: Case) -> Findings:
     return {"state": f"state left from the job before: a product that passes alone fails after another, {how}"}
 
 
-def _timing(bench: Bench, job: Operands) -> Findings:
-    if not (outcome := bench.run(Case((job,)))).mismatches:
+def _timing(bench: Bench, jobs: tuple[Operands, ...]) -> Findings:
+    if not (outcome := bench.run(Case(jobs, Traffic(apart=True)))).mismatches:
         return {}
-    layouts = [Layout(bench.interface, job)]
+    layouts = [Layout(bench.interface, job) for job in jobs]
 
     def matches(shift: int) -> bool:
-        return [result.wrong.any() for result in bench.results(layouts, outcome.record, shift)] == [False]
+        return [result.wrong.any() for result in bench.results(layouts, outcome.record, shift)] == [False] * len(jobs)
 
     if (shift := next(filter(matches, sorted(range(-LOOKAHEAD, LOOKAHEAD), key=abs)), None)) is None:
         return {}
@@ -126,7 +127,7 @@ def _places(bench: Bench, products: Products, case: Case, results: list[Result])
     single = tuple(len(narrowed.get(dimension, ())) == 1 for dimension in interface.grid)
     name = _PLACES.get(single, "some PEs")
     where = " and ".join(f"{dimension} = {_listed(places)}" for dimension, places in narrowed.items())
-    return {name: f"only {name}: all {sum(map(np.count_nonzero, failed)):,} wrong results have {where}"}
+    return {name: f"only {name}: every wrong result has {where}"}
 
 
 def _failing_k(bench: Bench, products: Products, case: Case) -> list[int]:

@@ -97,11 +97,11 @@ class ArrayInterface:
     given_multipliers: int | None = None
 
     def __post_init__(self) -> None:
-        for problem in self._problems():
-            raise MacgridError(problem)
         for name, stream in self.streams.items():
             for problem in self._stream_problems(stream):
                 raise MacgridError(f"[{'inputs' if stream.is_input else 'outputs'}.{name}] {problem}")
+        for problem in self._problems():
+            raise MacgridError(problem)
         for name in self.streams:
             self._check_no_circle([name])
 

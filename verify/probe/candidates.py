@@ -67,8 +67,8 @@ def traits(arithmetic: Arithmetic, *, at_the_edges: bool) -> Iterator[list[Chang
         yield [{"late_bits": bits} for bits in widths]
         yield [{"drops_addend": drops} for drops in (False, True)]
     if block.product:
-        exponents = dict.fromkeys((block.a.exponent_bits, fmt.exponent_bits))
-        yield [{"product": Format(x, bits + 1)} for x in exponents for bits in range(fmt.fraction_bits)]
+        exponents, fractions = range(fmt.exponent_bits, 1, -1), range(fmt.fraction_bits, 0, -1)
+        yield [{"product": Format(exponent, fraction)} for exponent in exponents for fraction in fractions]
     if not at_the_edges:
         return
     yield [

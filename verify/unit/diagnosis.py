@@ -63,12 +63,8 @@ def _out_of_step(trace: Trace, got: Array, expected: Array, wrong: Array) -> Fin
     where = f"result {at:,}, in cycle {trace.start + trace.result_cycles(None)[at]:,}"
     if wrong.sum() >= ENOUGH and np.array_equal(np.sort(got), np.sort(expected)):
         return {"order": f"the results are right, but out of order from {where}"}
-    # Corners often share a result, so the test is whether the wrong ones have ever been right at all.
-    if (
-        wrong.sum() >= ENOUGH
-        and trace.faults.keys() & {"stuck", "surplus"}
-        and np.isin(got[wrong], expected).mean() > 0.9
-    ):
+    is_miscounted = "stuck" in trace.faults or "surplus" in trace.faults
+    if is_miscounted and wrong.sum() >= ENOUGH and np.isin(got[wrong], trace.schedule.dots.expected()).mean() > 0.9:
         how = "too many come" if "surplus" in trace.faults else "some are lost"
         return {"out of step": f"the results are out of step from {where}, as {how}"}
     return {}

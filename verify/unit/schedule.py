@@ -1,5 +1,6 @@
 """Which dot products a unit gets, and what is on its inputs in each cycle."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from macgrid.spec.presets import find_arithmetic
 from ..dots import Dots
 from ..dut.streams import pauses
 from ..dut.words import operand_words
-from ..sliding import sliding_dots
+from ..sliding import nearest_words, sliding_dots
 from ..stimulus import directed_dots, random_dots
 from .interface import Interface
 from .sums import chained, short_lengths
@@ -29,7 +30,19 @@ def stimulus(arithmetic: Arithmetic | str, count: int = COUNT, seed: int = 0) ->
     sliding = [] if arithmetic.is_integer else [sliding_dots(rng, arithmetic)[: count * 2 // 5]]
     left = count - sum(map(len, sliding))
     random = random_dots(rng, arithmetic, max(left, 3))[:left]  # It needs a few to share among its kinds.
-    return Dots.joined([directed_dots(arithmetic), *sliding, random])
+    brinks = [_brinks(arithmetic)] if arithmetic.kind in ("ieee", "unfused") else []
+    return Dots.joined([directed_dots(arithmetic), *brinks, *sliding, random])
+
+
+def _brinks(arithmetic: Arithmetic) -> Dots:
+    """Lone products a hair below the least normal number, and below overflow. Rounding decides their side."""
+    fmt, rows = arithmetic.product or arithmetic.output, []
+    for exponent, sign, bits in itertools.product((fmt.min_exponent, fmt.max_exponent + 1), (1, -1), range(4)):
+        hair = 2.0 ** (bits - min(arithmetic.a.fraction_bits, arithmetic.b.fraction_bits))
+        rows.append((sign * (1 + hair) * 2.0 ** (exponent // 2), (1 - hair) * 2.0 ** (exponent - exponent // 2)))
+    a, b = np.array(rows).T[:, :, None] * (np.arange(arithmetic.lanes) == 0)
+    c = np.zeros(len(rows), arithmetic.output.code_dtype)
+    return Dots(arithmetic, nearest_words(a, arithmetic.a), nearest_words(b, arithmetic.b), c)
 
 
 @dataclass(frozen=True, eq=False)
