@@ -166,6 +166,7 @@ def run_model(
         prompt, shape = str(request.text), (batch, window, 1)
     check_length(model.model, *shape[1:])
 
+    anatomy = _anatomy_beside(folder, routes=bool(stored))  # Before the run, which a failure here would waste.
     offload = Offload(target, request.host or [], formats, also_host=HOST_MODULES)
     on_host = OffloadRunner(model.model, offload, batch, request.score)
     on_chip = stored and ChipRunner(model.model, target, stored, shape, request.score, show)
@@ -181,7 +182,6 @@ def run_model(
 
     fields = {"prompt_tokens": len(given), "tokens": len(made.tokens)}
     trace = on_chip.phases.trace() if on_chip else offload.trace
-    anatomy = _anatomy_beside(folder, routes=bool(on_chip))
     demand = Demand(batch, len(given), len(made.tokens))
     cache = on_chip.cache_figures if on_chip else _cache_figures(anatomy, demand, target)
     results = {"kv_cache": cache, "prompt": prompt, "text": made.text, "token_ids": made.tokens}

@@ -115,7 +115,7 @@ def model(
         if request.needs_coarse and target.backend != GOLDEN:
             raise MacgridError("--context, --train and --coarse are for an estimate; leave out --backend")
         if sparse and not (target.coarse or request.needs_coarse):
-            raise MacgridError("this chip's matrix unit is dense; leave out --sparse")
+            raise MacgridError("this chip's matrix unit is dense; leave out --sparse, or add --coarse")
     _check_chip_flags(target, source, mode, quantize, trace_file)
     if chip and not _is_given(invocation, "clock"):
         clock = float(chip.clock_mhz)
