@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --only-binary :all: --constraint constraints.txt
-SOURCES := compiler export fpga golden rtl sim spec study verify
+SOURCES := asic compiler export fpga golden rtl sim spec study verify
 export PATH := $(CURDIR)/build/simulators/bin:$(PATH)
 
 .PHONY: demo test lint verify-full bench simulators arm-tools soc-tools view clean python-for-demo python-for-test

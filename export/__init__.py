@@ -10,6 +10,7 @@ from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.design import Design, describe
 from macgrid.spec.errors import MacgridError
 
+from .inventory import Inventory
 from .model.bench import bench_files
 from .model.linked import Linked
 from .model.runtime import runtime_files
@@ -18,8 +19,11 @@ from .soc import Peripheral, soc_files
 from .software.chip_page import chip_page
 from .software.header import chip_header, header
 from .software.page import page
+from .tape_out import tape_out_files
 from .verilog.convert import convert
 from .verilog.ports import Pin, module_pins
+
+_USUAL_MHZ = 100
 
 
 def export(
@@ -27,7 +31,7 @@ def export(
 ) -> dict[str, str | bytes]:
     """The design's files by name. The top module is `PREFIX_TOP`, and all others start with PREFIX.
 
-    With them come a script for Vivado and waivers for Verilator's lint. An accelerator or a chip also has a C driver,
+    With them come files for Vivado, Verilator's lint and a tape-out flow. An accelerator or a chip also has a C driver,
     a page of its registers, a FuseSoC core and the files for SoCs. A chip's `model` adds a runtime and a bench.
     Without `initial_values`, registers are undefined until a reset or a write.
     """
@@ -50,6 +54,8 @@ def export(
         files |= bench_files(model, design, module_pins(component), prefix)
     files[f"{top}_vivado.tcl"] = vivado_script(top, list(verilog))
     files[f"{top}.vlt"] = lint_waivers(top)
+    mhz = design.clock_mhz if isinstance(design, Chip) else _USUAL_MHZ
+    files |= tape_out_files(top, list(verilog), mhz, Inventory.of(component).rams, prefix)
     return files
 
 

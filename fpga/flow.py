@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from macgrid.export.synthesis.tools import Report, run_tool
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError
 
 from .devices import ECP5, RESOURCES, Device
-from .tools import Report, run_tool
 
 _MENDS = {
     "luts": "use a smaller array or a narrower arithmetic",

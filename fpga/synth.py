@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from macgrid.export import top_module
+from macgrid.export.synthesis.blocks import names_script
+from macgrid.export.synthesis.tools import Report, identity, work_folder
 from macgrid.export.verilog.convert import convert
 from macgrid.rtl.tops import build
 from macgrid.sim.cache import Entry
 from macgrid.spec.chip import Chip
 from macgrid.spec.design import Design
 
-from .blocks import block_areas, names_script
+from .blocks import block_areas
 from .devices import Device
 from .flow import Routed, check_before_synthesis, check_fit, design_of, placer_arguments, run_nextpnr, run_yosys
 from .harness import Harness
-from .tools import Report, identity, work_folder
 
 _TOP = "macgrid_harness"
 _TARGET_MHZ = 200  # Out of reach, so that nextpnr does its best.

@@ -7,7 +7,7 @@ then whatever its own signals hold.
 import math
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -26,13 +26,12 @@ from macgrid.spec.formats import Format
 from macgrid.spec.memory import Memory
 
 from .product import simulate
+from .vcd import Signals, signals_by_cycle
 
 MAX_MACS, MAX_CELLS, MAX_CYCLES = 32**3, 32 * 32, 2000
 _ENTRY = 2  # Cycles from the core's port to the first cell's registers.
 
 Place = tuple[int, int]
-Signals = Callable[[str], int]
-"""The value of a signal in one cycle, by its path below the core."""
 
 
 class NoWavefront(MacgridError):
@@ -74,37 +73,9 @@ def record_wavefront(
         simulate(operands, design, backend, memory=memory, waves=waves)
         with waves.open() as lines:
             core = ".dut.core." if design.traits.has_memory else ".dut."
-            frames = list(_frames(_cycles(lines, core), design, operands.arithmetic))
+            frames = list(_frames(signals_by_cycle(lines, core), design, operands.arithmetic))
     busy = [cycle for cycle, frame in enumerate(frames) if frame]
     return Wavefront(design.dataflow, design.rows, design.cols, frames[busy[0] - _ENTRY : busy[-1] + 1])
-
-
-def _cycles(vcd: Iterator[str], core: str) -> Iterator[Signals]:
-    """The signals below the scope `core` at each falling clock edge, when they have settled."""
-    scopes: list[str] = []
-    codes: dict[str, str] = {}
-    clock = None
-    for line in vcd:
-        match line.split():
-            case ["$scope", _, name, _]:
-                scopes.append(name)
-            case ["$upscope", _]:
-                scopes.pop()
-            case ["$var", _, _, code, "clk", *_]:
-                clock = clock or code
-            case ["$var", _, _, code, name, *_]:
-                codes[".".join([*scopes, name]).partition(core)[2]] = code
-            case ["$enddefinitions", _]:
-                break
-    values: dict[str, str] = defaultdict(lambda: "0")
-    for line in vcd:
-        if line[0] == "b":
-            bits, code = line[1:].split()
-            values[code] = bits
-        elif line[0] in "01":
-            values[line[1:-1]] = line[0]
-            if line[:-1] == f"0{clock}":
-                yield lambda path: int(values[codes[path]], 2)
 
 
 def _frames(cycles: Iterable[Signals], design: Design, arithmetic: Arithmetic) -> Iterator[dict[Place, Cell]]:

@@ -29,6 +29,14 @@ def print_table(rows: list[list[str]]) -> None:
     print(format_table(rows))
 
 
+def block_tree(sizes: Mapping[str, float], parent: str = "") -> list[tuple[str, str]]:
+    """An indented name for each dotted path, with the largest block first and the blocks inside it below."""
+    lines = []
+    for path in sorted((path for path in sizes if path.rpartition(".")[0] == parent), key=lambda path: -sizes[path]):
+        lines += [("  " * path.count(".") + path.rpartition(".")[2], path), *block_tree(sizes, path)]
+    return lines
+
+
 def write_array(path: Path, suffix: str, values: Array) -> None:
     """Write a matrix as `.npy`, or else as CSV."""
     if values.dtype.type.__module__ != "numpy":

@@ -1,4 +1,4 @@
-"""`macgrid synth`: the area and the clock of a design or a chip on an FPGA."""
+"""`macgrid synth`: the area and the clock of a design or a chip on an FPGA, or in standard cells."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,15 +11,20 @@ from macgrid.fpga.synth import synthesize
 from macgrid.spec.errors import MacgridError, whole_number
 from macgrid.study.trace import format_table
 
+from .cells import CellFlags, synth_cells, takes_cell_flags
 from .chip_flags import Hardware, takes_hardware
 from .options import Json, PlacerSeed, placer_seeds
-from .output import chip_fields, design_fields, print_json, print_table, progress_bar
+from .output import block_tree, chip_fields, design_fields, print_json, print_table, progress_bar
+
+_DEVICE = "ecp5-85f"
 
 
 @takes_hardware
+@takes_cell_flags
 def synth(
     hardware: Hardware,
-    device: Annotated[str, Option(metavar="|".join(DEVICES), help="The FPGA.")] = "ecp5-85f",
+    cells: CellFlags,
+    device: Annotated[str, Option(metavar="|".join(DEVICES), help="The FPGA.")] = _DEVICE,
     dsps: Annotated[bool, Option("--dsps/--no-dsps", help="Whether multipliers may use DSP blocks.")] = True,
     seed: PlacerSeed = 1,
     seeds: Annotated[int, Option(metavar="N", help="Route with N seeds from --seed on, and give the median.")] = 1,
@@ -28,12 +33,17 @@ def synth(
     keep: Annotated[Path | None, Option(metavar="DIR", help="Run afresh, and keep the tools' files here.")] = None,
     json: Json = False,
 ) -> None:
-    """Synthesise, place and route the design or the chip, with a register on every port."""
+    """Synthesise, place and route the design or the chip for an FPGA, or map it to standard cells."""
     hardware.require_buildable()
     design, chip = hardware.design, hardware.chip
+    levels = whole_number("--levels", levels, 0, 100)
+    if cells.liberty:
+        if (device, dsps, seeds, route) != (_DEVICE, True, 1, True):
+            raise MacgridError("--device, --no-dsps, --seeds and --no-route are for an FPGA, and not for --liberty")
+        synth_cells(hardware, cells, seed, levels, keep, json)
+        return
     target = find_device(device)
     tries = placer_seeds(seed, seeds)
-    levels = whole_number("--levels", levels, 0, 100)
     if seeds > 1 and not (route and target.family.nextpnr):
         raise MacgridError(
             f"--seeds are for the placer, which does not run with {target.name if route else '--no-route'}"
@@ -82,16 +92,7 @@ def _block_lines(figures: dict[str, Any]) -> list[list[str]]:
     def line(name: str, area: Area) -> list[str]:
         return [name, *(f"{area[resource]:,}" for resource in RESOURCES)]
 
-    def inside(parent: str) -> list[str]:
-        paths = [path for path in blocks if path.rpartition(".")[0] == parent]
-        return sorted(paths, key=lambda path: -blocks[path]["luts"])
-
-    def tree(parent: str, indent: str) -> list[list[str]]:
-        lines = []
-        for path in inside(parent):
-            lines.append(line(indent + path.rpartition(".")[2], blocks[path]))
-            lines += tree(path, f"{indent}  ")
-        return lines
-
-    rest = {resource: figures[resource] - sum(blocks[path][resource] for path in inside("")) for resource in RESOURCES}
-    return [["block", *RESOURCES.values()], *tree("", ""), line("the rest", rest)]
+    tree = block_tree({path: area["luts"] for path, area in blocks.items()})
+    outermost = [path for path in blocks if "." not in path]
+    rest = {resource: figures[resource] - sum(blocks[path][resource] for path in outermost) for resource in RESOURCES}
+    return [["block", *RESOURCES.values()], *(line(name, blocks[path]) for name, path in tree), line("the rest", rest)]

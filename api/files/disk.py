@@ -80,6 +80,11 @@ def read_text(path: Path) -> str:
         too_long = path.stat().st_size > MAX_TEXT_BYTES or len(data := file.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES
     if too_long:
         raise MacgridError(f"{path} is past the limit of {MAX_TEXT_BYTES >> 20} MiB for text; save an array as .npy")
+    return text_of(path, data)
+
+
+def text_of(path: Path, data: bytes) -> str:
+    """The same from the file's bytes."""
     if what := identify(data):
         raise MacgridError(f"{path} {what}")
     text = _decode(data)

@@ -13,6 +13,7 @@ from amaranth.hdl import ClockDomain, Elaboratable, Module, Signal
 from amaranth.lib import cdc, io, wiring
 
 from macgrid.export.outputs import replacing
+from macgrid.export.synthesis.tools import Report, find_tool, run_tool, work_folder
 from macgrid.export.verilog.convert import convert
 from macgrid.export.verilog.ports import instance_of, module_ports
 from macgrid.spec.chip import Chip
@@ -20,7 +21,6 @@ from macgrid.spec.design import Design
 from macgrid.spec.errors import MacgridError, require_extra
 
 from ..flow import Routed, check_before_synthesis, check_fit, placer_arguments, run_nextpnr, run_yosys
-from ..tools import Report, find_tool, run_tool, work_folder
 from .boards import Board
 from .pll import Settings
 from .protocol import DEFAULT_BAUD

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from macgrid.fpga.tools import run_tool
+from macgrid.export.synthesis.tools import run_tool
 
 from .sby import Prover
 

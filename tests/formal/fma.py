@@ -3,7 +3,7 @@
 import z3
 from amaranth.back import rtlil
 
-from macgrid.fpga.tools import run_tool
+from macgrid.export.synthesis.tools import run_tool
 from macgrid.rtl.pe.element import PE
 
 from .sby import TIMEOUT

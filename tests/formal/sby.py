@@ -5,7 +5,7 @@ import re
 import subprocess
 import sysconfig
 
-from macgrid.fpga.tools import find_tool
+from macgrid.export.synthesis.tools import find_tool
 
 TIMEOUT = 300
 INDUCTION_DEPTH = 3

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import macgrid
+from macgrid.export.synthesis.tools import run_tool
 from macgrid.fpga.board import bitstream
 from macgrid.fpga.board.boards import BOARDS
 from macgrid.fpga.board.drivers import CoreDriver
 from macgrid.fpga.board.link import Link
 from macgrid.fpga.board.simulated import SimulatedBoard
 from macgrid.fpga.flow import Routed
-from macgrid.fpga.tools import run_tool
 from macgrid.golden.product import product
 from macgrid.verify.stimulus import random_product
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from macgrid.export.synthesis.tools import find_tool
 from macgrid.files.design import array_fields, byte_size, read_design
 from macgrid.fpga.devices import RESOURCES, find_device
-from macgrid.fpga.tools import find_tool
 from macgrid.sim.backends import BACKENDS
 from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import TOPS

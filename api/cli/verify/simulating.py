@@ -33,7 +33,8 @@ def setup_from_flags(
         list[Path] | None, Option("--file-list", "-f", metavar="FILE.f", help="A list of files, folders and macros.")
     ] = None,
     lists_beside: Annotated[
-        list[Path] | None, Option("--file-list-beside", "-F", metavar="FILE.f", help="The same, with paths that start beside the list.")
+        list[Path] | None,
+        Option("--file-list-beside", "-F", metavar="FILE.f", help="The same, with paths that start beside the list."),
     ] = None,
     include: Annotated[
         list[Path] | None, Option("--include", "-I", metavar="DIR", help="Look for `include files here.")
