@@ -55,7 +55,7 @@ def export(
     files[f"{top}_vivado.tcl"] = vivado_script(top, list(verilog))
     files[f"{top}.vlt"] = lint_waivers(top)
     mhz = design.clock_mhz if isinstance(design, Chip) else _USUAL_MHZ
-    files |= tape_out_files(top, list(verilog), mhz, Inventory.of(component).rams, prefix)
+    files |= tape_out_files(top, list(verilog), mhz, Inventory.of(build(hardware)).rams, prefix)
     return files
 
 

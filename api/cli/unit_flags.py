@@ -71,11 +71,16 @@ def ports_from_flags(
     ready_out: Annotated[str | None, Option(metavar="PORT", help="An input, high to take a result.")] = None,
     first: Annotated[str | None, Option(metavar="PORT", help="High where a sum that it keeps starts.")] = None,
     last: Annotated[str | None, Option(metavar="PORT", help="High where that sum ends, and is the result.")] = None,
+    clear: Annotated[str | None, Option(metavar="PORT", help="High for a cycle of its own before each sum.")] = None,
+    enable: Annotated[str | None, Option(metavar="PORT", help="While it is low, the unit stands still.")] = None,
+    one_at_a_time: Annotated[bool, Option("--one-at-a-time", help="Hold operands until their result.")] = False,
+    rising: Annotated[bool, Option("--rising", help="A result is where the valid output rises.")] = False,
     flags: Annotated[
         str | None, Option(metavar="PORT", help="IEEE 754's five flags, or some as in invalid=nv,inexact=nx.")
     ] = None,
 ) -> Ports:
-    return pipeline | {"ready_in": ready_in, "ready_out": ready_out, "first": first, "last": last, "flags": flags}
+    handshake = {"ready_in": ready_in, "ready_out": ready_out, "one_at_a_time": one_at_a_time, "rising": rising}
+    return pipeline | handshake | {"first": first, "last": last, "clear": clear, "enable": enable, "flags": flags}
 
 
 @flags_for("subject", module_from_flags)

@@ -26,7 +26,7 @@ from .design import arithmetic_from
 from .toml import reading
 
 VERSION = 1
-_KEYS = ("module", "arithmetic", "padding", "multipliers")
+_KEYS = ("module", "arithmetic", "padding", "multipliers", "patience")
 _CONTROL = ("clock", "reset", "reset_n", "reset_cycles", "reset_recovery", "enable")
 _TABLES = ("sizes", "parameters", "ties", "inputs", "outputs")
 _TIMING = ("each", "after", "after_previous", "delay")
@@ -50,7 +50,9 @@ def read_interface(path: Path) -> ArrayInterface:
         ports = {key: _pins(key, fields[key]) for key in ("clock", "reset", "enable") if key in fields}
         if "reset_n" in fields:
             ports["reset"] = "~" + _pins("reset_n", fields["reset_n"])
-        multipliers = fields.get("multipliers")
+        given = {
+            key: whole_number(key, fields[key], 1, 1 << 30) for key in ("multipliers", "patience") if key in fields
+        }
         return ArrayInterface(
             _module(fields["module"], tables["parameters"], tables["ties"]),
             arithmetic,
@@ -62,7 +64,8 @@ def read_interface(path: Path) -> ArrayInterface:
             reset_recovery=whole_number("reset_recovery", fields.get("reset_recovery", 0), 0, MAX_DELAY),
             enable=ports.get("enable"),
             any_padding=one_of("padding", fields.get("padding", "zero"), ("zero", "any")) == "any",
-            given_multipliers=None if multipliers is None else whole_number("multipliers", multipliers, 1, 1 << 30),
+            given_multipliers=given.get("multipliers"),
+            given_patience=given.get("patience"),
         )
 
 
@@ -135,7 +138,7 @@ def _names(what: str, value: Any) -> tuple[str, ...]:
 
 def _axes(what: str, value: Any) -> tuple[Axis, ...]:
     text = " ".join(_names(what, value)).lower().replace("−", "-")
-    found = re.findall(r"(-?)([mnk])", text)
-    if not re.fullmatch(r"([ ,]*-?[mnk])*", text) or len({name for _, name in found}) < len(found):
+    found = re.findall(r"(-?)([mnk])(?:/(\d+))?", text)
+    if not re.fullmatch(r"([ ,]*-?[mnk](/[1-9]\d{0,2})?)*", text) or len({name for _, name, _ in found}) < len(found):
         raise MacgridError(f'{what} takes m, n or k, each once, as in "k", "m n" or "-k" for falling, not {value!r}')
-    return tuple(Axis(name, bool(sign)) for sign, name in found)
+    return tuple(Axis(name, bool(sign), int(group) if group else None) for sign, name, group in found)

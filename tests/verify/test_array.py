@@ -69,6 +69,7 @@ def test_our_own_core_passes(cli, tmp_path, arithmetic, dataflow, backend):
 @full
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault["name"])
 def test_a_planted_fault_is_caught(check, monkeypatch, fault):
+    monkeypatch.setattr("macgrid.verify.array.check.diagnose", lambda *_: {})
     monkeypatch.setattr("macgrid.verify.shrinking._RUNS", 0)
     source, interface = example(fault["array"])
     assert check(changed(source, fault["old"], fault["new"]), interface)[0] == 1
@@ -98,7 +99,7 @@ def test_a_planted_fault_is_caught(check, monkeypatch, fault):
     ),
 )
 def test_the_pattern_is_named_and_the_failure_shrunk(check, name, finding, words, simplest):
-    (fault,) = (each for each in FAULTS if each["name"] == name)
+    fault = next(each for each in FAULTS if each["name"] == name)
     source, interface = example(fault["array"])
     status, report = check(changed(source, fault["old"], fault["new"]), interface)
     assert status == 1 and words in report["findings"][finding], report
@@ -185,15 +186,80 @@ outputs.results = { each = "m", d = { port = "out", skew = 1 }, after = "rows", 
 
 
 @pytest.mark.parametrize(
-    ("source", "interface", "old", "new"),
-    [(HELD, HELD_INTERFACE, 'idle = "hold"', ""), (DIAGONAL, DIAGONAL_INTERFACE, '"out", skew = 1', '"out"')],
+    ("source", "interface", "old", "new", "setting"),
+    [
+        (HELD, HELD_INTERFACE, 'idle = "hold"', "", 'idle = "hold"'),
+        (DIAGONAL, DIAGONAL_INTERFACE, '"out", skew = 1', '"out"', "skew = 1 on d"),
+    ],
     ids=["held", "diagonal"],
 )
-def test_other_styles(check, monkeypatch, source, interface, old, new):
+def test_other_styles(check, monkeypatch, source, interface, old, new, setting):
     monkeypatch.setattr("macgrid.verify.shrinking._RUNS", 0)
     status, report = check(source, interface, "--count 50")
     assert status == 0, report
-    assert check(source, changed(interface, old, new))[0] == 1
+    status, report = check(source, changed(interface, old, new))
+    assert status == 1 and setting in report["findings"]["interface"], report
+
+
+def test_streams_that_share_a_port_must_take_turns(check):
+    status, error = check(DIAGONAL, changed(DIAGONAL_INTERFACE, ', after_previous = "results"', ""))
+    assert status == 2 and "weights and rows share a port" in error
+    status, error = check(DIAGONAL, changed(DIAGONAL_INTERFACE, ' idle = "zero",', ""))
+    assert status == 2 and 'idle = "zero"' in error
+
+
+def test_every_bit_of_a_skewed_valid_counts(check, monkeypatch):
+    monkeypatch.setattr("macgrid.verify.shrinking._RUNS", 0)
+    source = changed(DIAGONAL, "output [63:0] out);", "output [63:0] out, input go, output [1:0] ok);")
+    source = changed(
+        source, "endmodule", "reg [2:0] v; assign ok = v[2:1]; always @(posedge clk) v <= {v, go};\nendmodule"
+    )
+    interface = changed(DIAGONAL_INTERFACE, 'after = "rows", delay = 2', 'valid = { port = "ok", skew = 1 }')
+    interface = changed(interface, 'after = "weights"', 'after = "weights", valid = "go", idle = "zero"')
+    assert check(source, interface, "--count 50")[0] == 0
+    assert "valid" in check(changed(source, "v[2:1]", "{1'b0, v[1]}"), interface)[1]["findings"]
+
+
+# One multiplier, and two elements a beat on one stream. It takes 16 cycles for each multiply-add.
+SLOW = """
+module slow(input clk, rst, valid, input [15:0] data, input bias_valid, input [63:0] bias, output ready,
+            output reg out_valid, output reg [31:0] out);
+  reg [7:0] held[0:7];
+  reg [63:0] biases;
+  reg [2:0] loaded;
+  reg [6:0] step = 0;
+  wire i = step[6], j = step[5], k = step[4];
+  assign ready = loaded != 4;
+  always @(posedge clk) begin
+    out_valid <= !ready && &step[4:0];
+    if (bias_valid) biases <= bias;
+    if (valid && ready) {held[2*loaded+1], held[2*loaded], loaded} <= {data, loaded + 3'd1};
+    if (!ready) step <= step + 1;
+    if (!ready && &step[3:0]) out <= (k ? out : biases[32*j+:32]) + held[{1'b0, i, k}] * held[{1'b1, k, j}];
+    if (&step) loaded <= 0;
+    if (rst) {loaded, step, out_valid} <= 0;
+  end
+endmodule
+"""
+SLOW_INTERFACE = """
+module = "slow"
+arithmetic = { a = "uint8", output = "uint32" }
+reset = "rst"
+sizes = { m = 2, n = 2, k = 2 }
+inputs.bias = { valid = "bias_valid", bias = "bias", after_previous = "d" }
+inputs.a = { each = "m k/2", valid = "valid", ready = "ready", a = "data", idle = "zero", after = "bias" }
+inputs.b = { each = "k n/2", valid = "valid", ready = "ready", b = "data", idle = "zero", after = "a" }
+outputs.d = { each = "m n", valid = "out_valid", d = "out" }
+"""
+
+
+def test_a_slow_array_with_a_bias_is_reset_in_all_its_phases(check, monkeypatch):
+    monkeypatch.setattr("macgrid.verify.shrinking._RUNS", 0)
+    status, report = check(SLOW, SLOW_INTERFACE, "--count 10")
+    assert status == 0, report
+    careless = changed(SLOW, "{loaded, step, out_valid}", "{loaded, step[5:0], out_valid}")
+    assert "reset" in check(careless, SLOW_INTERFACE, "--count 0")[1]["findings"]
+    assert "give `patience`" in check(SLOW, f"patience = 20\n{SLOW_INTERFACE}")[1]["findings"]["stuck"]
 
 
 @pytest.mark.parametrize(

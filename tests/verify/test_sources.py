@@ -88,8 +88,16 @@ def test_verilators_errors_name_the_users_files(cli, tmp_path, change, flags, me
 
 def test_a_list_among_the_files_on_icarus(cli, tmp_path):
     top = "module mac(input [7:0] a, b, input [31:0] c, output [31:0] d); mul m(a, b, c, d); endmodule"
-    mul = "module mul(input [`W-1:0] a, b, input [31:0] c, output [31:0] d); assign d = c + a * b; endmodule"
-    write(tmp_path, {"top.v": top, "lib/mul.v": mul.replace("`W", "8"), "all.f": "-y lib\ntop.v"})
+    mul = "module mul(input [7:0] a, b, input [31:0] c, output [31:0] d); assign d = c + a * b; endmodule"
+    write(
+        tmp_path,
+        {
+            "top.v": top,
+            "lib/mul.v": mul,
+            "old.v": "module unused; missing m(); endmodule",
+            "all.f": "-y lib -v old.v\ntop.v",
+        },
+    )
     status, out, err = cli("verify dot all.f --module mac --arithmetic uint8 --latency 0 --count 0 --json")
     assert status == 0 and json.loads(out)["backend"] == "icarus", err
 
@@ -99,8 +107,8 @@ def test_what_a_list_may_hold(tmp_path, monkeypatch):
     monkeypatch.setenv("ROOT", str(tmp_path / "sub"))
     listed = """# One kind of comment
         /* another,
-           over lines */ +incdir+sub+.  -I sub // and a third
-        +define+A+B=2 -DC=8'hFF
+           over lines */ +incdir+sub+.  -incdir sub // and a third
+        +define+A+B=2 -DC=8'hFF -define D="w.hex" +define+E=\\"w.hex\\"
         sub/my file.v
         -v ${ROOT}/x.v $(ROOT)/x.v \\
         sub\\x.v -F sub/inner.f -f sub/inner.f +libext+.v -sv"""
@@ -108,9 +116,10 @@ def test_what_a_list_may_hold(tmp_path, monkeypatch):
     found = FileList()
     found.add(Path("all.f"))
     whole = tmp_path / "sub/x.v"
-    assert found.files == [Path("sub/my file.v"), whole, whole, Path("sub/x.v"), Path("sub/x.v"), Path("x.v")]
+    assert found.files == [Path("sub/my file.v"), whole, Path("sub/x.v"), Path("sub/x.v"), Path("x.v")]
+    assert found.library_files == [whole]
     assert found.includes == [Path("sub"), Path(), Path("sub")]
-    assert found.defines == {"A": "1", "B": "2", "C": "8'hFF"}
+    assert found.defines == {"A": "1", "B": "2", "C": "8'hFF", "D": '"w.hex"', "E": '"w.hex"'}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +138,12 @@ def test_a_bad_list(tmp_path, text, message):
         FileList().add(tmp_path / "all.f")
 
 
-def test_another_tools_option_is_left_out_with_a_warning(tmp_path):
-    (tmp_path / "all.f").write_text("-top soc")
-    with pytest.warns(MacgridWarning, match="-top, which is left out"):
-        FileList().add(tmp_path / "all.f")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("--Mdir obj", "--Mdir obj, which is left out"), ("-Wall", "-Wall, which"), ("+incdir+gone", "names gone")],
+)
+def test_what_does_no_harm_is_left_out_with_a_warning(tmp_path, text, message):
+    write(tmp_path, {"all.f": f"{text} x.v", "x.v": ""})
+    with pytest.warns(MacgridWarning, match=message):
+        (found := FileList()).add(tmp_path / "all.f")
+    assert found.files == [tmp_path / "x.v"]

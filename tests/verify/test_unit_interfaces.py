@@ -231,3 +231,64 @@ async def handshake(dut):
     runner = get_runner("icarus")
     runner.build(sources=[tmp_path / "mac.v"], hdl_toplevel="mac", build_dir=tmp_path, timescale=("1ns", "1ps"))
     assert get_results(runner.test(test_module="own_bench", hdl_toplevel="mac", test_dir=tmp_path)) == (1, 0)
+
+
+CLEARED = """
+module mac(input clk, clr, en, input [7:0] a, b, output reg [31:0] d);
+  always @(posedge clk) if (clr) d <= 0; else if (en) d <= $signed(d) + $signed(a) * $signed(b);
+endmodule
+"""
+# It reads its operands at the end, and `done` stays high until the next start.
+START_DONE = """
+module mac(input clk, rst, start, input [7:0] a, b, input [31:0] c, output reg done, output reg [31:0] d);
+  reg [1:0] left;
+  always @(posedge clk)
+    if (rst) {left, done} <= 0;
+    else if (start) {left, done} <= {2'd3, 1'b0};
+    else if (left) {left, done, d} <= {left - 2'd1, left == 1, $signed(c) + $signed(a) * $signed(b)};
+endmodule
+"""
+STALLING = """
+module mac(input clk, en, input [7:0] a, b, input [31:0] c, output reg [31:0] d);
+  reg [31:0] sum;
+  always @(posedge clk) if (en) sum <= $signed(c) + $signed(a) * $signed(b);
+  always @(posedge clk) if (en) d <= sum;
+endmodule
+"""
+
+
+@pytest.mark.parametrize(
+    ("unit", "flags", "old", "new", "finding"),
+    quick(
+        [
+            (CLEARED, "--latency 1 --no-c --clear clr --valid-in en", "d <= 0", "d[15:0] <= 0", "unknown"),
+            (
+                START_DONE,
+                "--reset rst --valid-in start --valid-out done --one-at-a-time --rising",
+                "3, 1'b0",
+                "3, 1'b1",
+                None,
+            ),
+            (STALLING, "--latency 2 --enable en", "if (en) d", "d", "stall"),
+            (CLEARED, "--latency 1 --no-c --clear clr --tie en=1", "$signed(d)", "$signed(~d)", None),
+        ],
+        range(3),
+    ),
+    ids=["clear", "start and done", "enable", "clear alone"],
+)
+def test_other_ways_to_control_a_unit(verify, unit, flags, old, new, finding):
+    status, report = verify(unit, f"{INT8} {flags}")
+    assert status == 0, report
+    status, report = verify(changed(unit, old, new), f"{INT8} {flags}")
+    assert status == 1 and (finding is None or finding in report["findings"]), report
+
+
+@full
+def test_the_probe_sees_into_a_kept_sum(verify):
+    unit = """module mac(input clk, first, input [7:0] a, b, output reg [15:0] d);
+      wire signed [17:0] sum = $signed(first ? 16'd0 : d) + $signed(a) * $signed(b);
+      always @(posedge clk) d <= sum > 32767 ? 32767 : sum < -32768 ? -32768 : sum;
+    endmodule"""
+    flags = "--module mac --input int8 --output int16 --no-c --first first --count 0"
+    assert verify(unit, flags, command="probe")[1]["arithmetic"]["saturate"] is True
+    assert verify(changed(unit, ": d)", ": d ^ 16'd1)"), flags, command="probe")[0] == 1

@@ -19,7 +19,7 @@ from .case import Case
 from .interface import DIMENSIONS, ArrayInterface
 from .layout import Layout
 from .skew import Skew
-from .traffic import Exchange
+from .traffic import Plan
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Outcome:
 
 class Bench:
     def __init__(self, interface: ArrayInterface, program: Program, any_nan: bool) -> None:
-        self.interface, self.any_nan, self._program = interface, any_nan, program
+        self.interface, self.any_nan, self.program = interface, any_nan, program
+        self.printed: list[str] = []
         roles = (f"{name}.{kind}" for name, stream in interface.streams.items() for kind in stream.signals)
         self._widths = {role: program.wiring.width(role) for role in roles}
         self._check_numbers_fit()
@@ -70,18 +71,23 @@ class Bench:
     def run(self, case: Case, *, record: bool = False) -> Outcome:
         interface = self.interface
         layouts = [Layout(interface, job) for job in case.jobs]
-        exchange = Exchange(interface, self._widths, self._skew, self._settling, layouts, case.traffic)
-        with self._program.started(record=record) as simulation:
+        plan = Plan(interface, self._widths, self._skew, self._settling, layouts, case.traffic)
+        with self.program.started(record=record) as simulation:
             quiet = dict.fromkeys(self._widths, 0) | {"enable": 1}
             simulation.run(resetting(self._settling, quiet, self._settling))
             if case.cut is not None:
-                simulation.run(exchange.cycles(limit=case.cut))
+                simulation.run(plan.cycles(limit=case.cut))
                 enable = {"enable": int("freezes" not in case.traffic.hindrances)}
                 simulation.run(resetting(interface.reset_cycles, quiet | enable, interface.reset_recovery))
-            seen = simulation.run(exchange.cycles())
+            seen = simulation.run(plan.cycles())
+        self.printed = self.program.printed() or self.printed
+        self._check_sharing(seen)
         cycles = [cycle for transfers in seen.transfers.values() for cycle in transfers] or [0]
         span = max(cycles) + self._skew.longest[interface.home_of("d")] - min(cycles) + 1
-        return Outcome(self.results(layouts, seen), seen.faults | self._framing(layouts, seen), span, seen)
+        faults = seen.faults | self._framing(layouts, seen) | self._stray_valids(seen)
+        if "stuck" in faults and not seen.transfers[interface.home_of("d")]:
+            faults["stuck"] += "; if it needs longer, give `patience`"
+        return Outcome(self.results(layouts, seen), faults, span, seen)
 
     def results(self, layouts: list[Layout], seen: Record, shift: int = 0) -> list[Result]:
         """As they would be if d were read `shift` cycles later."""
@@ -119,12 +125,34 @@ class Bench:
                     found[kind] = f"{port} is {digits[at]} in beat {at:,} of {name}, and should be {due[at]:b}"
         return found
 
+    def _stray_valids(self, seen: Record) -> Findings:
+        """Where a bit of an output's valid does not follow the earliest one."""
+        for name, stream in self.interface.streams.items():
+            if stream.is_input or self._widths.get(role := f"{name}.valid", 1) == 1:
+                continue
+            digits = seen.outputs[role]
+            for cycle in range(len(digits) - self._skew.longest[name]):
+                if len(set(bits := self._skew.elements(role, digits, cycle))) > 1:
+                    shown = "".join(reversed(bits))
+                    return {"valid": f"the bits of {stream.signals['valid'].pins} disagree on a beat: they are {shown}"}
+        return {}
+
+    def _check_sharing(self, seen: Record) -> None:
+        for pair in self.program.wiring.sharing:
+            one, other = (role.rpartition(".")[0] for role in pair)
+            are_inputs = one and other and one != other and self.interface.streams[one].is_input
+            if are_inputs and set(seen.transfers[one]) & set(seen.transfers[other]):
+                raise MacgridError(
+                    f"{one} and {other} share a port, and went in the same cycle; "
+                    "put the second `after` the first, and the first `after_previous` the second"
+                )
+
     def _check_numbers_fit(self) -> None:
         """One that does not fit its port would put the blame on the array."""
         interface = self.interface
         for name, stream in interface.streams.items():
             largest = {dimension: interface.size(dimension).most for dimension in DIMENSIONS}
-            largest["index"] = math.prod(map(interface.places, stream.dimensions)) - 1
+            largest["index"] = math.prod(interface.places(x.dimension) // (x.group or 1) for x in stream.each) - 1
             for kind in largest.keys() & stream.signals.keys():
                 signal, width = stream.signals[kind], self._widths[f"{name}.{kind}"]
                 if (number := largest[kind] + signal.offset) >> width:

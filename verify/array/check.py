@@ -13,6 +13,7 @@ from macgrid.spec.errors import whole_number
 
 from ..dut.differences import Findings
 from ..dut.simulation import Program, Setup
+from ..dut.streams import Record
 from ..dut.words import UNKNOWN
 from ..shrinking import shrunk
 from ..stimulus import Random
@@ -25,7 +26,7 @@ from .traffic import HINDRANCES, Traffic
 
 COUNT, MAX_COUNT = 300, 1_000_000
 _STEADY_PRODUCTS, _PRODUCTS_A_CASE = 8, 25
-_RESETS, _PRODUCTS_AROUND_A_RESET = 32, 3
+_RESET_CASES, _CUTS, _PRODUCTS_AROUND_A_RESET = 4, 10, 3
 
 
 @dataclass
@@ -57,7 +58,7 @@ def check(
     with setup.reading(interface.module) as compiler:
         program = Program(compiler, interface.wiring(compiler.ports), setup)
         bench = Bench(interface, program, any_nan)
-        for number, case in enumerate(_cases(interface, products, count, rng)):
+        for number, case in enumerate(_cases(bench, products, count, rng)):
             outcome = bench.run(case, record=number == 0)
             _tally(verdict, case, outcome)
             if outcome.failed:
@@ -69,13 +70,14 @@ def check(
                 verdict.steady = (
                     f"{len(case.jobs)} products of {'×'.join(map(str, case.jobs[0].mnk))} in {outcome.cycles:,} cycles"
                 )
-            progress(verdict.products / (count + _STEADY_PRODUCTS + _RESETS * _PRODUCTS_AROUND_A_RESET))
-        verdict.printed = program.printed()
+            progress(verdict.products / (count + _STEADY_PRODUCTS + _RESET_CASES * _CUTS * _PRODUCTS_AROUND_A_RESET))
+        verdict.printed = bench.printed
     return verdict
 
 
-def _cases(interface: ArrayInterface, products: Products, count: int, rng: Random) -> Iterator[Case]:
+def _cases(bench: Bench, products: Products, count: int, rng: Random) -> Iterator[Case]:
     """The calmest come first, so that a failure is found in the plainest case that has it."""
+    interface = bench.interface
 
     def traffic(*hindrances: str) -> Traffic:
         return Traffic(hindrances, int(rng.integers(1 << 32)))
@@ -92,9 +94,19 @@ def _cases(interface: ArrayInterface, products: Products, count: int, rng: Rando
     longest = products.longest()
     yield Case((*longest, *ragged(1)))
     yield Case((products.steady(), products.steady(), *ragged(2)), traffic(*possible))
-    for number in range(_RESETS if interface.reset else 0):
-        cut = int(rng.integers(1, 2 * (number + 1) + 2 * sum(map(interface.places, interface.grid))))
-        yield Case(ragged(_PRODUCTS_AROUND_A_RESET), traffic(*possible[1:] * (number % 2)), cut)
+    for number in range(_RESET_CASES if interface.reset else 0):
+        jobs = (products.square(), *ragged(_PRODUCTS_AROUND_A_RESET - 1))
+        case = Case(jobs, traffic(*possible[1:] * (number % 2)))
+        yield from (replace(case, cut=cut) for cut in _cuts(bench.run(case).record, rng))
+
+
+def _cuts(record: Record, rng: Random) -> list[int]:
+    """Half fall anywhere, and half next to where a stream starts or stops moving."""
+    end = max(max(cycles, default=0) for cycles in record.transfers.values()) + 1
+    moves = [set(cycles) for cycles in record.transfers.values()]
+    turns = [cycle for own in moves for cycle in sorted(own) if not {cycle - 1, cycle + 1} <= own] or [1]
+    near = rng.choice(turns, _CUTS // 2) + rng.integers(-1, 3, _CUTS // 2)
+    return [max(int(cut), 1) for cut in (*near, *rng.integers(1, end + 1, _CUTS // 2))]
 
 
 def _tally(verdict: Verdict, case: Case, outcome: Outcome) -> None:
@@ -130,4 +142,5 @@ def _described(case: Case, outcome: Outcome) -> dict[str, Any]:
     result = outcome.results[at]
     row, col = np.argwhere(result.wrong)[0].tolist()
     got = "X or Z" if result.got[row, col] == UNKNOWN else show_word(result.got[row, col], job.result)
+    found["padding"] = row >= job.mnk[0] or col >= job.mnk[1]
     return found | {"element": [row, col], "unit": got, "golden": show_word(result.expected[row, col], job.result)}

@@ -1,6 +1,7 @@
 """What an array's failures have in common, from further runs that each change one thing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,13 @@ from macgrid.golden.codes import Array
 from macgrid.golden.operands import Operands
 from macgrid.golden.product import product
 from macgrid.spec.arithmetic import Arithmetic
+from macgrid.spec.errors import MacgridError
 
 from ..dut.differences import Findings, differences, mismatched, other_arithmetic, set_apart
 from ..dut.streams import LOOKAHEAD
 from .bench import Bench, Outcome, Result
 from .case import Case
+from .interface import MATRICES, Stream
 from .layout import Layout
 from .products import Products
 from .traffic import HINDRANCES, Traffic
@@ -37,7 +40,7 @@ _REARRANGED: dict[str, tuple[str, Callable[[Operands], Operands]]] = {
 def diagnose(bench: Bench, products: Products, case: Case, outcome: Outcome) -> Findings:
     found = _circumstances(bench, case)
     if not outcome.mismatches:
-        return outcome.faults | found
+        return outcome.faults | found | _other_interface(bench, case)
     survey = replace(case, jobs=tuple(products.square() for _ in range(_SURVEY)))
     surveyed = bench.run(survey)
     if not found and (explanation := _timing(bench, survey.jobs[:_TIMED]) or _rearrangement(bench, surveyed.results)):
@@ -45,7 +48,31 @@ def diagnose(bench: Bench, products: Products, case: Case, outcome: Outcome) -> 
     results = outcome.results + surveyed.results
     if not outcome.faults:  # Or else beats are likely out of step, and their places say nothing.
         found |= _places(bench, products, case, results) | _values(bench, results)
-    return outcome.faults | found
+    return outcome.faults | found | _other_interface(bench, case)
+
+
+def _other_interface(bench: Bench, case: Case) -> Findings:
+    """A setting that is easily forgotten, and under which the case passes."""
+    interface = bench.interface
+    for name, stream in interface.streams.items():
+        for setting, other in _settings(stream):
+            with suppress(MacgridError):  # Not every stream can have it.
+                changed = replace(interface, streams={**interface.streams, name: other})
+                if other != stream and not Bench(changed, bench.program, bench.any_nan).run(case).failed:
+                    return {"interface": f"this case would pass with {setting} in the stream {name}"}
+    return {}
+
+
+def _settings(stream: Stream) -> Iterator[tuple[str, Stream]]:
+    if stream.is_input:
+        yield from ((f'idle = "{idle}"', replace(stream, idle=idle)) for idle in ("zero", "hold"))
+        yield "gaps = false", replace(stream, gaps=False)
+    else:
+        yield "rising = true", replace(stream, rising=True)
+    matrices = [kind for kind in stream.signals if kind in MATRICES]
+    for skew in (0, 1, -1):
+        skewed = {kind: replace(stream.signals[kind], skew=skew) for kind in matrices}
+        yield f"skew = {skew} on {' and '.join(matrices)}", replace(stream, signals={**stream.signals, **skewed})
 
 
 def _circumstances(bench: Bench, case: Case) -> Findings:
@@ -103,9 +130,10 @@ def _rearrangement(bench: Bench, results: list[Result]) -> Findings:
         if fits and is_like(np.array([product(change(result.seen)) for result in results], np.int64)):
             return {name: f"every result is as if {text}"}
     for axis, lines in ((1, "rows"), (2, "columns")):
-        agreement = (got.swapaxes(0, axis)[:, None] == expected.swapaxes(0, axis)).sum(axis=(2, 3))
-        if is_like(expected.take(order := agreement.argmax(axis=1), axis)):
-            return {"order": f"every result is right, but D's {lines} come in the order {order.tolist()}"}
+        known = expected.swapaxes(0, axis)
+        order = [int((known == line).sum(axis=(1, 2)).argmax()) for line in got.swapaxes(0, axis)]
+        if is_like(expected.take(order, axis)):
+            return {"order": f"every result is right, but D's {lines} come in the order {order}"}
     return {}
 
 

@@ -11,10 +11,11 @@ from macgrid.spec.errors import MacgridError
 
 from ..dut.module import Module
 from ..dut.pins import Port
+from ..dut.streams import QUIET_CYCLES
 from ..dut.wiring import CLOCK, Role, Wiring
 
 DIMENSIONS = ("m", "n", "k")
-MATRICES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n")}
+MATRICES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "bias": ("n",), "d": ("m", "n")}
 MARKS = ("valid", "first", "last")
 """Signals that are high or low on all the bits of their port."""
 SIGNALS = (*MATRICES, *DIMENSIONS, *MARKS, "index", "ready")
@@ -23,8 +24,11 @@ MAX_HELD, MAX_STREAMED = 256, 4096
 
 
 class Axis(NamedTuple):
+    """With a `group`, a beat has so many places along the dimension."""
+
     dimension: str
     falling: bool = False
+    group: int | None = None
 
 
 class Size(NamedTuple):
@@ -76,8 +80,9 @@ class Stream:
 
     def order(self, matrix: str) -> tuple[Axis, ...]:
         """The axes that lie within one beat."""
-        within = tuple(Axis(dimension) for dimension in MATRICES[matrix] if dimension not in self.dimensions)
-        return self.signals[matrix].order or within
+        groups = {axis.dimension: axis.group for axis in self.each}
+        within = [Axis(dimension) for dimension in MATRICES[matrix] if groups.get(dimension, True)]
+        return tuple(axis._replace(group=groups.get(axis.dimension)) for axis in self.signals[matrix].order or within)
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,13 @@ class ArrayInterface:
     enable: str | None = None
     any_padding: bool = False
     given_multipliers: int | None = None
+    given_patience: int | None = None
 
     def __post_init__(self) -> None:
         for name, stream in self.streams.items():
-            for problem in self._stream_problems(stream):
+            if problem := next(self._stream_problems(stream), None):
                 raise MacgridError(f"[{'inputs' if stream.is_input else 'outputs'}.{name}] {problem}")
-        for problem in self._problems():
+        if problem := next(self._problems(), None):
             raise MacgridError(problem)
         for name in self.streams:
             self._check_no_circle([name])
@@ -116,6 +122,17 @@ class ArrayInterface:
         """The most operands along it."""
         return -(-self.size(dimension).most // self.step(dimension))
 
+    def counts(self, order: tuple[Axis, ...]) -> list[int]:
+        """Of the elements within a port, along each of its axes."""
+        return [axis.group or self.places(axis.dimension) for axis in order]
+
+    @property
+    def patience(self) -> int:
+        """The cycles without a beat after which it is stuck. One that holds a whole product may have one multiplier."""
+        sizes = [self.size(dimension) for dimension in DIMENSIONS]
+        holds_all = all(x in self.packed or size.least == size.most for x, size in zip(DIMENSIONS, sizes, strict=True))
+        return self.given_patience or QUIET_CYCLES + 8 * math.prod(size.most for size in sizes) * holds_all
+
     def has(self, signal: str) -> bool:
         return any(signal in stream.signals for stream in self.streams.values())
 
@@ -127,7 +144,7 @@ class ArrayInterface:
     def packed(self) -> set[str]:
         """The dimensions that lie within some port."""
         orders = (x.order(matrix) for x in self.streams.values() for matrix in MATRICES if matrix in x.signals)
-        return {axis.dimension for order in orders for axis in order}
+        return {axis.dimension for order in orders for axis in order if not axis.group}
 
     @cached_property
     def grid(self) -> list[str]:
@@ -140,7 +157,7 @@ class ArrayInterface:
         return self.given_multipliers or math.prod(map(self.places, self.grid)) * self.arithmetic.lanes
 
     def element_bits(self, matrix: str) -> int:
-        return self.arithmetic.operand_bits(matrix) if matrix in "ab" else self.arithmetic.output.bits
+        return self.arithmetic.operand_bits(matrix) if matrix in ("a", "b") else self.arithmetic.output.bits
 
     def wiring(self, ports: Mapping[str, Port]) -> Wiring:
         """A stream's signal has the role "STREAM.SIGNAL"."""
@@ -157,22 +174,25 @@ class ArrayInterface:
         is_input = stream.is_input != (kind == "ready")
         width, contents = None, ""
         if kind in MATRICES:
-            counts = [self.places(axis.dimension) for axis in stream.order(kind)]
+            counts = self.counts(stream.order(kind))
             width = math.prod(counts) * self.element_bits(kind)
             contents = f" for {' × '.join(map(str, counts or [1]))} elements of {self.element_bits(kind)} bits"
-        elif kind == "ready" or (kind in MARKS and not is_input):
+        elif kind == "ready" or (kind in ("first", "last") and not is_input):
             width = 1
         shares = not is_input or (kind != "ready" and (kind == "valid" or stream.idle == "zero"))
         mend = f"correct `{kind}` under [{'inputs' if stream.is_input else 'outputs'}.{name}]"
-        return Role(stream.signals[kind].pins, is_input, width, shares=shares, mend=mend, contents=contents)
+        to_share = "" if shares else 'to share it, give both streams idle = "zero"'
+        return Role(stream.signals[kind].pins, is_input, width, 0, shares, mend, contents, to_share)
 
     def _problems(self) -> Iterator[str]:
         for matrix in MATRICES:
             homes = [name for name, stream in self.streams.items() if matrix in stream.signals]
             if len(homes) > 1:
                 yield f"{matrix} is in the streams {' and '.join(homes)}; keep it in one"
-            if not homes and matrix != "c":
+            if not homes and matrix in ("a", "b", "d"):
                 yield f"no stream under [{'outputs' if matrix == 'd' else 'inputs'}] has {matrix}"
+        if self.has("c") and self.has("bias"):
+            yield "give either c or bias"
         for dimension in sorted(self.packed):
             if dimension not in self.given_sizes:
                 yield f"a port holds all of {dimension}, so give {dimension} under [sizes], or put it in `each`"
@@ -190,8 +210,13 @@ class ArrayInterface:
                 yield "has d, which belongs under [outputs]"
         for matrix in (kind for kind in signals if kind in MATRICES):
             own = MATRICES[matrix]
-            if sorted([*stream.dimensions, *(axis.dimension for axis in stream.order(matrix))]) != sorted(own):
+            whole = [axis.dimension for axis in stream.each if not axis.group]
+            if sorted([*whole, *(axis.dimension for axis in stream.order(matrix))]) != sorted(own):
                 yield f"has {matrix}, so `each` and its `order` must name {' and '.join(own)} once, and nothing else"
+        for dimension, _, group in stream.each:
+            least, most = self.size(dimension)
+            if group and (least != most or self.places(dimension) % group):
+                yield f"has {group} along {dimension} in a beat, so its size under [sizes] must be a multiple"
         for other in (*stream.after, *stream.after_previous):
             if other not in self.streams:
                 yield f"waits for {other!r}, and the streams are {', '.join(self.streams)}"
@@ -203,8 +228,8 @@ class ArrayInterface:
             yield "has no valid, so say with `after` and `delay` when its beats come"
         if not stream.is_input and "valid" in signals and (stream.after or stream.after_previous):
             yield "has a valid, which says when its beats come; leave out `after` and `after_previous`"
-        if not stream.is_input and "valid" in signals and (signals["valid"].skew or signals["valid"].delay):
-            yield "has a valid that marks the beat, and can have no skew or delay; give those to d"
+        if not stream.is_input and "valid" in signals and signals["valid"].delay:
+            yield "has a valid that marks the beat, and so can have no delay; give that to d"
         if not stream.is_timed and stream.delay < 1:
             yield "needs a delay of at least 1; signals that go together belong in one stream"
 

@@ -53,14 +53,19 @@ class Layout:
             if interface.has(dimension):
                 seen[dimension] = size if least == most else max(size, least)
         self.seen = resized(operands, seen)
+        if interface.has("bias"):
+            self.seen.c[:] = self.seen.c[0]
 
     def count(self, stream: Stream) -> int:
-        return math.prod(self._beats[dimension] for dimension in stream.dimensions)
+        return math.prod(self._steps(stream))
+
+    def _steps(self, stream: Stream) -> list[int]:
+        return [self._beats[axis.dimension] // (axis.group or 1) for axis in stream.each]
 
     def numbers(self, stream: Stream) -> dict[str, list[int]]:
         """On each of the stream's signals that carry no matrix, in each beat."""
         count = self.count(stream)
-        index = np.arange(count).reshape([self._beats[dimension] for dimension in stream.dimensions])
+        index = np.arange(count).reshape(self._steps(stream))
         falling = tuple(at for at, axis in enumerate(stream.each) if axis.falling)
         words = {dimension: [size] * count for dimension, size in sizes_of(self.seen).items()}
         words["index"] = np.flip(index, falling).reshape(-1).tolist()
@@ -95,10 +100,13 @@ class Layout:
     def _places(self, stream: Stream, matrix: str) -> tuple[Array, Array]:
         """The row and the column of each element of each beat."""
         order = stream.order(matrix)
-        counts = [self._beats[x.dimension] for x in stream.each] + [self._interface.places(x.dimension) for x in order]
-        axes = (*stream.each, *order)
-        grids = dict(zip((axis.dimension for axis in axes), indices(axes, counts), strict=True))
-        rows, cols = (grids[dimension].reshape(self.count(stream), -1) for dimension in MATRICES[matrix])
+        grids = indices((*stream.each, *order), self._steps(stream) + self._interface.counts(order))
+        places = {dimension: np.zeros_like(grids[0] if grids else 0) for dimension in "mnk"}
+        for axis, grid in zip(stream.each, grids, strict=False):
+            places[axis.dimension] = grid * (axis.group or 1)
+        for axis, grid in zip(order, grids[len(stream.each) :], strict=True):
+            places[axis.dimension] = places[axis.dimension] + grid
+        rows, cols = (places[x].reshape(self.count(stream), -1) for x in MATRICES["c" if matrix == "bias" else matrix])
         return rows, cols
 
     def _noise(self, rng: Random) -> Operands:
@@ -119,7 +127,7 @@ def indices(axes: Sequence[Axis], counts: Sequence[int]) -> list[Array]:
 def _elements(operands: Operands, matrix: str) -> Array:
     """Along k, an element is what one PE takes: its lanes, and any scales."""
     arithmetic = operands.arithmetic
-    if matrix == "c":
+    if matrix in ("c", "bias"):
         return operands.c
     lanes, scales = (operands.a, operands.a_scale) if matrix == "a" else (operands.b.T, operands.b_scale)
     if scales is not None:

@@ -21,7 +21,7 @@ class Products:
     def tame(self, sizes: Sizes) -> Operands:
         """Its sums mostly stay finite, so that every term counts."""
         job = random_product(self._rng, self._interface.arithmetic, sizes["m"], sizes["n"], sizes["k"])
-        return job if self._interface.has("c") else replace(job, c=np.zeros_like(job.c))
+        return job if self._interface.has("c") or self._interface.has("bias") else replace(job, c=np.zeros_like(job.c))
 
     def steady(self) -> Operands:
         """It fills the array for a good while."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dut.streams import Cycles, rewritten
 from ..dut.wiring import Words
-from .interface import MATRICES, ArrayInterface, Stream
+from .interface import MARKS, MATRICES, ArrayInterface, Stream
 from .layout import indices
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ class Skew:
     def __init__(self, interface: ArrayInterface, widths: dict[str, int]) -> None:
         self.lags: dict[str, list[int]] = {}
         self.longest: dict[str, int] = {}
+        self._widths = widths
         self._masks: dict[str, dict[int, int]] = {}
         for name, stream in interface.streams.items():
             own = {
@@ -42,11 +43,14 @@ class Skew:
 
         return rewritten(cycles, delayed)
 
+    def earliest(self, role: str) -> int:
+        return self.lags[role].index(min(self.lags[role]))
+
     def elements(self, role: str, digits: list[str], cycle: int) -> list[str]:
         """Of an output's beat in that cycle, from its digits in every cycle."""
         lags = self.lags[role]
-        bits = len(digits[0]) // len(lags)
-        ends = range(len(digits[0]), 0, -bits)  # The highest element's digits come first.
+        bits = self._widths[role] // len(lags)
+        ends = range(self._widths[role], 0, -bits)  # The highest element's digits come first.
         return [digits[cycle + lag][end - bits : end] for lag, end in zip(lags, ends, strict=True)]
 
 
@@ -55,10 +59,10 @@ def _lags(interface: ArrayInterface, stream: Stream, kind: str, width: int) -> l
     signal = stream.signals[kind]
     if kind in MATRICES:
         order = stream.order(kind)
-        grids = indices(order, [interface.places(axis.dimension) for axis in order])
+        grids = indices(order, interface.counts(order))
         places = sum(grids, np.zeros((), int))
     else:
-        places = np.arange(width if signal.skew else 1)
+        places = np.arange(width if kind in MARKS else 1)
     steps = places.reshape(-1) * signal.skew
     return list((signal.delay + steps - steps.min()).tolist())
 

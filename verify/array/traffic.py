@@ -42,8 +42,8 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Exchange:
-    """Of these products with an array. `widths` are those of its roles, and it comes to rest in `settling` cycles."""
+class Plan:
+    """For a run of these products. The array's roles have these `widths`, and it comes to rest in `settling` cycles."""
 
     interface: ArrayInterface
     widths: dict[str, int]
@@ -57,10 +57,11 @@ class Exchange:
         # A timed output looks at the beats of this very cycle, so it comes last.
         names = sorted(self.interface.streams, key=lambda name: self.interface.streams[name].is_timed)
         ends = {name: self._end(name, *rng.spawn(1)) for name in names}
-        cycles = self.skew.applied(streams.exchange(ends, tail=self.settling, limit=limit))
+        run = streams.exchange(ends, tail=self.settling, limit=limit, patience=self.interface.patience, forgets=True)
+        cycles = self.skew.applied(run)
         return self._frozen_at_times(cycles, rng) if "freezes" in self.traffic.hindrances else cycles
 
-    def _end(self, name: str, rng: Random) -> streams.Stream:
+    def _end(self, name: str, rng: Random) -> streams.End:
         stream, hindrances = self.interface.streams[name], self.traffic.hindrances
         valid, ready = (f"{name}.{kind}" if kind in stream.signals else None for kind in ("valid", "ready"))
         waits = list(self._waits(stream))
@@ -78,7 +79,9 @@ class Exchange:
             return Timed([Beat({}, after=each) for each in waits])
         payload = [f"{name}.{kind}" for kind in stream.signals if kind not in ("valid", "ready")]
         willing = streams.willingness(rng) if "stalls" in hindrances else itertools.repeat(True)
-        return Sink(len(waits), valid, payload, ready, willing, "lazy" in hindrances, stream.rising)
+        return Sink(
+            len(waits), valid, payload, ready, willing, "lazy" in hindrances, stream.rising, self.skew.earliest(valid)
+        )
 
     def _waits(self, stream: Stream) -> Iterator[tuple[After, ...]]:
         """For each beat of all the products."""
@@ -92,7 +95,7 @@ class Exchange:
             lag = 0 if others[name].is_input else self.skew.longest[name]
             return After(name, starts[name][job + 1] - 1, delay + lag)
 
-        in_step = [name for name in stream.after if stream.is_timed and others[name].dimensions == stream.dimensions]
+        in_step = [name for name in stream.after if stream.is_timed and _shape(others[name]) == _shape(stream)]
         may_wait = stream.is_input and not stream.after and ("valid" in stream.signals or stream.after_previous)
         for job, layout in enumerate(self.layouts):
             first = [end_of(name, job, stream.delay) for name in stream.after if name not in in_step]
@@ -133,13 +136,11 @@ class Exchange:
             for kind, signal in stream.signals.items()
             if stream.is_input and stream.idle == "random" and kind != "ready" and signal.pins != self.interface.reset
         ]
-        noise = self._noise(wild, rng)
+        return streams.frozen_at_times(cycles, rng, self._noise(wild, rng))
 
-        def preceded(words: Words) -> list[Words]:
-            frozen = [words | next(noise) | {"enable": 0} for _ in range(streams.pauses(rng, 1)[0])]
-            return [*frozen, words | {"enable": 1}]
 
-        return streams.rewritten(cycles, preceded)
+def _shape(stream: Stream) -> list[tuple[str, int | None]]:
+    return [(axis.dimension, axis.group) for axis in stream.each]
 
 
 def _words(name: str, columns: dict[str, list[Any]], count: int) -> list[Words]:

@@ -53,9 +53,12 @@ class Compiler(ABC):
         flags = [f"-I{path.resolve()}" for path in self.copies.search]
         return flags + [word for path in self.sources.libraries for word in ("-y", str(path.resolve()))]
 
+    def _files(self, library_flag: str) -> list[str]:
+        return [*self.copies.files, *(word for name in self.copies.library_files for word in (library_flag, name))]
+
     def _no_such_module(self) -> MacgridError:
         known = f"they define {', '.join(self.copies.modules[:20]) or 'none'}"
-        return MacgridError(f"the files have no module {self.module.name!r}; {known}. Name yours with --module")
+        return MacgridError(f"the files have no module {self.module.name!r}; {known}")
 
     def _no_such_parameter(self, name: str) -> MacgridError:
         return MacgridError(f"{self.module.name} has no parameter {name!r} that can be set")

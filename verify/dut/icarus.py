@@ -61,7 +61,7 @@ class Icarus(Compiler):
         failures = []
         for language in languages:
             command = ["iverilog", *language, "-s", _TOP, "-o", _PROGRAM, "-f", "options", *self._search_flags()]
-            status, log = self._run([*command, *self.copies.files, "top.v"])
+            status, log = self._run([*command, *self._files("-l"), "top.v"])
             if unknown := re.search(rf"parameter `?(\S+?)`? not found in `?{_TOP}\.unit`?\.$", log, re.MULTILINE):
                 raise self._no_such_parameter(unknown[1])
             if not status and "Include file" not in log:  # Icarus 11 carries on without the rest of such a file.
@@ -76,7 +76,8 @@ class Icarus(Compiler):
         log = re.sub(r"\Atop\.v:\d+: syntax error", "syntax error after the last line; is an endmodule missing?", log)
         lines = [line for line in log.splitlines() if not re.search(f'[ "]{_TOP}["\']', line)]
         lacks_module = "Unknown module type" in log
-        return self._failure(lines, lacks_include=lacks_include, lacks_module=lacks_module, advice=_ADVICE)
+        advice = "" if "already been declared" in log or "already declared" in log else _ADVICE
+        return self._failure(lines, lacks_include=lacks_include, lacks_module=lacks_module, advice=advice)
 
 
 def _slices(vector: str, widths: dict[str, int]) -> dict[str, str]:

@@ -10,7 +10,7 @@ _SLICE = re.compile(r"([^\[\]]+?)\s*\[\s*(\d{1,9})\s*(?:(\+?):\s*(\d{1,9})\s*)?\
 
 
 class Port(NamedTuple):
-    """`direction` is "input", "output", or "inout" if it is either or the simulator does not say."""
+    """`direction` is "input", "output" or "inout"."""
 
     direction: str
     width: int

@@ -22,7 +22,8 @@ _COPY = re.compile(r"(?:\./)?(macgrid_copy\d+\.s?v)")
 class Sources:
     """The files in the order of compiling, and how to `read` one's text, whatever its encoding.
 
-    A module that none of them defines is looked for in the `libraries`, which are folders, under its own name.
+    A module that none of them defines is looked for in the `library_files`, and under its own name in the folders
+    `libraries`.
     """
 
     files: Sequence[Path]
@@ -30,6 +31,7 @@ class Sources:
     includes: Sequence[Path] = ()
     defines: Mapping[str, str] = field(default_factory=dict)
     libraries: Sequence[Path] = ()
+    library_files: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         if not self.files:
@@ -67,6 +69,7 @@ class Copies:
         self.search = list(dict.fromkeys([*sources.includes, *(path.parent for path in sources.files), Path()]))
         (folder / DEFINES).write_text("".join(f"`define {x} {y}\n" for x, y in sources.defines.items()), "utf-8")
         self.files = [DEFINES, *self._packages_first(list(map(self._copy, sources.files)))]
+        self.library_files = list(map(self._copy, sources.library_files))
 
     def with_original_names(self, message: str) -> str:
         return _COPY.sub(lambda name: str(self._originals.get(name[1], name[0])), message)

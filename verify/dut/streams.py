@@ -20,7 +20,9 @@ Cycles = Generator[Words, Digits, T]
 MAX_DELAY = 1000
 LOOKAHEAD = 32
 """The cycles for which outputs are watched after a reset, and after the last result is due."""
-_QUIET_CYCLES = 2500  # Without a transfer. Well over the longest delay, gap and stall together.
+QUIET_CYCLES = 2500
+"""Without a transfer, after which a module is stuck. It is well over the longest delay, gap and stall together."""
+_LONG_PORT = 256
 _RUNNING = {"reset": 0, "reset_n": 1, "enable": 1}
 _PAUSES, _PAUSE_SHARES = (0, 1, 2, 5, 20), (0.85, 0.1, 0.03, 0.015, 0.005)
 
@@ -55,7 +57,8 @@ class Source:
 class Sink:
     """`count` beats that the module sends, on the roles of its `payload`. `willing` says in which cycles to take one.
 
-    A `lazy` sink is ready only once it has seen valid. With `rising`, a beat is where valid rises.
+    A `lazy` sink is ready only once it has seen valid. With `rising`, a beat is where valid rises. `bit` is the one
+    that counts, of a valid that has several.
     """
 
     count: int
@@ -65,6 +68,7 @@ class Sink:
     willing: Iterator[bool]
     lazy: bool = False
     rising: bool = False
+    bit: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,8 @@ class Timed:
     beats: Sequence[Beat]
 
 
-Stream = Source | Sink | Timed
+End = Source | Sink | Timed
+"""The bench's end of a stream."""
 
 
 @dataclass
@@ -126,34 +131,67 @@ def rewritten(cycles: Cycles[T], rewrite: Callable[[Words], list[Words]]) -> Cyc
         return result
 
 
-def exchange(streams: dict[str, Stream], *, tail: int = LOOKAHEAD, limit: int | None = None) -> Cycles[Record]:
-    """Run until `tail` cycles after the last beat, or until the module fails for good or `limit` cycles are over."""
+def frozen_at_times(
+    cycles: Cycles[T], rng: np.random.Generator, noise: Iterator[Words], delays: list[int] | None = None
+) -> Cycles[T]:
+    """With cycles put in between that have the enable low, and `noise` on other inputs. `delays` gets each count."""
+
+    def preceded(words: Words) -> list[Words]:
+        frozen = [words | next(noise) | {"enable": 0} for _ in range(pauses(rng, 1)[0])]
+        if delays is not None:
+            delays.append(len(frozen))
+        return [*frozen, words]
+
+    return rewritten(cycles, preceded)
+
+
+def exchange(
+    streams: dict[str, End],
+    *,
+    tail: int = LOOKAHEAD,
+    limit: int | None = None,
+    patience: int = QUIET_CYCLES,
+    forgets: bool = False,
+) -> Cycles[Record]:
+    """Run until `tail` cycles after the last beat, or until the module fails for good or `limit` cycles are over.
+
+    If it `forgets`, the record has a long port only within `tail` cycles of a beat from the module.
+    """
     record = Record(transfers={name: [] for name in streams})
-    everyone = [_end(name, stream, record) for name, stream in streams.items()]
-    cycle = latest = 0
+    workers = {name: _worker(name, stream, record) for name, stream in streams.items()}
+    cycle = latest = latest_result = 0
     while cycle != limit:
         words = dict(_RUNNING)
-        for end in everyone:
-            words |= end.drive(cycle)
+        for worker in workers.values():
+            words |= worker.drive(cycle)
         outputs = yield words
         for role, digits in outputs.items():
             record.outputs.setdefault(role, []).append(digits)
-        for end in everyone:
-            if end.observe(cycle, outputs):
+        for name, worker in workers.items():
+            if worker.observe(cycle, outputs):
                 latest = cycle
-        waiting = [end for end in everyone if not end.is_done]
+                latest_result = latest_result if isinstance(streams[name], Source) else cycle
+        if forgets and cycle > latest_result + 2 * tail:
+            _forget(record, cycle - tail)
+        waiting = [worker for worker in workers.values() if not worker.is_done]
         if "surplus" in record.faults or (not waiting and cycle >= latest + tail):
             break
-        if waiting and cycle > latest + _QUIET_CYCLES:
-            stuck = "; ".join(filter(None, (end.complaint() for end in waiting)))
-            record.faults["stuck"] = f"nothing moved for {_QUIET_CYCLES:,} cycles: {stuck}"
+        if waiting and cycle > latest + patience:
+            stuck = "; ".join(filter(None, (worker.complaint() for worker in waiting)))
+            record.faults["stuck"] = f"nothing moved for {patience:,} cycles: {stuck}"
             break
         cycle += 1
     return record
 
 
-def _end(name: str, stream: Stream, record: Record) -> "_Timer | _Receiver":
-    """The bench's end of a stream. In each cycle it `drive`s, and then `observe` says whether a beat moved."""
+def _forget(record: Record, cycle: int) -> None:
+    for digits in record.outputs.values():
+        if len(digits[cycle]) > _LONG_PORT:
+            digits[cycle] = ""
+
+
+def _worker(name: str, stream: End, record: Record) -> "_Timer | _Receiver":
+    """In each cycle it `drive`s, and then `observe` says whether a beat moved."""
     if isinstance(stream, Sink):
         return _Receiver(name, stream, record)
     return _Sender(name, stream, record) if isinstance(stream, Source) else _Timer(name, stream.beats, record)
@@ -219,7 +257,8 @@ class _Receiver:
     def __init__(self, name: str, sink: Sink, record: Record) -> None:
         self._name, self._sink, self._record = name, sink, record
         self._taken = record.transfers[name]
-        self._is_ready, self._was_valid = True, False
+        self._is_ready = True
+        self._was_valid = True  # One that is high from the start has not risen.
         self._held: list[str] | None = None
 
     @property
@@ -234,7 +273,7 @@ class _Receiver:
         return {sink.ready: int(self._is_ready)}
 
     def observe(self, cycle: int, outputs: Digits) -> bool:
-        sink, valid = self._sink, outputs[self._sink.valid]
+        sink, valid = self._sink, outputs[self._sink.valid][-1 - self._sink.bit]
         payload = [outputs[role] for role in sink.payload]
         if valid not in ("0", "1"):
             self._fail("unknown valid", f"the valid of {self._name} is {valid}")
@@ -242,7 +281,7 @@ class _Receiver:
             self._fail("withdrawn", f"the valid of {self._name} fell before ready took the beat")
         elif self._held is not None and payload != self._held:
             self._fail("unstable", f"a beat of {self._name} changed while it waited for ready")
-        is_offered = valid == "1" and not (sink.rising and self._was_valid)
+        is_offered = valid == "1" and not (sink.rising and self._was_valid and self._held is None)
         self._was_valid = valid == "1"
         self._held = payload if is_offered and not self._is_ready else None
         if self._held is not None:

@@ -1,9 +1,11 @@
 """Compiles a user's module with Verilator, which takes most of SystemVerilog but has no X and ignores delays."""
 
 import itertools
+import json
 import math
 import re
 import shutil
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +20,9 @@ from .sources import Sources
 from .wiring import Wiring
 
 _PREFIX = "Vmacgrid"
+_COMPILE = ("--cc", "--exe", "harness.cpp", "-o", "unit")
 _FLAGS = (
-    f"--cc --exe harness.cpp -o unit --Mdir . --prefix {_PREFIX} --no-MMD --unroll-count 2048 "
+    f"--Mdir . --prefix {_PREFIX} --no-MMD --unroll-count 2048 "
     "--no-timing --timescale-override 1ns/1ps "
     "--x-assign unique --x-initial unique "  # What would be X gets random bits.
     "-Wno-fatal -Wno-lint -Wno-style "
@@ -62,7 +65,11 @@ class Verilator(Compiler):
         if status:
             raise self._compile_error(log)
         self._members = _members((folder / f"{_PREFIX}.h").read_text())
-        self.ports = {name: Port(x.direction, x.bits * math.prod(x.shape)) for name, x in self._members.items()}
+        directions = {} if all(member.direction for member in self._members.values()) else self._directions()
+        self.ports = {
+            name: Port(member.direction or directions[name], member.bits * math.prod(member.shape))
+            for name, member in self._members.items()
+        }
 
     def build(self, wiring: Wiring, *, waves: bool) -> list[str]:
         def listed(ports: dict[str, int]) -> str:
@@ -80,11 +87,17 @@ class Verilator(Compiler):
             raise self._failure(log.splitlines(), lacks_include=False, lacks_module=False)
         return [str(self.folder / "unit"), "+verilator+rand+reset+2", "+verilator+seed+1"]
 
-    def _verilate(self, *more: str) -> tuple[int, str]:
+    def _directions(self) -> dict[str, str]:
+        """The versions whose header lacks some all have this listing."""
+        self._verilate("--json-only", "--json-only-output", "tree.json", mode=())
+        top = json.loads((self.folder / "tree.json").read_text())["modulesp"][0]
+        return {node["name"]: node["direction"].lower() for node in top["stmtsp"] if node["type"] == "VAR"}
+
+    def _verilate(self, *more: str, mode: Sequence[str] = _COMPILE) -> tuple[int, str]:
         top = ["--top-module", self.module.name.removeprefix("\\")]
         top += [f"-G{name}={value}" for name, value in self.module.literals.items()]
         return self._run(
-            ["verilator", *_FLAGS, *self._language, *more, *top, *self._search_flags(), *self.copies.files]
+            ["verilator", *mode, *_FLAGS, *self._language, *more, *top, *self._search_flags(), *self._files("-v")]
         )
 
     def _compile_error(self, log: str) -> MacgridError:
@@ -106,7 +119,7 @@ def _members(header: str) -> dict[str, _Member]:
         for direction, name, shape, high, low in _MACRO.findall(header)
     ]
     found += [
-        _Member(name, "inout", abs(int(high) - int(low)) + 1, _numbers(shape)[::-1])
+        _Member(name, "", abs(int(high) - int(low)) + 1, _numbers(shape)[::-1])
         for high, low, shape, name in _UNPACKED.findall(header)
     ]
     return {_verilog_name(member.name): member for member in found}

@@ -24,7 +24,7 @@ class Role:
     """A signal of the bench, on the `pins` that the user named. Without a `width`, any will do.
 
     `spare` bits lie above it. Roles that all `share` may drive the same bits, which get their OR. For messages, `mend`
-    says how to name another port, and `contents` what fills the width.
+    says how to name another port, `contents` what fills the width, and `to_share` how it could come to share.
     """
 
     pins: str
@@ -34,6 +34,7 @@ class Role:
     shares: bool = False
     mend: str = ""
     contents: str = ""
+    to_share: str = ""
 
 
 class Wiring:
@@ -53,7 +54,7 @@ class Wiring:
             listed = ", ".join(f"{port.direction} {name}[{port.width}]" for name, port in ports.items()) or "none"
             heading = f"the ports of {module.name} do not fit:"
             raise MacgridError("\n  ".join([heading, *problems, f"its ports: {listed}"]))
-        self._check_overlaps()
+        self.sharing = list(self._overlaps())
 
         inputs = [name for name, role in self._roles.items() if role.is_input]
         outputs = [name for name, role in self._roles.items() if not role.is_input]
@@ -157,7 +158,8 @@ class Wiring:
             if port.direction == "input" and name not in named:
                 yield f"nothing drives the input {name!r}; {advice.format(name)}"
 
-    def _check_overlaps(self) -> None:
+    def _overlaps(self) -> Iterator[tuple[str, str]]:
+        """The pairs of roles that have bits in common."""
         by_port: dict[str, list[tuple[str, Pins]]] = {}
         for name, each in self._pins.items():
             for pins in each:
@@ -167,7 +169,10 @@ class Wiring:
                 overlaps = x.low < y.low + (y.width or 0) and y.low < x.low + (x.width or 0)
                 may_share = self._roles[one].shares and self._roles[other].shares and x.inverted == y.inverted
                 if overlaps and not may_share:
-                    raise MacgridError(f"the port {port!r} is named for {one} and {other}; each needs its own bits")
+                    mend = self._roles[one].to_share or self._roles[other].to_share or "each needs its own bits"
+                    raise MacgridError(f"the port {port!r} is named for {one} and {other}; {mend}")
+                if overlaps:
+                    yield one, other
 
 
 def port_starts(widths: Mapping[str, int]) -> dict[str, int]:

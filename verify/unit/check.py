@@ -71,16 +71,20 @@ class _Session:
         self._simulation, self._interface, self._options = simulation, interface, options
         self._rng = np.random.default_rng(options.seed)
         self._reading: Reading | None = None
+        self._pace = 1  # The cycles that a dot product takes.
 
     def verdict(self, schedule: Schedule) -> Verdict:
         interface = self._interface
         self._simulation.run(protocol.reset(interface))
-        board = self._scored(schedule, stalls=2 * self._options.seed)
+        board = self._scored(schedule, stalls=self._options.seed)
         self._reading = board.flags.reading if board.flags else None
+        self._pace = max(1, len(board.trace.outputs["d"]) // len(schedule.dots) - 1)
         verdict = self._judged(board)
         verdict.tried = self._tried(board)
         if verdict.passed and interface.ready_out:
-            lazy = self._scored(self._some_of(schedule.dots, _DOTS_FOR_A_LAZY_SINK), stalls=2 * self._options.seed + 1)
+            lazy = self._scored(
+                self._some_of(schedule.dots, _DOTS_FOR_A_LAZY_SINK), stalls=self._options.seed, lazy=True
+            )
             if not lazy.passed:
                 return self._judged(lazy, "where ready waits for valid, ")
         if verdict.passed and interface.has_reset:
@@ -105,9 +109,10 @@ class _Session:
         if self._interface.keeps_sum:
             lengths = board.trace.schedule.lengths
             found["sums"] = f"{len(lengths):,}, of up to {lengths.max():,} dot products"
-        if not self._interface.is_timed and (taken := board.latency_range):
-            stalls = f", with back-pressure in {len(board.trace.stalled):,}" * bool(self._interface.ready_out)
-            found["timing"] = f"results took from {taken[0]:,} to {taken[1]:,} cycles{stalls}"
+        if not self._interface.is_timed and not board.trace.faults and (taken := board.latency_range):
+            cycles = f"{taken[0]:,}" if taken[0] == taken[1] else f"from {taken[0]:,} to {taken[1]:,}"
+            stalls = f", and {len(board.trace.stalled):,} cycles had back-pressure" * bool(self._interface.ready_out)
+            found["timing"] = f"results took {cycles} cycles{stalls}"
         if self._reading:
             found["flags"] = str(self._reading)
         return found
@@ -115,12 +120,16 @@ class _Session:
     def _after_a_reset(self, dots: Dots, cycles: int) -> Verdict | None:
         """What is under way at the reset must vanish."""
         interface, simulation = self._interface, self._simulation
-        cut = int(self._rng.integers(1, _DOTS_AROUND_A_RESET))
+        cut = int(self._rng.integers(1, _DOTS_AROUND_A_RESET * self._pace))
         doomed = self._some_of(dots, _DOTS_AROUND_A_RESET)
-        simulation.run(protocol.run(interface, doomed, simulation.cycles, stalls=2 * cut, limit=cut))
+        simulation.run(protocol.run(interface, doomed, simulation.cycles, stalls=cut, limit=cut))
         when = f"after a reset in mid-stream, in cycle {simulation.cycles:,}"
         idle = simulation.run(protocol.reset(interface, cycles))
-        if interface.valid_in and any(outputs.get("valid_out", "0") != "0" for outputs in idle):
+        if (
+            interface.valid_in
+            and not interface.rising
+            and any(outputs.get("valid_out", "0") != "0" for outputs in idle)
+        ):
             finding = f"{interface.valid_out} rises without operands; if the reset must be longer, give --reset-cycles"
             return Verdict(False, f"{when}, a result of the work before it comes out", 0, {"reset": finding}, None)
         board = self._scored(self._some_of(dots, _DOTS_AROUND_A_RESET))

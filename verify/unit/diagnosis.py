@@ -60,7 +60,7 @@ def diagnose(trace: Trace, got: Array, expected: Array, wrong: Array, any_nan: b
 def _out_of_step(trace: Trace, got: Array, expected: Array, wrong: Array) -> Findings:
     """Results that are right, but lost, repeated or out of order."""
     at = int(wrong.argmax())
-    where = f"result {at:,}, in cycle {trace.start + trace.result_cycles(None)[at]:,}"
+    where = f"result {at:,}, in cycle {trace.driver_cycle(trace.result_cycles(None)[at]):,}"
     if wrong.sum() >= ENOUGH and np.array_equal(np.sort(got), np.sort(expected)):
         return {"order": f"the results are right, but out of order from {where}"}
     is_miscounted = "stuck" in trace.faults or "surplus" in trace.faults

@@ -14,7 +14,7 @@ from ..dut.pins import Port, parse_pins
 from ..dut.streams import MAX_DELAY
 from ..dut.wiring import Role, Wiring
 
-INPUTS = ("clk", "reset", "reset_n", "valid_in", "a", "b", "c", "first", "last", "ready_out")
+INPUTS = ("clk", "reset", "reset_n", "valid_in", "a", "b", "c", "first", "last", "clear", "ready_out", "enable")
 _OUTPUTS = ("d", "valid_out", "ready_in")
 _OR_ELSE = {"clk": ", or give --latency 0 if it is combinational", "c": ", or give --no-c if it has none"}
 _UNDRIVEN = "give --tie {}=VALUE, or a flag such as --reset, --reset-n, --valid-in or --ready-out"
@@ -25,8 +25,9 @@ class Interface:
     """A unit that takes operands, and has their result `latency` rising edges later.
 
     With no latency, results come in order whenever `valid_out` says so. The other fields name its ports, and are None
-    for those it lacks. Without `c`, the sum starts from zero. With `first` or `last`, the unit keeps the sum inside.
-    `flags` is a port of five bits, or some flags by name, as in "invalid=nv,inexact=nx".
+    for those it lacks. Without `c`, the sum starts from zero. With `first`, `last` or `clear`, it is kept inside.
+    `flags` is a port of five bits, or some flags by name, as in "invalid=nv,inexact=nx". With `one_at_a_time`, operands
+    are held until their result has come. With `rising`, a result is where `valid_out` rises.
     """
 
     arithmetic: Arithmetic | str
@@ -45,7 +46,11 @@ class Interface:
     ready_out: str | None = None
     first: str | None = None
     last: str | None = None
+    clear: str | None = None
+    enable: str | None = None
     flags: str | None = None
+    one_at_a_time: bool = False
+    rising: bool = False
 
     def __post_init__(self) -> None:
         find_arithmetic(self.arithmetic)
@@ -54,6 +59,9 @@ class Interface:
         has_valids = self.valid_in and self.valid_out
         rules = [
             (self.latency is None and not has_valids, "a latency that varies needs a valid input and a valid output"),
+            (self.rising and not has_valids, "a valid output that rises needs a valid input and a valid output"),
+            (self.one_at_a_time and not self.valid_in, "one product at a time needs a valid input, to start each"),
+            (self.first and self.clear, "a sum starts either with first or after a clear; name one of them"),
             (self.ready_in and not self.valid_in, "the operands' ready needs their valid too"),
             (self.ready_out and not has_valids, "the result's ready needs a valid input and a valid output"),
             (
@@ -91,11 +99,11 @@ class Interface:
     @property
     def is_timed(self) -> bool:
         """Whether the cycle of a result follows from that of its operands."""
-        return self.latency is not None and self.ready_out is None
+        return self.latency is not None and self.ready_out is None and not self.rising
 
     @property
     def keeps_sum(self) -> bool:
-        return self.first is not None or self.last is not None
+        return any((self.first, self.last, self.clear))
 
     @property
     def has_reset(self) -> bool:

@@ -47,7 +47,7 @@ def _of_history(trace: Trace) -> list[Kind]:
     found = [
         Kind("gap", "just after a gap", steps[rows] > 1),
         Kind("gap", "just before a gap", steps[rows + 1] > 1),
-        Kind("stall", "under back-pressure, while the result was on its way", stalls > 0),
+        Kind("stall", "with back-pressure or the enable low while the result was on its way", stalls > 0),
     ]
     if trace.interface.keeps_sum:
         found += [

@@ -54,7 +54,7 @@ class Scoreboard:
 
     def cycle_of(self, row: int) -> int:
         """The driver's cycle in which this dot product's result was read."""
-        return self.trace.start + int(self._cycles[row])
+        return self.trace.driver_cycle(int(self._cycles[row]))
 
     def show_result(self, row: int) -> str:
         flags = f" with {show_flags(self.flags.got[row])}" if self.flags else ""
@@ -102,6 +102,10 @@ class Scoreboard:
         found = self._broken_rules | found
         if self.trace.interface.has_reset and ("constant" in found or not len(self.dots)):
             found[next(iter(found))] += "; is the reset's polarity right?"
+        if found.keys() >= {"stuck", "out of step"} and not self.trace.interface.ready_in:
+            found["out of step"] += "; if it is busy at times, give --ready-in or --one-at-a-time"
+        if "surplus" in found and self.trace.interface.ready_out is None:
+            found["surplus"] += "; if the valid output stays high, give --rising"
         return found | ({"valid": self._valid_finding()} if self.wrong_valid.any() else {})
 
     @staticmethod
@@ -135,6 +139,6 @@ class Scoreboard:
             if not self._wrong_valid(latency).any():
                 return f"{name} has latency {latency}, not {self._latency}"
         return (
-            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, cycle {self.trace.start + at:,}, "
+            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, cycle {self.trace.driver_cycle(at):,}, "
             f"it is {self.trace.outputs['valid_out'][at]} and should be {int(at in self._cycles)}"
         )

@@ -67,9 +67,12 @@ def _outcome(verdict: Verdict, waves: Path | None) -> list[list[str]]:
         which = f" of product {case['product']}" * bool(case["product"])
         lines += [[name.upper() + which, case[name]] for name in "abc" if name in case]
         if "element" in case:
-            lines += [[f"your D{case['element']}", case["unit"]], ["golden", case["golden"]]]
+            lines += [
+                [f"your D{case['element']}", case["unit"] + ", in the padding" * case["padding"]],
+                ["golden", case["golden"]],
+            ]
         else:
-            lines.append(["there", case["fault"]])
+            lines.append(["its fault", case["fault"]])
     if waves is not None:
         lines.append(["waveform", f"{waves}, of {'that case' if case else 'the products that give the utilisation'}"])
     return lines + [["it printed", line] for line in verdict.printed]

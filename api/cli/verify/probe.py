@@ -85,7 +85,7 @@ def _remarks(fields: dict[str, Any]) -> list[str]:
         return [
             f"No arithmetic that macgrid can describe matches {fields['module']}.",
             f"The nearest is below, and differs in {fields['mismatches']:,} of {fields['dots']:,} dot products.",
-            "With it in a design file, `macgrid verify dot --design` says what those have in common.",
+            "Save this output as FILE.toml, and `macgrid verify dot --design FILE.toml` says what they share.",
         ]
     lines = [f"{name} matches this table in all {fields['dots']:,} dot products that were tried."]
     if fields["other_nan"]:

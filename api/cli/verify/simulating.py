@@ -57,7 +57,7 @@ def setup_from_flags(
         else:
             found.files.append(path)
     defines = found.defines | assignments("--define", define, "1")
-    sources = Sources(found.files, read_input, found.includes, defines, found.libraries)
+    sources = Sources(found.files, read_input, found.includes, defines, found.libraries, found.library_files)
     return Setup(sources, one_of("back end", backend, SIMULATORS), timeout)
 
 
