@@ -5,7 +5,7 @@ import pytest
 
 from macgrid.export.synthesis.tools import run_tool
 
-from .sby import Prover
+from .sby import Prover, WideProver
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +17,11 @@ def compiled_yosys(tmp_path_factory):
 @pytest.fixture
 def prover(compiled_yosys, tmp_path):
     return Prover(tmp_path)
+
+
+@pytest.fixture
+def wide_prover(compiled_yosys, tmp_path):
+    return WideProver(tmp_path)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """States properties around an unchanged component, and writes the whole as RTLIL."""
 
+from functools import cached_property
+
 from amaranth.back import rtlil
 from amaranth.hdl import ClockDomain, Fragment, Instance, Module, Signal, Value
 from amaranth.lib.wiring import In
@@ -69,6 +71,18 @@ class Proof:
         self._inputs.append(signal := Signal(shape, name=name))
         return signal
 
+    def drive(self, port, value):
+        """Takes an input of the component out of the solver's hands. That is much faster than an assumption."""
+        self._inputs = [other for other in self._inputs if other is not Value.cast(port)]
+        self.m.d.comb += port.eq(value)
+
+    def constant(self, name, shape):
+        """A value that the solver chooses once."""
+        signal = Signal(shape, name=name)
+        if bits := len(Value.cast(signal)):
+            self.m.submodules[f"constant_{name}"] = Instance("$anyconst", p_WIDTH=bits, o_Y=Value.cast(signal))
+        return signal
+
     def previous(self, value):
         """The value a cycle ago, or 0 just after the reset."""
         register = Signal(value.shape())
@@ -81,6 +95,7 @@ class Proof:
         self.m.d.sync += count.eq(count + up - down)
         return count
 
+    @cached_property
     def rtlil(self):
         ports = [port for port in self._inputs if isinstance(port, Signal)]  # An always-ready stream has constants.
         return rtlil.convert(self.m, name="top", ports=ports, emit_src=False)

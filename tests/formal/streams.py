@@ -1,6 +1,6 @@
 """What streams and the buffers between them promise."""
 
-from amaranth.hdl import Cat, Signal, Value
+from amaranth.hdl import Cat, Mux, Signal, Value
 
 
 def moves(stream):
@@ -10,6 +10,13 @@ def moves(stream):
 def held(fifo):
     """The words in a `Fifo`, by its own pointers."""
     return (fifo.write_pointer - fifo.read_pointer)[: len(fifo.read_pointer)] + fifo.ports.o.valid
+
+
+def word_in(fifo, place):
+    """The word in a `Fifo` that has `place` others ahead of it."""
+    output = fifo.ports.o
+    stored = fifo["ram"]["words"].word(fifo.read_pointer + place - output.valid)
+    return Mux(place < output.valid, output.payload, stored)
 
 
 def stays(proof, stream):
@@ -26,7 +33,8 @@ def check_handshake(proof, name, stream):
 class Ledger:
     """Promises that what enters comes out once, unchanged, in order and in time, and that no more is held than fits.
 
-    It follows one item at a time. The solver chooses which, so that one stands for all.
+    It follows one item at a time. The solver chooses which, so that one stands for all. With a `latency` of None, an
+    item may take any time.
     """
 
     def __init__(self, proof, name, enters, item, output, *, capacity, latency):
@@ -40,18 +48,23 @@ class Ledger:
             m.d.sync += [ahead.eq(ahead - 1), following.eq(ahead != 0)]
         with m.If(~following & enters & proof.anything(f"{name}_follow")):
             m.d.sync += [following.eq(1), self.item.eq(item), ahead.eq(level - leaves)]
-        self.young = young = Signal(latency - 1, name=f"{name}_young")  # Items that are still on their way through.
-        m.d.sync += young.eq(Cat(enters, young))
+        due = level  # The items that have had time to come through.
+        if latency is not None:
+            self.young = young = Signal(latency - 1, name=f"{name}_young")  # Items that are still on their way through.
+            m.d.sync += young.eq(Cat(enters, young))
+            due = level - sum(young)
+            proof.promise(f"{name}_drops_nothing", output.valid, when=due > 0)
 
-        is_next = following & (ahead == 0)
+        self.is_next = is_next = following & (ahead == 0)
         check_handshake(proof, name, output)
         proof.promise(f"{name}_fits", level + enters <= capacity)
-        proof.promise(f"{name}_invents_nothing", level > sum(young), when=output.valid)
-        proof.promise(f"{name}_drops_nothing", output.valid, when=level > sum(young))
+        proof.promise(f"{name}_invents_nothing", due > 0, when=output.valid)
         proof.promise(f"{name}_keeps_order", Value.cast(output.payload) == self.item, when=is_next & output.valid)
         proof.invariant(f"{name}_holds_followed_item", ahead < level, when=following)
         proof.cover(f"{name}_full", level == capacity)
-        proof.cover(f"{name}_followed_item_leaves", is_next & leaves & proof.previous(ahead != 0) & self.item.any())
+        has_queued = Signal(name=f"{name}_has_queued")  # The followed item has had others ahead of it.
+        m.d.sync += has_queued.eq(following & (has_queued | ahead.any()) & ~(is_next & leaves))
+        proof.cover(f"{name}_followed_item_leaves", is_next & leaves & has_queued & self.item.any())
 
     def lies_in(self, where, value, place, when=1):
         """`value` is the item that has `place` others ahead of it."""
@@ -60,12 +73,15 @@ class Ledger:
 
     def lies_in_fifo(self, fifo):
         """The oldest items are in this `Fifo`. Returns how many."""
-        proof, name, ram, offered = self.proof, self.name, fifo["ram"], fifo.ports.o.valid
-        word = ram["words"].word(fifo.read_pointer + self.ahead - offered)
-        self.lies_in("ram", word, self.ahead, when=(offered <= self.ahead) & (self.ahead < held(fifo)))
-        collides = ram.ports.write & ram.ports.read & (ram.ports.write_address == ram.ports.read_address)
-        proof.promise(f"{name}_reads_no_word_being_written", ~collides)
+        self.lies_in("fifo", word_in(fifo, self.ahead), self.ahead, when=self.ahead < held(fifo))
+        check_ram(self.proof, self.name, fifo["ram"])
         return held(fifo)
+
+
+def check_ram(proof, name, ram):
+    ports = ram.ports
+    collides = ports.write & ports.read & (ports.write_address == ports.read_address)
+    proof.promise(f"{name}_reads_no_word_being_written", ~collides)
 
 
 def check_fifo(proof, name, fifo, capacity):
