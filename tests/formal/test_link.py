@@ -45,6 +45,7 @@ def test_link_reaches_its_covers(wide_prover):
 
 @full
 def test_crc_finds_any_flipped_bit(wide_prover):
+    wide_prover.induction_options = wide_prover.search_options  # As a lone query, these parities take minutes.
     wide_prover.prove(one_flipped_bit())
 
 
