@@ -53,7 +53,7 @@ def test_a_core_and_what_its_operands_cost(synth, cli, tmp_path, rng):
     [
         "--top pe --arithmetic e4m3",
         "--top pe --arithmetic int4,e5m2 --mode int4",
-        "--top mma --arithmetic int4 --array 2x1x2 --sparse",
+        "--top mma --arithmetic int4 --array 2x1x4 --sparse",
         "--arithmetic int4 --array 2x2 --dataflow os",
         "--top accelerator --arithmetic int4 --array 2x2 --no-epilogue --no-transposes --no-counters",
     ],
@@ -98,10 +98,17 @@ def test_the_clock_is_openstas(synth, tmp_path, flags, top, files, unit):
         "exit",
     ]
     (kept / "sta.tcl").write_text("\n".join(script))
-    report = subprocess.run(["sta", "-no_splash", "sta.tcl"], cwd=kept, capture_output=True, text=True).stdout
-    period = (10 - float(re.search(r"(-?[\d.]+) +slack", report)[1])) / unit
-    print(f"{flags}: OpenSTA {period:.4f} ns, ours {1000 / figures['fmax_mhz']:.4f} ns")
-    assert 1000 / figures["fmax_mhz"] == pytest.approx(period, rel=0.03)
+
+    def period():
+        report = subprocess.run(["sta", "-no_splash", "sta.tcl"], cwd=kept, capture_output=True, text=True).stdout
+        return (10 - float(re.search(r"(-?[\d.]+) +slack", report)[1])) / unit
+
+    with_wires = period()  # OpenSTA guesses them from the library's wire-load model, if it names one.
+    for path in kept.glob("*.lib"):
+        path.write_text(re.sub(r"default_wire_load\w* :.*", "", path.read_text()))
+    print(f"{flags}: ours {1000 / figures['fmax_mhz']:.4f} ns, OpenSTA {with_wires:.4f}, without wires {period():.4f}")
+    assert 1000 / figures["fmax_mhz"] == pytest.approx(with_wires, rel=0.1)
+    assert 1000 / figures["fmax_mhz"] == pytest.approx(period(), rel=0.005)
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,6 @@ class Scoreboard:
             if not self._wrong_valid(latency).any():
                 return f"{name} has latency {latency}, not {self._latency}"
         return (
-            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, cycle {self.trace.driver_cycle(at):,}, "
-            f"it is {self.trace.outputs['valid_out'][at]} and should be {int(at in self._cycles)}"
+            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, "
+            f"cycle {self.trace.driver_cycle(at):,}, it is {self.trace.outputs['valid_out'][at]} and should be {int(at in self._cycles)}"
         )
