@@ -66,6 +66,7 @@ def test_the_gates_of_every_top_give_the_golden_results(synth, flags):
 def test_a_large_array_is_scaled_from_a_small_one(synth):
     scaled, whole = (synth(f"--arithmetic int4 --array 9x10 {flag}") for flag in ("", "--whole"))
     assert scaled["scaled_from"].startswith("4x4") and whole["scaled_from"] is None
+    print({key: scaled[key] / whole[key] for key in ("area_um2", "pj_per_mac", "fmax_mhz")})
     assert scaled["rams"] == whole["rams"]
     assert scaled["area_um2"] == pytest.approx(whole["area_um2"], rel=0.1)
     assert scaled["pj_per_mac"] == pytest.approx(whole["pj_per_mac"], rel=0.2)

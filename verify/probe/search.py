@@ -20,7 +20,7 @@ from .ladders import exact_dots, ladders
 
 _EXACT, _PLAIN, _HARD, _POOL = 24, 300, 1500, 12_000
 _FINALISTS, _ROUNDS, _FOR_EACH_RIVAL = 3, 8, 4
-_FIRST_LOOK = 64
+_FIRST_LOOK, _POOLS, _RIVALS_PURSUED = 64, 10, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def identify(ask: Ask, layouts: list[Arithmetic], rng: Random, count: int) -> Id
             return Identity(best, answers, mismatches, [], [])
         neighbours = [other for trait in traits(best, at_the_edges=True) for other in varied(best, trait)]
         rivals = _matching([*neighbours, *starts, *presets], answers, rng)
-        if not len(telling := _telling(_hard(rng, best, _POOL), best, rivals)):
+        if not len(telling := _telling(rng, best, [rival for rival in rivals if rival != best])):
             break
         answers = answers.joined(ask(telling))
     best = min([best, *_matching(neighbours, answers, rng)], key=_badness(answers))
@@ -144,8 +144,14 @@ def _matching(candidates: list[Arithmetic], answers: Answers, rng: Random) -> li
     return [each for each in dict.fromkeys(candidates) if not few.wrong(each).any() and not answers.wrong(each).any()]
 
 
-def _telling(pool: Dots, best: Arithmetic, rivals: list[Arithmetic]) -> Dots:
-    """Those on which the golden model says that a rival differs."""
-    foreseen = Answers(pool, pool.expected().astype(np.int64))
-    rows = [np.flatnonzero(foreseen.wrong(rival))[:_FOR_EACH_RIVAL] for rival in rivals if rival != best]
-    return pool[np.unique(np.concatenate([np.zeros(0, int), *rows]))]
+def _telling(rng: Random, best: Arithmetic, rivals: list[Arithmetic]) -> Dots:
+    """Those on which the golden model says that a rival differs. A close one may on one in ten thousand."""
+    for _ in range(_POOLS):
+        pool = _hard(rng, best, _POOL)
+        foreseen = Answers(pool, pool.expected().astype(np.int64))
+        rows = [row for rival in rivals for row in np.flatnonzero(foreseen.wrong(rival))[:_FOR_EACH_RIVAL]]
+        if rows or not rivals:
+            break
+        # A trait's values are in order, so its first and its last are the furthest from the best.
+        rivals = list(dict.fromkeys([*rivals[:: -(-len(rivals) // _RIVALS_PURSUED)], rivals[-1]]))
+    return pool[np.unique(np.array(rows, int))]

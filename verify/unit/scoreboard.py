@@ -138,7 +138,8 @@ class Scoreboard:
         for latency in self.trace.latencies if self.trace.interface.valid_in else ():
             if not self._wrong_valid(latency).any():
                 return f"{name} has latency {latency}, not {self._latency}"
+        cycle, seen, due = self.trace.driver_cycle(at), self.trace.outputs["valid_out"][at], int(at in self._cycles)
         return (
-            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, "
-            f"cycle {self.trace.driver_cycle(at):,}, it is {self.trace.outputs['valid_out'][at]} and should be {int(at in self._cycles)}"
+            f"{name} is wrong in {self.wrong_valid.sum():,} cycles; in the first, cycle {cycle:,}, "
+            f"it is {seen} and should be {due}"
         )
