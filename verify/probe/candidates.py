@@ -63,6 +63,8 @@ def traits(arithmetic: Arithmetic, *, at_the_edges: bool) -> Iterator[list[Chang
     yield [{"rounding": rounding} for rounding in ROUNDINGS]
     if block.kind == "fused":
         yield [{"result_bits": bits} for bits in (None, *range(1, fmt.fraction_bits))]
+    if block.scale:
+        yield [{"group": 1 << power} for power in range(8)]
     if block.late_bits:
         yield [{"late_bits": bits} for bits in widths]
         yield [{"drops_addend": drops} for drops in (False, True)]

@@ -70,8 +70,8 @@ def identify(ask: Ask, layouts: list[Arithmetic], rng: Random, count: int) -> Id
     answers = answers.joined(ask(stimulus(best, count, int(rng.integers(1 << 32)))))
     presets = [each for each in PRESETS.values() if _layout_of(each) == _layout_of(layout)]
     for _ in range(_ROUNDS):
-        if answers.wrong(best).any():
-            best = _best([best, *finalists], answers)
+        while answers.wrong(best).any() and (better := _best([best, *finalists], answers)) != best:
+            best = better
         if (mismatches := int(answers.wrong(best).sum())) > 0:
             return Identity(best, answers, mismatches, [], [])
         neighbours = [other for trait in traits(best, at_the_edges=True) for other in varied(best, trait)]
@@ -125,7 +125,8 @@ def _best(starts: list[Arithmetic], answers: Answers) -> Arithmetic:
     wrong = [np.flatnonzero(answers.wrong(start))[:_PLAIN] for start in starts]
     spread = np.arange(0, len(answers.words), max(1, len(answers.words) // _HARD))
     sample = answers[np.unique(np.concatenate([spread, *wrong]))]
-    return min((_descended(start, sample, at_the_edges=True) for start in dict.fromkeys(starts)), key=_badness(answers))
+    ends = [_descended(start, sample, at_the_edges=True) for start in dict.fromkeys(starts)]
+    return min([starts[0], *ends], key=_badness(answers))
 
 
 def _descended(arithmetic: Arithmetic, answers: Answers, *, at_the_edges: bool) -> Arithmetic:
