@@ -34,6 +34,9 @@ def ladders(rng: Random, arithmetic: Arithmetic, count: int, *, tiny: bool = Fal
     products = np.where((turn == 1) & (canceller == "lane"), -large, products)
     products = np.where(turn == 0, large, products)
     c = np.where(canceller == "c", -large, np.ldexp(significands(column), small) * (rng.random(column) < 0.5))
+    # In some, the large term is half a unit of c's last place, so that the small ones break a tie.
+    tying = np.ldexp(significands(column), peak + fmt.fraction_bits + 1)
+    c = np.where((canceller == "none") & (rng.random(column) < 0.5), tying, c)
     return _dots_of(arithmetic, products, c[:, 0])
 
 
