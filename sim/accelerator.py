@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,13 +27,17 @@ _INTERRUPT_DELAY = 1  # The interrupt rises this many cycles after the accelerat
 
 @dataclass(frozen=True)
 class AcceleratorOutcome:
-    """The memory afterwards, how each job ended, and the cycles from the first start to the last end."""
+    """The memory afterwards, how each job ended, and the cycles from the first start to the last end.
+
+    `bus_bytes` are the bench's own counts of the bytes read and written.
+    """
 
     memory: Array
     errors: list[Error]
     cycles: int
     counters: dict[str, int] | None
     seconds: float
+    bus_bytes: dict[str, int]
 
 
 def run_accelerator(
@@ -55,7 +59,6 @@ def run_accelerator(
     The beats that hold the bytes `faulty` answer SLVERR, and writes are answered `write_delay` cycles late. The
     memory starts at `address_high` · 4 GiB.
     """
-    _, simulator = built(design, backend, waves, Channels.of(memory))
     base = address_high << JOB_ADDRESS_BITS
     surroundings = Surroundings(on_bus(memory, design.accelerator.bus_bytes), traffic, faulty, write_delay, base)
     script = _script(jobs, design.queue, address_high)
@@ -71,7 +74,7 @@ def run_accelerator(
         progress(min(1, status["beats_read"] / expected_reads))
 
     contents = contents.copy()
-    script.run(simulator, contents, surroundings, patience=_patience(design), poll=poll, waves=waves)
+    run_script(script, contents, design, surroundings, backend, waves=waves, poll=poll)
 
     first_start = script.writes("control")[0].cycle + _START_DELAY
     last_end = script.interrupts()[-1].cycle - _INTERRUPT_DELAY
@@ -81,7 +84,23 @@ def run_accelerator(
         cycles=last_end - first_start,
         counters=_counters(script) | script.memory_counters if design.counters else None,
         seconds=script.seconds,
+        bus_bytes=script.bus_bytes,
     )
+
+
+def run_script(
+    script: Script,
+    contents: Array,
+    design: Design,
+    surroundings: Surroundings,
+    backend: str = "jit",
+    *,
+    waves: str | os.PathLike[str] | None = None,
+    poll: Callable[[Mapping[str, int]], None] = lambda _: None,
+) -> None:
+    """The `contents` change in place. `poll` is given the bench's status now and then."""
+    _, simulator = built(design, backend, waves, Channels.of(surroundings.memory))
+    script.run(simulator, contents, surroundings, patience=_patience(design), poll=poll, waves=waves)
 
 
 def _script(jobs: Sequence[Job], queue_depth: int, address_high: int) -> Script:

@@ -1,9 +1,10 @@
 """Runs programs on a simulated chip, or on a ring of them, through their registers and their memories."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from macgrid.spec.errors import MacgridError, Misbehaviour
 from macgrid.spec.link import Link
 
 from .bench.accelerator import Action
-from .bench.base import Words, blank
+from .bench.base import Words, blank, read_word
 from .bench.channels import Channels
 from .bench.chip import ChipBench
 from .bench.wire import wire_settings
@@ -24,12 +25,19 @@ from .driver import Progress, built_ring, run_ring_timed
 from .script import Script, Surroundings, check_rules
 
 _START_DELAY = 1  # The chip is busy from this many cycles after the write that starts it has ended.
+_INTERRUPT_DELAY = 1  # The interrupt rises this many cycles after the chip's first idle one.
 _WRITE_CYCLES = 3  # Of a register.
 START_CYCLE = (len(ARGUMENTS) + 2) * _WRITE_CYCLES + _START_DELAY
 """The bench's cycle in which the first program starts. A DRAM's refreshes count from cycle 0."""
 _EVENTS_PER_COMMAND = 2
 _MOST_EVENTS = 1 << 25
+_FRAMES_KEPT = 128
 _WAITS_NAMED = 8
+
+
+class Frame(NamedTuple):
+    cycle: int
+    word: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,9 @@ class ChipOutcome:
 
     `spans` has for each core, and each unit, a row for each command that it finished: its start and its end. A message
     is `unread` if it has arrived, and is still in the link port once all chips have ended.
+
+    `observed` has the bench's own values of `cycles`, and of the bytes on the bus in all programs together. `frames`
+    are the first that core 0 sent since the reset, and `working` counts that bit of all the traces since then.
     """
 
     stop: Stop
@@ -47,6 +58,9 @@ class ChipOutcome:
     seconds: float
     launch: Launch
     unread: bool
+    observed: dict[str, int]
+    frames: list[Frame]
+    working: int
 
 
 def run_chip(
@@ -71,6 +85,7 @@ def run_chips(
     *,
     abort_in: int | None = None,
     resets_links: bool = False,
+    most_cycles: float = math.inf,
     waves: str | os.PathLike[str] | None = None,
     progress: Progress = lambda _: None,
 ) -> list[list[ChipOutcome]]:
@@ -80,31 +95,57 @@ def run_chips(
     program is aborted in the bench's cycle `abort_in`, or just after. The outcomes are by chip, and then by program.
     """
     chips = len(memories)
+    lap = _lap(_link_of(spec, surroundings, chips), chips)
+    scripts = [
+        _script(own, abort_in if chip == 0 else None, lap, meets=chips > 1, resets_links=resets_links)
+        for chip, own in enumerate(launches)
+    ]
+    commands = max(sum(launch.commands for launch in own) for own in launches)
+    options: dict[str, Any] = {"waves": waves, "progress": progress, "most_cycles": most_cycles}
+    records = run_scripts(spec, scripts, memories, surroundings, backend, commands=commands, **options)
+    return [_outcomes(spec, *each) for each in zip(scripts, launches, records, strict=True)]
+
+
+def run_scripts(
+    spec: ChipSpec,
+    scripts: Sequence[Script],
+    memories: Sequence[Array],
+    surroundings: Surroundings,
+    backend: str = "jit",
+    *,
+    commands: int = 0,
+    most_cycles: float = math.inf,
+    waves: str | os.PathLike[str] | None = None,
+    progress: Progress = lambda _: None,
+) -> list[Mapping[str, Words]]:
+    """With a script and a memory for each chip. Returns each bench's arrays, with the events of so many `commands`."""
+    chips = len(memories)
     link = _link_of(spec, surroundings, chips)
     simulator = built_ring(spec, chips, backend, waves, Channels.of(surroundings.memory))
     bench = simulator.bench
     assert isinstance(bench, ChipBench)
-    lap = chips * (link.latency + 1) + 1  # The cycles in which news gets round the ring.
-    patience = spec.core.latency + (abort_in or 0) + spec.link_timeout + 2 * lap
+    pause = max((entry.value for entry in scripts[0].entries if entry.action == Action.AWAIT_CYCLE), default=0)
+    patience = spec.core.latency + pause + spec.link_timeout + 2 * _lap(link, chips)
+    rows = {"events": min(_MOST_EVENTS, _EVENTS_PER_COMMAND * spec.cores * commands + 1), "frames": _FRAMES_KEPT}
 
-    scripts, arrays = [], []
-    for chip, (contents, own) in enumerate(zip(memories, launches, strict=True)):
-        scripts.append(_script(own, abort_in if chip == 0 else None, lap, meets=chips > 1, resets_links=resets_links))
+    arrays = []
+    for chip, (contents, script) in enumerate(zip(memories, scripts, strict=True)):
         wire = wire_settings(spec, link, chip) if spec.link_bytes else {}
-        most_events = _EVENTS_PER_COMMAND * spec.cores * sum(launch.commands for launch in own) + 1
-        events = blank(min(_MOST_EVENTS, most_events), bench.writes["events"])
-        arrays.append(scripts[-1].arrays(bench, contents, surroundings, patience, **wire) | {"events": events})
+        records = {name: blank(count, bench.writes[name]) for name, count in rows.items() if name in bench.writes}
+        arrays.append(script.arrays(bench, contents, surroundings, patience, **wire) | records)
 
     def poll() -> None:
-        progress(sum(bench.status_of(own)["events"] for own in arrays) / sum(len(own["events"]) for own in arrays))
+        statuses = [bench.status_of(own) for own in arrays]
+        if statuses[0]["cycle"] > most_cycles:  # The bench's watchdog does not see a hang that keeps a unit busy.
+            raise Misbehaviour(f"the run goes on after {most_cycles:,} cycles, far more than its programs need")
+        progress(sum(status["events"] for status in statuses) / (chips * rows["events"]))
 
     seconds = run_ring_timed(simulator, arrays, link.latency, waves, poll)
     _check_endings(spec, scripts, [bench.status_of(own) for own in arrays], [own["events"] for own in arrays])
-    outcomes = []
-    for script, own_arrays, own in zip(scripts, arrays, launches, strict=True):
-        script.collect(bench, own_arrays)
-        outcomes.append(_outcomes(spec, script, own, own_arrays["events"], seconds))
-    return outcomes
+    for script, own in zip(scripts, arrays, strict=True):
+        script.collect(bench, own)
+        script.seconds = seconds
+    return list(arrays)
 
 
 def check_finished(outcomes: Sequence[ChipOutcome]) -> None:
@@ -127,6 +168,11 @@ def check_finished(outcomes: Sequence[ChipOutcome]) -> None:
         if outcome.unread:
             detail = f"no command has received a message that came over {_link_from((chip - 1) % chips, chips)}"
             raise ProgramError(Stop.MISMATCH, outcome.stopped_at, detail, _place(chip, chips))
+
+
+def _lap(link: Link, chips: int) -> int:
+    """The cycles in which news gets round the ring."""
+    return chips * (link.latency + 1) + 1
 
 
 def _link_from(chip: int, chips: int) -> str:
@@ -198,9 +244,12 @@ def _check_endings(
 
 
 def _outcomes(
-    spec: ChipSpec, script: Script, launches: Sequence[Launch], events: Words, seconds: float
+    spec: ChipSpec, script: Script, launches: Sequence[Launch], records: Mapping[str, Words]
 ) -> list[ChipOutcome]:
     """What the memory counted, since the reset, goes with the last."""
+    events = records["events"]
+    frames = [Frame(int(row[0]), read_word(row[None, 1:], 0)) for row in records.get("frames", ()) if row[0]]
+    working = ChipBench.status_of(records)["working"]
     counts = {name: script.counts(name) for name in COUNTERS}
     outcomes = []
     for number, (launch, interrupt) in enumerate(zip(launches, script.interrupts(), strict=True)):
@@ -214,7 +263,9 @@ def _outcomes(
         stop = Stop(REGISTERS["status"].decode(script.reads("status")[number].value)["stop"])
         stopped_at = script.reads("stopped_at")[number].value
         unread = REGISTERS["link_status"].decode(script.reads("link_status")[number].value)["unread"]
-        outcomes.append(ChipOutcome(stop, stopped_at, counters, spans, seconds, launch, bool(unread)))
+        observed = {"cycles": interrupt.cycle - _INTERRUPT_DELAY - start, **script.bus_bytes}
+        ending = (stop, stopped_at, counters, spans, script.seconds, launch, bool(unread))
+        outcomes.append(ChipOutcome(*ending, observed, frames, working))
     return outcomes
 
 

@@ -54,14 +54,18 @@ class Surroundings:
 
 
 class Script:
-    """What a driver does with these registers. Once it has run, it knows when each action ended and what it read."""
+    """What a driver does with these registers. Once it has run, it knows when each action ended and what it read.
+
+    It then also has the `bus_bytes` that the bench saw go by, under the names of their counters.
+    """
 
     def __init__(self, registers: Mapping[str, Register]) -> None:
         self.registers = registers
         self.entries: list[ScriptEntry] = []
         self.seconds = 0.0
         self.memory_counters: dict[str, int] = {}
-        self._log: list[LogEntry] = []
+        self.bus_bytes: dict[str, int] = {}
+        self.log: list[LogEntry] = []
 
     def write(self, register: str, value: int) -> None:
         self.entries.append(ScriptEntry(Action.WRITE, self.registers[register].offset, value))
@@ -100,7 +104,7 @@ class Script:
         return self._find(Action.AWAIT_INTERRUPT)
 
     def _find(self, action: Action, offset: int = 0) -> list[LogEntry]:
-        pairs = zip(self.entries, self._log, strict=True)
+        pairs = zip(self.entries, self.log, strict=True)
         return [logged for asked, logged in pairs if asked.action == action and asked.offset == offset]
 
     def run(
@@ -136,7 +140,9 @@ class Script:
 
     def collect(self, bench: AcceleratorBench, arrays: Mapping[str, Words]) -> None:
         """After that run. The `contents` have then changed in place."""
-        self._log = bench.log_of(arrays)
+        self.log = bench.log_of(arrays)
+        status = bench.status_of(arrays)
+        self.bus_bytes = {f"bytes_{way}": status[f"beats_{way}"] * self._octets.shape[1] for way in ("read", "written")}
         self.memory_counters = bench.memory.counters(arrays)
         if self._is_padded:
             self._octets[:] = self._beats.view(np.uint8)[:, : self._octets.shape[1]]

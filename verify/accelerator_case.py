@@ -21,7 +21,7 @@ from macgrid.spec.registers import CYCLE_COUNTERS, REGISTERS, Addend, Error
 
 from .case import Hits, Rig
 from .descriptors import backwards, flagged, nowhere, possible_errors, rubbish, spoilings
-from .job_options import epilogue_kind, epilogues_for, with_options
+from .job_options import epilogue_kind, epilogues_for, telling_sums, with_options
 from .jobs import Jobs, describe, job_hits, random_jobs, smaller, wrong_result
 from .stimulus import Random, random_product
 
@@ -62,6 +62,14 @@ class AcceleratorCase:
         spoilt = [(error, way) for error in refusals for way in range(len(changes[error]))]
         errors, ways = zip(*spoilt, (Error.NONE, 0), strict=True)
         return cls((job,) * len(errors), errors, Memory(latency=0), STEADY, None, ways=ways)
+
+    @classmethod
+    def conversions(cls, rng: Random, design: Design) -> "AcceleratorCase":
+        """A job for each epilogue, whose sums are those that it is likeliest to get wrong."""
+        mode = design.modes[rng.integers(len(design.modes))]
+        jobs = tuple(telling_sums(rng, mode, each) for each in epilogues_for(mode.output.name, design) if each)
+        case = cls(jobs, (Error.NONE,) * len(jobs), Memory(latency=0), STEADY, None)
+        return case if jobs and case._fits(design) else cls.random(rng, design)
 
     @classmethod
     def random(cls, rng: Random, design: Design) -> "AcceleratorCase":
@@ -148,6 +156,9 @@ class AcceleratorCase:
             return f"the byte at {changed[0]:#x}, outside every good job's D, was written"
         if outcome.counters and (counted := sum(outcome.counters[name] for name in CYCLE_COUNTERS)) != outcome.cycles:
             return f"the counters add up to {counted:,} of {outcome.cycles:,} cycles"
+        for name, count in outcome.bus_bytes.items():
+            if outcome.counters and outcome.counters[name] != count:
+                return f"the counter {name} is {outcome.counters[name]:,}, and not {count:,}"
         if outcome.counters and [job.mnk for job in self.jobs] == [(1, 1, 1)] and not self.errors[0]:
             prompt = run_accelerator(before, laid, rig.design, Memory(latency=0), rig.backend).counters or {}
             filling = outcome.counters["filling_or_draining"]

@@ -1,11 +1,11 @@
 """Random programs on a ring of chips against the interpreter, perhaps after a run that a fault or an abort ends."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,10 @@ from macgrid.spec.link import Link
 from macgrid.spec.memory import MemoryOnBus
 
 from .case import Hits, Rig
-from .exchanges import Step, Team
-from .programs import Arena, faulty_steps
+from .chip_counters import most_cycles, wrong_counter
+from .exchanges import MESSAGES, Step, Team, floods
+from .frames import attempts_begun, wrong_frame
+from .programs import IDLE, Arena, faulty_steps
 
 _ABORT = "an abort"
 _ENDLESS_WAIT = "a wait for itself"
@@ -35,7 +37,17 @@ _FAILED_FETCH = "a failed fetch"
 _MISMATCH = "a message of another shape"
 _CUT = "a cut link"
 _FAILING_BYTES = 256  # At the memory's end. The interpreter is not given them, and the bench answers SLVERR.
-_PADDING = assemble([c.Load(size=1, guard=c.NEVER)])
+_PADDING = assemble([IDLE])
+_LONGER_THAN_ANY_QUEUE = 2000  # Cycles.
+
+
+class _Run(NamedTuple):
+    """What the chips are given, and what the interpreter makes of that. `ending` is that of the upset."""
+
+    memories: list[Array]
+    launches: list[list[Launch]]
+    expected: list[Array]
+    ending: tuple[int, Stop, int] | None
 
 
 @dataclass(frozen=True)
@@ -43,9 +55,10 @@ class ChipCase:
     """`upset` names what ends a first run, on the `victim`'s core before the step `place`.
 
     A second run must then be right all the same, unless a link is cut. An upset that concerns a message brings the
-    step `exchange`, in which the victim sends.
+    step `exchange`, in which the victim sends. In a `flood`, one kind of step fills its unit's queues.
     """
 
+    spec: ChipSpec
     arena: Arena
     chips: int
     steps: tuple[Step, ...]
@@ -58,6 +71,7 @@ class ChipCase:
     place: int = 0
     victim: int = 0
     exchange: Step = ()
+    flood: str | None = None
 
     @classmethod
     def random(
@@ -69,7 +83,7 @@ class ChipCase:
         team = Team(rng, spec, arena, chips)
         steps = tuple(team.step() for _ in range(rng.choice([4, 16, 70], p=[0.2, 0.7, 0.1])))
         traffic = Traffic(stalls=float(rng.choice([0, 0.1, 0.6])), seed=int(rng.integers(1 << 32)))
-        scalars = tuple((rng.integers(0, 8, c.SCALARS) * spec.has_scalars).tolist())
+        scalars = tuple(arena.scalar(rng) * spec.has_scalars for _ in range(c.SCALARS))
         names = [*_upsets(spec, arena), *[_ABORT] * 4]
         upset = names[number // 2 % len(names)] if number % 2 else None
         place, victim = int(rng.integers(len(steps) + 1)), int(rng.integers(chips * spec.cores))
@@ -81,7 +95,25 @@ class ChipCase:
         if upset == _CUT and link:
             link, exchange = replace(link, cut=victim // spec.cores), team.exchange(Ring.CHIPS, victim)
         seed, memory = int(rng.integers(1 << 32)), _random_memory(rng, spec, memory)
-        return cls(arena, chips, steps, scalars, seed, memory, traffic, link, upset, place, victim, exchange)
+        return cls(spec, arena, chips, steps, scalars, seed, memory, traffic, link, upset, place, victim, exchange)
+
+    @classmethod
+    def flooded(
+        cls, rng: np.random.Generator, spec: ChipSpec, turn: int, memory: MemoryOnBus | None = None
+    ) -> "ChipCase":
+        """Each flood has its turn. Moves meet a memory so slow that they reach their limits of open transfers."""
+        flood = floods(spec)[turn % len(floods(spec))]
+        arena = Arena.random(rng, spec, roomy=True)
+        chips = 2 if flood == MESSAGES and spec.link_bytes else 1
+        team = Team(rng, spec, arena, chips, flood)
+        steps = tuple(team.step() for _ in range(5 if flood == "short rows" else 40))
+        scalars = tuple(arena.scalar(rng) * spec.has_scalars for _ in range(c.SCALARS))
+        traffic = Traffic(stalls=float(rng.choice([0, 0, 0.6])), seed=int(rng.integers(1 << 32)))
+        memory = _random_memory(rng, spec, memory)
+        if flood in ("moves", "short rows"):
+            memory = replace(memory, latency=_LONGER_THAN_ANY_QUEUE)
+        seed, link = int(rng.integers(1 << 32)), _random_link(rng, spec)
+        return cls(spec, arena, chips, steps, scalars, seed, memory, traffic, link, flood=flood)
 
     def __str__(self) -> str:
         first = f"After {self.upset} at step {self.place} of core {self.victim}: " if self.upset else ""
@@ -118,7 +150,7 @@ class ChipCase:
             first_code, first_count = _joined(first[own], spare=fetch_fails)
             if fetch_fails:
                 first_code = first_code[: -c.COMMAND_BYTES]
-            data = self.arena.contents(np.random.default_rng([self.seed, chip]))
+            data = self.arena.contents(np.random.default_rng([self.seed, chip]), is_wild=self.flood == "short products")
             rest = code.ljust(room) + first_code.rjust(room) + bytes(_FAILING_BYTES)
             memories.append(np.concatenate([data, np.frombuffer(rest, np.uint8)]))
             upset = [Launch(failing - len(first_code), first_count, self.scalars)] * bool(self.upset)
@@ -148,18 +180,25 @@ class ChipCase:
             code = assemble(with_waits(programs[self.victim], spec))
         return [*good[: self.victim], code, *good[self.victim + 1 :]]
 
-    def fault(self, rig: Rig) -> str | None:
-        spec = rig.design
-        assert isinstance(spec, ChipSpec)
+    @cached_property
+    def run(self) -> _Run:
+        spec = self.spec
         memories, launches = self._images(spec)
         expected = [memory[:-_FAILING_BYTES].copy() for memory in memories]
         ending = self._ending(spec, [memory.copy() for memory in expected], [own[0] for own in launches])
         interpret_ring(spec, expected, [own[-1] for own in launches], base=self.arena.base)
+        return _Run(memories, launches, expected, ending)
 
+    def fault(self, rig: Rig) -> str | None:
+        spec = self.spec
+        given, launches, expected, ending = self.run
+        memories = [memory.copy() for memory in given]
         faulty = range(len(expected[0]), len(memories[0]))
         surroundings = Surroundings(self.memory, self.traffic, faulty, base=self.arena.base, link=self.link)
         abort_in = self.seed % (3 * self.arena.size // spec.bus_bytes + 1000) if self.upset == _ABORT else None
         options: dict[str, Any] = {"abort_in": abort_in, "waves": rig.waves, "progress": lambda _: rig.poll()}
+        commands = [command for own in self._programs([*self.steps, *filter(None, [self.exchange])]) for command in own]
+        options["most_cycles"] = len(launches[0]) * most_cycles(commands, spec, self.memory)
         try:
             outcomes = run_chips(spec, memories, launches, surroundings, rig.backend, resets_links=True, **options)
         except Misbehaviour as misbehaviour:
@@ -170,8 +209,8 @@ class ChipCase:
             return self._check_cut(spec, first)
         if fault := self._check_endings(first, ending) or self._check_endings(last, None):
             return fault
-        for chip, (memory, wanted, outcome) in enumerate(zip(memories, expected, last, strict=True)):
-            if fault := _check_bytes(memory, wanted) or self._check_counters(spec, chip, outcome):
+        for chip, (memory, wanted, own) in enumerate(zip(memories, expected, outcomes, strict=True)):
+            if fault := _check_bytes(memory, wanted) or self._check_counters(chip, own) or self._check_link(own):
                 return f"on chip {chip}, {fault}" if self.chips > 1 else fault
         return None
 
@@ -214,31 +253,23 @@ class ChipCase:
             return None if is_named and error.stop != Stop.MISMATCH else f"with a cut link, {error}"
         return "it finished over a cut link"
 
-    def _check_counters(self, spec: ChipSpec, chip: int, outcome: ChipOutcome) -> str | None:
+    def _check_counters(self, chip: int, outcomes: list[ChipOutcome]) -> str | None:
+        spec, outcome = self.spec, outcomes[-1]
         programs = self._programs(self.steps)[chip * spec.cores :][: spec.cores]
-        running = [command for own in programs for command in self._running(own)]
-        core = spec.core
-        vectors = (each.m * -(-each.n // core.cols) * -(-each.k // core.tile_k) for each in _only(c.Matmul, running))
-        sent = (each for each in _only(c.Send, running) if each.ring == Ring.CHIPS)
-        expected = {
-            "computing": sum(vectors),
-            "vector_operations": sum(
-                each.planes * each.rows * each.steps(spec.lanes) for each in _only(c.Vector, running)
-            ),
-            "bytes_sent": sum(math.prod(each.counts) * (each.size + -each.size % spec.message_bytes) for each in sent),
-        }
-        if not (self.link and self.link.error_rate):
-            expected["link_retries"] = 0
-        for name, count in expected.items():
-            if outcome.counters[name] != count:
-                return f"the counter {name} is {outcome.counters[name]:,}, and not {count:,}"
         for commands, own_spans in zip(programs, outcome.spans, strict=True):
             counts = Counter(command.unit for command in commands)
             counts[Unit.LOAD] += outcome.launch.commands - len(commands)
             for unit, spans in own_spans.items():
                 if len(spans) != counts[unit]:
                     return f"the trace shows {len(spans)} commands of the {unit.name.lower()} unit"
-        return None
+        running = [command for own in programs for command in self._running(own)]
+        return wrong_counter(outcomes, running, spec, damages_frames=bool(self.link and self.link.error_rate))
+
+    def _check_link(self, outcomes: list[ChipOutcome]) -> str | None:
+        frames, retries = outcomes[0].frames, outcomes[0].counters["link_retries"]
+        if not self.upset and retries < (seen := attempts_begun(frames, self.spec)):
+            return f"the counter link_retries is {retries:,}, and the frames show {seen:,}"
+        return wrong_frame(frames, self.spec)
 
     def _running(self, commands: list[Command]) -> Iterator[Command]:
         """The load of a scalar follows the fill that gives its value."""
@@ -280,6 +311,7 @@ class ChipCase:
                 "no latency": int(self.memory.latency == 0),
                 "high addresses": int(self.arena.base > 0),
             },
+            "floods": bins(floods(spec), [self.flood]),
             "faults": bins(_upsets(spec, self.arena), [self.upset]),
         }
         if spec.rings:
@@ -322,7 +354,9 @@ def _random_link(rng: np.random.Generator, spec: ChipSpec) -> Link | None:
 
 def _upsets(spec: ChipSpec, arena: Arena) -> list[str]:
     of_messages = [_MISMATCH] * bool(spec.rings) + [_CUT] * bool(spec.link_bytes)
-    return [_ABORT, _ENDLESS_WAIT, _OTHER_VERSION, _FAILED_FETCH, *of_messages, *faulty_steps(spec, arena, 0)]
+    steps = faulty_steps(spec, arena, 0)
+    refusals_last = sorted(steps, key=lambda name: any(flaw(each, spec) or each.spare for each in steps[name]))
+    return [_ABORT, _ENDLESS_WAIT, _OTHER_VERSION, _FAILED_FETCH, *of_messages, *refusals_last]
 
 
 def _shorter_or_longer(message: Command) -> Command:

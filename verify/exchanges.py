@@ -8,24 +8,34 @@ from macgrid.spec import commands as c
 from macgrid.spec.chip_spec import ChipSpec
 from macgrid.spec.commands import Command, Ring, next_core
 
-from .programs import Arena, Generator
+from .programs import FLOODS, WORK, Arena, Generator
+
+MESSAGES = "messages"
 
 Step = tuple[list[Command], ...]
 """The commands of each *place*: each core, chip by chip. Any selection of steps makes programs that cannot deadlock."""
 
 
-class Team:
-    """A `Generator` for each place."""
+def floods(spec: ChipSpec) -> list[str]:
+    return [*FLOODS, MESSAGES] if spec.rings else list(FLOODS)
 
-    def __init__(self, rng: np.random.Generator, spec: ChipSpec, arena: Arena, chips: int) -> None:
+
+class Team:
+    """A `Generator` for each place. With a `flood`, which is one of `floods`, most steps are of that."""
+
+    def __init__(
+        self, rng: np.random.Generator, spec: ChipSpec, arena: Arena, chips: int, flood: str | None = None
+    ) -> None:
         self.rng = rng
         self.spec = spec
         self.chips = chips
-        self.generators = [Generator(rng, spec, arena.of(place)) for place in range(chips * spec.cores)]
+        self.share_of_messages = {None: 0.25, MESSAGES: 0.8}.get(flood, 0)
+        kinds = WORK if flood is None or flood == MESSAGES else (flood,)
+        self.generators = [Generator(rng, spec, arena.of(place), kinds) for place in range(chips * spec.cores)]
 
     def step(self) -> Step:
         """In a step of work, one or two places have some. So they drift apart, and wait for each other."""
-        if self.spec.rings and self.rng.random() < 0.25:
+        if self.spec.rings and self.rng.random() < self.share_of_messages:
             return self.exchange(self.spec.rings[self.rng.integers(len(self.spec.rings))])
         workers = self._some_places(2)
         return tuple(each.step() if place in workers else [] for place, each in enumerate(self.generators))

@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from macgrid.golden.codes import Array, decode, encode
 from macgrid.golden.operands import Operands
+from macgrid.spec.arithmetic import Arithmetic
 from macgrid.spec.design import Design
 from macgrid.spec.epilogue import CONVERSIONS, Epilogue
 
-from .stimulus import Random
+from .stimulus import Random, corners, hard_words, random_product
+
+_TELLING_SHAPE = (24, 16)
 
 
 def epilogues_for(sums: str, design: Design) -> list[Epilogue | None]:
@@ -38,3 +42,28 @@ def with_options(rng: Random, job: Operands, design: Design) -> Operands:
         epilogue = replace(epilogue, multiplier=multiplier, zero_point=int(rng.integers(-128, 128)))
     turned = (rng.random(2) < 0.5 * design.transposes).tolist()
     return replace(job, c=c, epilogue=epilogue, transposed=(turned[0], turned[1]))
+
+
+def telling_sums(rng: Random, arithmetic: Arithmetic, epilogue: Epilogue) -> Operands:
+    """A job whose products are zeros, so that its C reaches the epilogue: corners, ties, and the clamp's own bounds."""
+    fmt = arithmetic.output
+    c = hard_words(rng, fmt, _TELLING_SHAPE)
+    c[0] = np.resize(list(corners(fmt).values()), c.shape[1])
+    if epilogue.multiplier:
+        powers = rng.uniform(-33, rng.choice([0, 12, 28], c.shape[1]))
+        multiplier = 2.0 ** np.where(rng.random(len(powers)) < 0.5, powers.round(), powers)
+        epilogue = replace(epilogue, multiplier=multiplier, zero_point=int(rng.integers(-128, 128)))
+        c[len(c) // 3 :] = encode(_near_ties(rng, multiplier, len(c) - len(c) // 3), fmt)
+    if epilogue.clamp:
+        values = np.arange(-128, 128) if epilogue.multiplier else decode(c, fmt).ravel()
+        epilogue = replace(epilogue, clamp=tuple(np.sort(rng.choice(values[~np.isnan(values)], 2))))
+    job = random_product(rng, arithmetic, *_TELLING_SHAPE, 1)
+    return replace(job, a=np.zeros_like(job.a), c=c, epilogue=epilogue)
+
+
+def _near_ties(rng: Random, multiplier: Array, rows: int) -> Array:
+    """Sums that the multipliers bring to whole numbers and to halves, within a byte's range and beyond it."""
+    shape = (rows, len(multiplier))
+    halves = rng.integers(-260, 260, shape) * rng.choice([1, 1, 1, 5], shape)
+    sums = np.round(halves / 2 / multiplier) + rng.integers(-1, 2, shape)
+    return np.asarray(sums.clip(-(2**31), 2**31 - 1), np.int64)

@@ -1,7 +1,7 @@
 """Random programs for a chip: legal commands that meet in a small window of the SRAM, and others that must stop it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -21,8 +21,28 @@ from macgrid.spec.registers import Convert
 T = TypeVar("T")
 
 INDEX_LIMIT = 7
+IDLE = c.Load(size=1, guard=c.NEVER)
+"""Pads a core's program to the length of the others'."""
+WORK = ("moves", "products", "routines")
+FLOODS = (*WORK, "short rows", "short products")
+"""Kinds of work. A program may have little else than one of these, which then fills that unit's queues."""
 _INDICES = 64
 _TRIES = 200
+_ROOMY_BEATS = 2500  # More than a load, or a crossbar, keeps in flight.
+_MOST_SHORT_ROWS = 1400  # More than any queue of rows or of bursts holds.
+_SCALAR_RANGE = 8
+_CORNER_BYTES = (
+    0x00,
+    0x00,
+    0x01,
+    0x7C,
+    0x7F,
+    0x7F,
+    0x80,
+    0x80,
+    0xFE,
+    0xFF,
+)  # Zeros, extremes, Inf and NaN are made of these.
 _BEAT_ALIGNMENT = 4096  # So that the parts of the memory start on a beat of any bus.
 
 
@@ -31,7 +51,8 @@ class Arena:
     """Where a program works: `size` bytes of the SRAM from `window`, and these parts of a memory at `base`.
 
     The program reads `inputs` and `indices`. It writes all of `scratch` before it reads any, and ends with `results`.
-    Each of the `cores` has its own of those two, and this is the arena of `core`.
+    Each of the `cores` has its own of those two, and this is the arena of `core`. Scalars and guards lie just
+    above `least_scalar`.
     """
 
     window: int
@@ -39,15 +60,21 @@ class Arena:
     base: int
     cores: int = 1
     core: int = 0
+    least_scalar: int = 0
 
     @classmethod
-    def random(cls, rng: np.random.Generator, spec: ChipSpec) -> "Arena":
+    def random(cls, rng: np.random.Generator, spec: ChipSpec, *, roomy: bool = False) -> "Arena":
         largest_tile = spec.factor_elements("b") * spec.word_bytes
-        size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes))
-        window = int(rng.choice([0, spec.sram_bytes - size, int(rng.integers(spec.sram_bytes - size + 1))]))
         bits = spec.memory_address_bits
+        room = min(_ROOMY_BEATS * spec.bus_bytes, (1 << (bits - 4)) // (4 + 2 * spec.cores)) if roomy else 0
+        size = min(spec.sram_bytes, max(8 * largest_tile, 256 * spec.word_bytes, room))
+        window = int(rng.choice([0, spec.sram_bytes - size, int(rng.integers(spec.sram_bytes - size + 1))]))
         base = (0, 1 << (bits - 2), 0xF << (bits - 4))[rng.integers(3 if bits >= 28 else 1)]
-        return cls(window, size, base, spec.cores)
+        least_scalar = int(rng.choice([0, 2**31 - _SCALAR_RANGE // 2, 2**32 - _SCALAR_RANGE])) * spec.has_scalars
+        return cls(window, size, base, spec.cores, least_scalar=least_scalar)
+
+    def scalar(self, rng: np.random.Generator) -> int:
+        return self.least_scalar + int(rng.integers(_SCALAR_RANGE))
 
     def of(self, place: int) -> "Arena":
         """That of a core, where all chips' cores are numbered chip by chip."""
@@ -60,12 +87,13 @@ class Arena:
         places = {"inputs": 0, "indices": 1, "scratch": own, "results": own + 1, "end": 2 + 2 * self.cores}
         return self.base + pitch * places[name]
 
-    def contents(self, rng: np.random.Generator) -> Array:
-        """Most bytes are such that any float made of them is of a moderate size."""
+    def contents(self, rng: np.random.Generator, *, is_wild: bool = False) -> Array:
+        """Any float made of tame bytes is of a moderate size. Unless it `is_wild`, a memory may have only those."""
         count = self.part("end") - self.base
         tame = rng.integers(0x30, 0x48, count) + 0x80 * rng.integers(0, 2, count)
-        wild_share = rng.choice([0, 0.002, 1])
-        octets = np.where(rng.random(count) < wild_share, rng.integers(0, 256, count), tame).astype(np.uint8)
+        wild = np.where(rng.random(count) < 0.4, rng.choice(_CORNER_BYTES, count), rng.integers(0, 256, count))
+        wild_share = 0.7 if is_wild else rng.choice([0, 0.002, 1])
+        octets = np.where(rng.random(count) < wild_share, wild, tame).astype(np.uint8)
         indices = rng.integers(0, INDEX_LIMIT, _INDICES).astype("<u4").view(np.uint8)
         octets[self.part("indices") - self.base :][: len(indices)] = indices
         return octets
@@ -84,15 +112,16 @@ class Arena:
 class Generator:
     """Makes *steps*: a command, after those that it needs. Any selection of steps makes a legal program."""
 
-    def __init__(self, rng: np.random.Generator, spec: ChipSpec, arena: Arena) -> None:
+    def __init__(self, rng: np.random.Generator, spec: ChipSpec, arena: Arena, kinds: Sequence[str] = WORK) -> None:
         self.rng = rng
+        self.kinds = kinds
         self.spec = spec
         self.arena = arena
 
     def step(self) -> list[Command]:
         if c.Mode.SCALAR in self.spec.move_modes and self._chance(0.1):
             return self._deciding()
-        *needed, command = self._work()
+        *needed, command = self.work()
         return [*needed, replace(command, guard=self.guard(c.SCALARS))]
 
     def guard(self, scalars: int) -> c.Guard:
@@ -120,21 +149,23 @@ class Generator:
         return [c.Send(ring=ring, sram=window, **rows), c.Receive(ring=ring, sram=window + half, **rows)]
 
     def _guard_on(self, scalar: int) -> c.Guard:
-        least, most = sorted((self._upto(8) - 1, self._upto(8) - 1))
+        least, most = sorted(self.arena.scalar(self.rng) for _ in range(2))
         return c.Guard(scalar, least, most)
 
     def _deciding(self) -> list[Command]:
         """A scalar is loaded, and decides whether the command after it runs."""
         index = self._address()
-        fill = c.Load(mode=c.Mode.FILL, sram=index, size=c.INDEX_BYTES, pattern=self._pick([*range(8), 2**32 - 1]))
+        value = 2**32 - 1 if self._chance(0.1) else self.arena.scalar(self.rng)
+        fill = c.Load(mode=c.Mode.FILL, sram=index, size=c.INDEX_BYTES, pattern=value)
         unused: dict[str, Any] = {"sram": self._address(), "size": self._upto(200), "pattern": self._upto(8) - 1}
         load = c.Load(mode=c.Mode.SCALAR, index=index, guard=self.guard(c.SCALARS), **unused)
-        *needed, command = self._work()
+        *needed, command = self.work()
         return [fill, load, *needed, replace(command, guard=self._guard_on(c.LOADED_SCALAR))]
 
-    def _work(self) -> list[Command]:
-        makers: list[Callable[[], list[Command]]] = [self._move, self._matmul, self._vector]
-        make = self._pick(makers)
+    def work(self) -> list[Command]:
+        """A step with no guard."""
+        makers = (self._move, self._matmul, self._vector, self._short_rows, self._short_product)
+        make = makers[FLOODS.index(self._pick(self.kinds))]
         for _ in range(_TRIES):
             if self._is_legal(step := make()):
                 return step
@@ -204,6 +235,15 @@ class Generator:
         table = c.Load(memory=self.arena.part("indices") + c.INDEX_BYTES * self._upto(32), sram=index, size=32)
         return [table, replace(move, index=index, index_strides=strides, index_step=size, index_limit=INDEX_LIMIT)]
 
+    def _short_rows(self) -> list[Command]:
+        """Each is a burst of its own."""
+        count = min(self._pick([_MOST_SHORT_ROWS, self._upto(_MOST_SHORT_ROWS)]), self.arena.size // 4)
+        size = self._upto(min(self.spec.bus_bytes, self.arena.size // 4 // count))
+        rows: dict[str, Any] = {"size": size, "counts": (1, 1, count), "sram_strides": (0, 0, size)}
+        memory = self.arena.part("scratch") + self._upto(self.arena.size // 2) - 1
+        kind = self._pick([c.Load, c.Store])
+        return [kind(memory=memory, memory_strides=(0, 0, size), sram=self._address(), **rows)]
+
     def _rows(self, width: int) -> c.Rows:
         return c.Rows(self._address(), self._pitch(width))
 
@@ -222,6 +262,18 @@ class Generator:
             self._around(core.cols),
             self._pick([self._around(core.tile_k), self._upto(70)]),
         )
+        if self._chance(0.25):  # Up to all that the accumulator holds.
+            m = self._pick([1, self._upto(core.accumulator), core.accumulator])
+            n = self._pick([n, spec.most_tiles(m) * core.cols])
+        return self._product(m, n, k)
+
+    def _short_product(self) -> list[Command]:
+        """Each result shows one element of B, so that no NaN hides another's fault."""
+        m = self._upto(2)
+        return self._product(m, min(128, self.spec.most_tiles(m) * self.spec.core.cols), 1)
+
+    def _product(self, m: int, n: int, k: int) -> list[Command]:
+        spec = self.spec
         convert = self._pick(list(spec.result_formats))
         d = self._rows(spec.result_formats[convert].stored_bytes(n))
         addend = self._pick([d, c.Rows(self._address(), 0), self._rows(spec.arithmetic.output.stored_bytes(n))])
@@ -256,7 +308,7 @@ class Generator:
 
     def _vector(self) -> list[Command]:
         planes, rows, columns = (
-            self._upto(2),
+            self._pick([1, 1, 2, 3]),
             self._around(STRIP_ROWS // 2 * self._upto(2)),
             self._around(self.spec.lanes),
         )

@@ -17,13 +17,19 @@ from .accelerator_case import AcceleratorCase
 from .case import Case, Hits, Rig, shrink
 from .chip_case import ChipCase
 from .core_case import CoreCase
+from .decoding import decoder_case
 from .dots import Dots
+from .lane_case import LaneCase
 from .pe_case import PeCase
+from .registers import accelerator_registers, chip_registers
 from .sliding import sliding_dots
-from .stimulus import directed_dots, random_dots
+from .stimulus import Random, directed_dots, random_dots
+from .timed_job import JobModel, TimedJob
+from .timed_program import ProgramModel, TimedProgram
 
 _DOTS = 2000  # In a random case.
 _PE_EVERY = 4
+_ROUND = 8  # In so many cases, each special kind has a turn.
 _BATCH = 20
 
 
@@ -71,38 +77,66 @@ class _OutOfTime(Exception):
 class Regression:
     """A case depends on the design, the seed and its number alone, so any one can be made again.
 
-    If a chip's `memory` is a DRAM, all its cases have that.
+    If a chip's `memory` is a DRAM, all its cases have that. Given a timing `model`, some cases of an accelerator or a
+    chip must take no more cycles than it says.
     """
 
     design: Design | ChipSpec
     seed: int = 0
     backend: str = "jit"
     memory: MemoryOnBus | None = None
+    model: JobModel | ProgramModel | None = None
 
     def _of_every_kind(self) -> list[int]:
         """Cases that between them have every point of the test plan, in the plan's order."""
         if isinstance(self.design, ChipSpec):
-            return [0]
+            return [0, 4, 6, _ROUND, 2 * _ROUND]
         firsts = (1, *range(0, _PE_EVERY * len(self.design.modes), _pe_every(self.design)))
-        return sorted(firsts, key=lambda number: number == 1)
+        of_accelerators = [5, 6] if self.design.traits.has_memory else []
+        return sorted(firsts, key=lambda number: number == 1) + of_accelerators
 
     def case(self, number: int) -> tuple[str, Case]:
         """Its kind, and the case. The PE's directed corners come first, in each mode."""
         design, rng = self.design, np.random.default_rng([self.seed, number])
         if isinstance(design, ChipSpec):
-            return "programs", ChipCase.random(rng, design, number, self.memory)
+            return self._chip_case(rng, design, number)
         turn, place = divmod(number, _pe_every(design))
         mode = design.modes[turn % len(design.modes)]
-        if design.traits.has_memory and number in (1, 2):
-            return "products", AcceleratorCase.directed(rng, design)[number - 1]
-        if design.traits.has_memory and number == 3:
-            return "products", AcceleratorCase.bad_descriptors(rng, design)
+        if place and design.traits.has_memory:
+            return self._accelerator_case(rng, design, number)
         if place:
-            return "products", (AcceleratorCase if design.traits.has_memory else CoreCase).random(rng, design)
+            return "products", CoreCase.random(rng, design)
         if turn < len(design.modes):
             parts = [directed_dots(mode), *([] if mode.is_integer else [sliding_dots(rng, mode)])]
             return "corners", PeCase(Dots.joined(parts))
         return "dots", PeCase(random_dots(rng, mode, _DOTS))
+
+    def _accelerator_case(self, rng: Random, design: Design, number: int) -> tuple[str, Case]:
+        if number in (1, 2):
+            return "products", AcceleratorCase.directed(rng, design)[number - 1]
+        if number == 3:
+            return "products", AcceleratorCase.bad_descriptors(rng, design)
+        if number % (8 * _ROUND) == 5:
+            return "registers", accelerator_registers(rng, design)
+        if number % (2 * _ROUND) == 7:
+            return "products", AcceleratorCase.conversions(rng, design)
+        if number % _PE_EVERY == 2 and isinstance(self.model, JobModel):
+            return "timing", TimedJob.random(rng, design, self.model)
+        return "products", AcceleratorCase.random(rng, design)
+
+    def _chip_case(self, rng: Random, spec: ChipSpec, number: int) -> tuple[str, Case]:
+        turn, place = divmod(number, _ROUND)
+        if place == 0 and turn % 4 == 1:
+            return "registers", chip_registers(rng, spec, self.memory)
+        if place == 0 and turn % 4 == 2:
+            return "lanes", LaneCase.random(rng, spec)
+        if place == 2:
+            return "programs", ChipCase.flooded(rng, spec, turn, self.memory)
+        if place == 4 and isinstance(self.model, ProgramModel) and not self.model.memory.dram:
+            return "timing", TimedProgram.random(rng, spec, turn, self.model)
+        if place == 6:
+            return "commands", decoder_case(rng, spec, turn, self.memory)
+        return "programs", ChipCase.random(rng, spec, number, self.memory)
 
     def run(
         self,

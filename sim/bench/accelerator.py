@@ -10,7 +10,7 @@ from amaranth.lib import data, wiring
 
 from macgrid.export.verilog.convert import Separate
 from macgrid.rtl.accelerator.axi import READ_CHANNELS, WRITE_CHANNELS, channel
-from macgrid.rtl.logic import total, transfers
+from macgrid.rtl.logic import resized, total, transfers
 
 from .base import PIECE_BITS, Bench, Words, blank, named_pieces, pack_record, unpack_record
 from .channels import Channels
@@ -18,9 +18,13 @@ from .memory import SETTINGS
 from .noise import noise_from
 
 _SETTINGS = (*SETTINGS, "patience", "seed")
-_STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches", "events")
-_SCRIPT_LAYOUT = data.StructLayout({"value": 32, "offset": 16, "action": 16})
-_LOG_BITS = 2 * PIECE_BITS
+_TRACED = ("events", "working")  # Only a chip has these.
+_STATUS = ("cycle", "actions_done", "beats_read", "beats_written", "reads_open", "writes_open", "breaches", *_TRACED)
+MOST_LAG = 7
+_LAGS = dict.fromkeys(("address_lag", "data_lag", "ready_lag"), MOST_LAG.bit_length())
+_SCRIPT_LAYOUT = data.StructLayout({"action": 3, "offset": 16, "value": 32, "strobes": 4, **_LAGS})
+_SCRIPT_FIELDS = [(field.offset, field.width) for _, field in _SCRIPT_LAYOUT]
+_LOG_BITS = 4 * PIECE_BITS
 STAMPS = ("moved", "worked")
 """The cycle after the last in which anything moved, and after the last in which a script was not at a meeting."""
 
@@ -35,23 +39,30 @@ class Action(enum.IntEnum):
 
 
 class ScriptEntry(NamedTuple):
-    """An action, with the offset of its register and the value to write, if it has those."""
+    """An action, with the offset of its register and the value to write, if it has those.
+
+    The lags are the cycles from its start until the address is valid, the data is valid, and the response is taken.
+    """
 
     action: Action
     offset: int = 0
     value: int = 0
+    strobes: int = 0b1111
+    address_lag: int = 0
+    data_lag: int = 0
+    ready_lag: int = 0
 
     def encode(self) -> int:
-        action: int = self.action << _SCRIPT_LAYOUT["action"].offset
-        offset: int = self.offset << _SCRIPT_LAYOUT["offset"].offset
-        return action | offset | (self.value % 2**32)
+        return sum((value % 2**width) << start for value, (start, width) in zip(self, _SCRIPT_FIELDS, strict=True))
 
 
 class LogEntry(NamedTuple):
-    """The last cycle of an action, and what it read."""
+    """The last cycle of an action, what it read, its RRESP or BRESP, and the level of `irq` then."""
 
     cycle: int
     value: int
+    response: int
+    irq: int
 
 
 class AcceleratorBench(Bench):
@@ -185,28 +196,14 @@ class AcceleratorBench(Bench):
         entry = _SCRIPT_LAYOUT(self.script.data)
         actions_done = status["actions_done"]
         doing = {action: started & (entry.action == action) for action in Action}
-        awaits_response = Signal()  # The registers have taken this action's request.
         action_ends = Signal()
+        is_answered = self._access_registers(m, entry, doing, started & ~action_ends)
 
-        m.d.comb += registers.awaddr.eq(entry.offset)
-        m.d.comb += registers.awvalid.eq(doing[Action.WRITE] & ~awaits_response)
-        m.d.comb += registers.wdata.eq(entry.value)
-        m.d.comb += registers.wstrb.eq(0b1111)
-        m.d.comb += registers.wvalid.eq(registers.awvalid)
-        m.d.comb += registers.bready.eq(1)
-
-        m.d.comb += registers.araddr.eq(entry.offset)
-        m.d.comb += registers.arvalid.eq(doing[Action.READ] & ~awaits_response)
-        m.d.comb += registers.rready.eq(1)
-
-        write_is_taken = registers.awready  # The registers raise it only for a write that is on offer.
-        read_is_taken = transfers(channel(registers, "ar"))
         interrupt_arrives = doing[Action.AWAIT_INTERRUPT] & self.dut.irq
         cycle_arrives = doing[Action.AWAIT_CYCLE] & (status["cycle"] >= entry.value)
         all_have_met = doing[Action.MEET] & (status["cycle"] >= meeting_began + entry.value)
         wait_ends = interrupt_arrives | cycle_arrives | all_have_met
-        m.d.comb += action_ends.eq(registers.bvalid | registers.rvalid | wait_ends)
-        m.d.sync += awaits_response.eq(~action_ends & (awaits_response | write_is_taken | read_is_taken))
+        m.d.comb += action_ends.eq(is_answered | wait_ends)
 
         # The script takes a cycle to read, so its address is that of the next cycle's entry.
         next_entry = actions_done + action_ends
@@ -214,6 +211,32 @@ class AcceleratorBench(Bench):
         m.d.sync += actions_done.eq(next_entry)
 
         m.d.comb += self.log.address.eq(actions_done)
-        m.d.comb += self.log.data.eq(Cat(status["cycle"], registers.rdata))
+        response = Mux(doing[Action.READ], registers.rresp, registers.bresp)
+        logged = (status["cycle"], registers.rdata, response, self.dut.irq)
+        m.d.comb += self.log.data.eq(Cat(resized(each, PIECE_BITS) for each in logged))
         m.d.comb += self.log.enable.eq(action_ends & ~ResetSignal())
         return action_ends, doing
+
+    def _access_registers(self, m: Module, entry: data.View, doing: Mapping[Action, Value], goes_on: Value) -> Value:
+        """Returns whether a response is taken in this cycle. One that comes before its request never is."""
+        registers = self.dut.s_axil
+        age = Signal(range(MOST_LAG + 1))
+        m.d.sync += age.eq(Mux(goes_on, age + (age != MOST_LAG), 0))
+
+        def offer(name: str, action: Action, lag: Value, **fields: Value) -> Value:
+            """Returns whether it has been taken. While it is not on offer, the fields are wrong on purpose."""
+            port = channel(registers, name)
+            is_taken = Signal(name=f"{name}_is_taken")
+            m.d.sync += is_taken.eq(goes_on & (is_taken | transfers(port)))
+            m.d.comb += port.valid.eq(doing[action] & ~is_taken & (age >= lag))
+            for field, value in fields.items():
+                m.d.comb += getattr(port, field).eq(Mux(port.valid, value, ~value))
+            return is_taken
+
+        has_address = offer("aw", Action.WRITE, entry.address_lag, addr=entry.offset)
+        has_data = offer("w", Action.WRITE, entry.data_lag, data=entry.value, strb=entry.strobes)
+        has_asked = offer("ar", Action.READ, entry.address_lag, addr=entry.offset)
+        m.d.comb += registers.bready.eq(age >= entry.ready_lag)
+        m.d.comb += registers.rready.eq(registers.bready)
+        is_written = has_address & has_data & transfers(channel(registers, "b"))
+        return is_written | (has_asked & transfers(channel(registers, "r")))

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 
 from macgrid.rtl.chip.layouts import trace_layout
 from macgrid.rtl.chip.top import ChipTop
-from macgrid.rtl.logic import resized
+from macgrid.rtl.logic import resized, total
 
 from . import wire
 from .accelerator import STAMPS, AcceleratorBench
@@ -27,6 +27,7 @@ class ChipBench(AcceleratorBench):
     -------
     events : Write port. A row for each cycle in which a command starts or ends: the cycle, and then `TRACE_BITS` for
         each core, with its `trace_layout`.
+    frames : Write port, if the chip has a link. A row for each frame of its first core: the cycle, and the frame.
     forward, backward : Links, if the chip has one. Each core's wire, and forward the stamps too.
     """
 
@@ -35,11 +36,12 @@ class ChipBench(AcceleratorBench):
     def __init__(self, dut: ChipTop, memory: Channels) -> None:
         spec = dut.spec
         links = {}
+        writes = {"events": PIECE_BITS + TRACE_BITS * spec.cores}
         if spec.link_bytes:
             links = {way: bits * spec.cores for way, bits in wire.word_bits(spec).items()}
             links["forward"] += PIECE_BITS * len(STAMPS)
-        events = {"events": PIECE_BITS + TRACE_BITS * spec.cores}
-        super().__init__(dut, memory, settings=wire.SETTINGS if links else (), writes=events, links=links)
+            writes["frames"] = PIECE_BITS + len(dut.links_out[0].frame)
+        super().__init__(dut, memory, settings=wire.SETTINGS if links else (), writes=writes, links=links)
 
     @staticmethod
     def _masters(dut: wiring.Component) -> Sequence[wiring.PureInterface]:
@@ -57,13 +59,20 @@ class ChipBench(AcceleratorBench):
         m.d.comb += self.events.data.eq(Cat(status["cycle"], *(resized(x.as_value(), TRACE_BITS) for x in traces)))
         m.d.comb += self.events.enable.eq(Cat(Cat(x.started, x.finished) for x in traces).any() & ~ResetSignal())
         m.d.sync += status["events"].eq(status["events"] + self.events.enable)
+        m.d.sync += status["working"].eq(status["working"] + total(trace.working for trace in traces))
         return self.dut.trace.any()
+
+    def _record_frames(self, m: Module, link: wiring.PureInterface, cycle: Value) -> None:
+        m.d.comb += self.frames.data.eq(Cat(cycle, link.frame))
+        m.d.comb += self.frames.enable.eq(link.frame_valid & link.frame_ready & ~ResetSignal())
+        m.d.sync += self.frames.address.eq(self.frames.address + self.frames.enable)
 
     def _join_others(
         self, m: Module, settings: Mapping[str, Value], cycle: Value, stamps: Mapping[str, Signal]
     ) -> Mapping[str, Value]:
         if not self.links:
             return stamps
+        self._record_frames(m, self.dut.links_out[0], cycle)
         spec, bits = self.dut.spec, wire.word_bits(self.dut.spec)
         own = Cat(stamps.values())
         frames, replies = [], []

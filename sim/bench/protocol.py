@@ -19,10 +19,11 @@ RULES = {
     "wrong_width": "a signal is not as wide as AXI4 has it",
     "too_long": "a burst was longer than `longest_burst`",
     "wrong_attributes": "a burst's AxCACHE or AxPROT was not the one asked for",
+    "stray_data": "a byte without its strobe was not zero",
     "gap_in_burst": "a burst's data had a gap",
     "too_many_writes": f"more than {_MOST_OPEN_WRITES:,} writes were open",
 }
-"""In the order of their bits. The last two are the accelerator's own promises, and not AXI's rules."""
+"""In the order of their bits. The last three are the accelerator's own promises, and not AXI's rules."""
 
 _AXI4_WIDTHS = {"len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
 
@@ -94,6 +95,9 @@ def _check_bursts(m: Module, broken: data.View, bus: wiring.PureInterface, name:
 def _check_writes(m: Module, broken: data.View, bus: wiring.PureInterface, is_last_write_beat: Value) -> None:
     with m.If(transfers(channel(bus, "w")) & (bus.wlast != is_last_write_beat)):
         m.d.sync += broken.wrong_wlast.eq(1)
+
+    with m.If(bus.wvalid), m.If((bus.wdata & ~Cat(strobe.replicate(8) for strobe in bus.wstrb)).any()):
+        m.d.sync += broken.stray_data.eq(1)
 
     in_burst = Signal()  # The last beat on offer was not its burst's last.
     with m.If(bus.wvalid):

@@ -16,7 +16,9 @@ from macgrid import PRESETS, Design
 from macgrid.rtl.accelerator import checks
 from macgrid.sim import driver
 from macgrid.spec.axi import Axi
+from macgrid.study.expected_times import JobTimes
 from macgrid.verify.dots import Dots
+from macgrid.verify.frames import crc32c
 from macgrid.verify.plan import points
 from macgrid.verify.regression import Regression
 from support import ROOT
@@ -49,6 +51,22 @@ def test_the_plan_is_covered(cli, flags):
     assert fields["coverage"] == 1
     page = (ROOT / "docs/verification.md").read_text()
     assert [point for point in fields["points"] if f"| `{point.rpartition(': ')[2]}` |" not in page] == []
+
+
+class Hasty(JobTimes):
+    def estimate(self, job, memory):
+        counters = super().estimate(job, memory)
+        return counters | {"cycles": counters["cycles"] * 9 // 10}
+
+
+def test_a_job_that_is_slower_than_the_timing_model_is_a_failure():
+    design = Design("int8", 4, 4, top="accelerator", scratchpad=1024)
+    (failure,) = Regression(design, model=Hasty(design)).run(range(6, 7), jobs=1).failures
+    assert failure.kind == "timing" and "cycles, and the timing model has" in failure.fault
+
+
+def test_the_frames_crc_has_the_check_value_of_crc_32c():
+    assert crc32c(int.from_bytes(b"123456789", "little"), 72) == 0xE3069283
 
 
 @pytest.mark.parametrize("name", ["bf16", *GPUS[1:]])

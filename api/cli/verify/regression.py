@@ -16,6 +16,7 @@ from macgrid.sim.backends import BACKENDS
 from macgrid.sim.parallel import MAX_JOBS
 from macgrid.spec.design import describe
 from macgrid.spec.errors import MacgridError, one_of, warn, whole_number
+from macgrid.study.expected_times import JobTimes, ProgramTimes
 from macgrid.verify.case import Rig
 from macgrid.verify.junit import Entry
 from macgrid.verify.junit import junit as junit_xml
@@ -65,7 +66,9 @@ def regression(
     with nullcontext() if junit is None else replacing(junit) as draft:
         with progress_bar() as show:
             show(f"building for {backend}", None)
-            summary = Regression(tested, seed, backend, chip.connected_memory if chip else None).run(
+            memory = chip.connected_memory if chip else None
+            model = ProgramTimes(chip) if chip else JobTimes(design)
+            summary = Regression(tested, seed, backend, memory, model).run(
                 numbers, seconds, jobs=jobs, scheduler=scheduler, progress=partial(show, "verifying")
             )
             if not summary.results:
