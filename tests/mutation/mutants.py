@@ -33,17 +33,25 @@ class Mutant:
     new: ast.AST
 
     @property
+    def module(self) -> str:
+        return "macgrid.rtl." + self.file.removesuffix(".py").replace("/", ".")
+
+    @property
     def lines(self) -> set[tuple[str, int]]:
-        return {(self.file, line) for line in range(self.old.lineno, self.old.end_lineno + 1)}
+        return {(self.module, line) for line in range(self.old.lineno, self.old.end_lineno + 1)}
 
     def plant(self) -> None:
         """Swap the function's code, so that all who have imported it get the mutant. There is no way back."""
-        module = import_module("macgrid.rtl." + self.file.removesuffix(".py").replace("/", "."))
+        module = import_module(self.module)
         code = compile(ast.fix_missing_locations(_replaced(self.tree, self.old, self.new)), module.__file__, "exec")
         for name in self.function.split("."):
             code = next(each for each in code.co_consts if isinstance(each, CodeType) and each.co_name == name)
         function = attrgetter(self.function)(module)
         inspect.unwrap(getattr(function, "fget", function)).__code__ = code
+
+
+def files_matching(pattern: str) -> list[str]:
+    return sorted(path.relative_to(RTL).as_posix() for path in RTL.glob(pattern))
 
 
 def shuffled(files: Iterable[str], seed: int) -> list[Mutant]:

@@ -1,27 +1,24 @@
-"""Runs mutants against the regression, and says what became of each."""
+"""Runs a mutant against the regression, and says what became of it."""
 
 import enum
-import hashlib
-import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 from amaranth.back import rtlil
 
-from macgrid import Design
 from macgrid.rtl.tops import build
 from macgrid.verify.case import Case, Rig
-from macgrid.verify.regression import Regression
 
+from .circuits import Lines, watch_circuits, watch_lines
 from .isolation import Crash, forked
-from .mutants import RTL, Mutant, shuffled
-from .parts import Part
+from .mutants import RTL, Mutant
+from .subjects import Subject
 
-_CASES = {"pe": 20, "core": 300, "accelerator": 400}
-_CASE_SECONDS = 2  # Hundreds of times what one needs.
+_CASE_SECONDS = 20  # Many times what the longest needs.
 
 
 class Fate(enum.Enum):
@@ -45,69 +42,78 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Original:
-    """A digest of a design's circuit but for its names, and the lines of RTL that ran to make it."""
+    """A digest of a subject's circuit, and the lines of RTL that ran to make it."""
 
     circuit: bytes
-    lines: set[tuple[str, int]]
+    lines: Lines
 
 
-def sample(part: Part, seed: int) -> Iterator[tuple[Mutant, Verdict]]:
-    """Judge the part's mutants in the seed's order, until enough have counted."""
-    counted = 0
-    for mutant in shuffled(part.files, seed):
-        yield mutant, (verdict := judge(mutant, part.designs))
-        if (counted := counted + verdict.fate.counts) == part.mutants:
-            return
-
-
-def judge(mutant: Mutant, designs: Sequence[Design]) -> Verdict:
+def judge(mutant: Mutant, subjects: Sequence[Subject]) -> Verdict:
     """Only a fault that a case reports is a catch."""
-    using = [design for design in designs if mutant.lines & _original(design).lines]
+    verdicts = {}
+    for subject in subjects:
+        if mutant.lines & original(subject).lines:
+            verdict = _verdict_on(subject, mutant)
+            if verdict.fate in (Fate.CAUGHT, Fate.UNBUILDABLE):
+                return verdict
+            verdicts[verdict.fate] = verdict
+    gravest = (verdicts[fate] for fate in (Fate.CRASHED, Fate.SURVIVED, Fate.IDENTICAL) if fate in verdicts)
+    return next(gravest, Verdict(Fate.UNREACHED))
 
-    @cache
-    def changes(design: Design) -> bool:
-        return forked(partial(_circuit, design, mutant)) != _original(design).circuit
 
-    crash = None
+@cache
+def original(subject: Subject) -> Original:
+    return forked(partial(_run_original, subject, subject.cases))
+
+
+def _run_original(subject: Subject, cases: Sequence[Case]) -> Original:
+    subject.set_up()
+    circuit = watch_circuits()
+    lines = watch_lines()
+    for case in cases:
+        fault = _fault(subject, case)
+        sys.settrace(None)  # The first case has built the design.
+        assert fault is None, f"{subject.name} fails with no mutant in it: {fault}"
+    return Original(circuit(), lines)
+
+
+def _verdict_on(subject: Subject, mutant: Mutant) -> Verdict:
     try:
-        for design in using:
-            # The first design catches most mutants. After it, comparing circuits saves more time than it takes.
-            if design is not using[0] and not changes(design):
-                continue
-            try:
-                if fault := forked(partial(_first_fault, design, _cases(design), mutant)):
-                    return Verdict(Fate.CAUGHT, fault)
-            except Crash as error:
-                crash = Verdict(Fate.CRASHED, str(error))
-                changes(design)  # This crashes too if the mutant does not elaborate.
-        if crash:
-            return crash
-        if any(map(changes, using)):
-            return Verdict(Fate.SURVIVED)
-    except Crash as error:
-        return Verdict(Fate.UNBUILDABLE, str(error))
-    return Verdict(Fate.IDENTICAL if using else Fate.UNREACHED)
+        return forked(partial(_run_mutant, subject, mutant))
+    except Crash as crash:
+        crashed = Verdict(Fate.CRASHED, f"{subject.name}: {crash}")
+    try:  # Amaranth refuses some circuits only once it has them whole, such as one with a combinational loop.
+        forked(partial(_convert, subject, mutant))
+    except Crash as crash:
+        return Verdict(Fate.UNBUILDABLE, str(crash))
+    return crashed
 
 
-@cache
-def _cases(design: Design) -> list[Case]:
-    """The regression's first. Only a lone PE gets the PE's cases, which would cost any other design a second build."""
-    count = _CASES[design.top] * (len(design.modes) if design.top == "pe" else 1)
-    cases = map(Regression(design).case, range(count))
-    return [case for kind, case in cases if design.top == "pe" or kind == "products"]
+def _run_mutant(subject: Subject, mutant: Mutant) -> Verdict:
+    subject.set_up()
+    circuit = watch_circuits()
+    mutant.plant()
+    for number, case in enumerate(subject.cases):
+        try:
+            fault = _fault(subject, case)
+        except Exception as error:
+            if any(frame.filename.startswith(f"{RTL}/") for frame in traceback.extract_tb(error.__traceback__)):
+                return Verdict(Fate.UNBUILDABLE, repr(error))
+            raise
+        if circuit() == original(subject).circuit:
+            return Verdict(Fate.IDENTICAL)
+        if fault:
+            return Verdict(Fate.CAUGHT, f"{subject.name}, after {number} cases: {fault}")
+    return Verdict(Fate.SURVIVED)
 
 
-@cache
-def _original(design: Design) -> Original:
-    fault = forked(partial(_first_fault, design, _cases(design)))
-    assert fault is None, f"{design} fails with no mutant in it: {fault}"
-    return forked(partial(_traced, design))
+def _convert(subject: Subject, mutant: Mutant) -> None:
+    mutant.plant()
+    rtlil.convert(build(subject.described.hardware))
 
 
-def _first_fault(design: Design, cases: list[Case], mutant: Mutant | None = None) -> str | None:
-    if mutant:
-        mutant.plant()
-    return next(filter(None, (case.fault(Rig(design, poll=_stopwatch())) for case in cases)), None)
+def _fault(subject: Subject, case: Case) -> str | None:
+    return case.fault(Rig(subject.design, poll=_stopwatch()))
 
 
 def _stopwatch() -> Callable[[], None]:
@@ -119,24 +125,3 @@ def _stopwatch() -> Callable[[], None]:
             raise TimeoutError("a case does not end")
 
     return poll
-
-
-def _circuit(design: Design, mutant: Mutant | None = None) -> bytes:
-    if mutant:
-        mutant.plant()
-    text, numbers = rtlil.convert(build(design.hardware), emit_src=False), {}
-    nameless = re.sub(r"\\\S+", lambda name: f"n{numbers.setdefault(name[0], len(numbers))}", text)
-    return hashlib.sha256(nameless.encode()).digest()
-
-
-def _traced(design: Design) -> Original:
-    lines, folder = set(), f"{RTL}/"
-
-    def trace(frame, event, argument):
-        if not frame.f_code.co_filename.startswith(folder):
-            return None
-        lines.add((frame.f_code.co_filename.removeprefix(folder), frame.f_lineno))
-        return trace
-
-    sys.settrace(trace)
-    return Original(_circuit(design), lines)
