@@ -24,7 +24,7 @@ _CYCLES_PER_ACCESS = 2000  # Far more than the waits of any script here come to,
 
 
 class Access(NamedTuple):
-    """`expected` has some fields of a `LogEntry`. `purpose` is a bin of the test plan, or else says what is tried."""
+    """`expected` has some fields of a `LogEntry`. `purpose` says what it tries."""
 
     entry: ScriptEntry
     expected: Mapping[str, int]
