@@ -1,7 +1,6 @@
 """What the regression needs of a case, and how any case is shrunk."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,10 +8,10 @@ from typing import Any, Protocol
 
 from macgrid.spec.errors import MacgridError
 
+from .shrinking import shrunk
+
 Hits = dict[str, dict[str, int]]
 """For each point of the test plan, how often each of its bins was hit. Bins that were not are there too."""
-
-_SHRINKING_RUNS, _SHRINKING_SECONDS = 400, 60
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,4 @@ def shrink(case: Case, fault: str, rig: Rig) -> tuple[Case, str]:
                 smaller, _ = shrink(case, fast, replace(rig, backend="jit"))
                 if found := smaller.fault(rig):
                     return smaller, found
-    candidates, deadline = case.simpler(rig.design), time.monotonic() + _SHRINKING_SECONDS
-    for _ in range(_SHRINKING_RUNS):
-        if (candidate := next(candidates, None)) is None or time.monotonic() > deadline:
-            break
-        if found := candidate.fault(rig):
-            case, fault, candidates = candidate, found, candidate.simpler(rig.design)
-    return case, fault
+    return shrunk(case, fault, lambda each: each.simpler(rig.design), lambda each: each.fault(rig))
