@@ -39,7 +39,7 @@ def test_the_regression_reports_a_wrong_bit(cli, monkeypatch):
 
     multiply = core.multiply
     monkeypatch.setattr(core, "multiply", lambda *arguments: multiply(*arguments) ^ 1)
-    monkeypatch.setattr("macgrid.verify.case._SHRINKING_RUNS", 3)
+    monkeypatch.setattr("macgrid.verify.shrinking._RUNS", 3)
     monkeypatch.setattr("macgrid.verify.chip_case.run_chips", without_waves(macgrid.verify.chip_case.run_chips))
     status, out, _ = cli(f"verify {SMALL_FLAGS} --cases 10 --jobs 1 --json")
     (failure,) = json.loads(out)["failures"]
