@@ -78,7 +78,9 @@ class TimedJob:
             tolerance = _TOLERANCE_OF_A_NARROW_EPILOGUE
         elif self._is_one_block(design):  # Where blocks overlap, the model and the counters sort waits differently.
             tolerance, slacks = _TOLERANCE_OF_ONE_BLOCK, _EXACT_COUNTERS | _SLACK_OF_WAITS
-        if outcome.cycles > expected["cycles"] * (1 + tolerance) + _SLACK_CYCLES:
+        # An output-stationary core takes a word only in its tile's turn, so one that is a cycle late loses a round.
+        lost_round = design.pe_spec.sum_latency - 1 if design.array.kind == "os" else 0
+        if outcome.cycles > expected["cycles"] * (1 + tolerance) + _SLACK_CYCLES + lost_round:
             return f"it took {outcome.cycles:,} cycles, and the timing model has {expected['cycles']:,}"
         for name, slack in slacks.items():
             if outcome.counters and abs(outcome.counters[name] - expected[name]) > slack:

@@ -9,7 +9,6 @@ import torch
 import macgrid
 from macgrid import Chip, Design, Link, Memory
 from macgrid.sim.backends import BACKENDS
-from macgrid.study.expected_times import ProgramTimes
 from macgrid.verify.regression import Regression
 from support import assert_same_bits
 
@@ -38,9 +37,7 @@ NARROW = {"compact": True, "epilogue_lanes": 1, "memory": Memory(4), "address_bi
 )
 def test_random_programs_match_the_interpreter(chip):
     cases = 100 if chip.hardware.has_interconnect else 40  # Enough for every upset.
-    summary = Regression(chip.hardware, memory=chip.connected_memory, model=ProgramTimes(chip)).run(
-        range(cases), jobs=1
-    )
+    summary = Regression(chip.hardware, memory=chip.connected_memory).run(range(cases), jobs=1)
     assert [result.fault for result in summary.failures] == [] and len(summary.results) == cases
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from macgrid import Arithmetic, Design
 from macgrid.export import export
-from macgrid.study.expected_times import JobTimes
 from macgrid.verify.regression import Regression
 from strategies import random_design
 from support import quick
@@ -25,7 +24,7 @@ def check(design, cases, folder):
     for name, text in sources.items():
         (folder / name).write_text(text)
     subprocess.run(["iverilog", "-g2005", "-t", "null", *sources], cwd=folder, check=True)
-    summary = Regression(design, model=JobTimes(design)).run(range(cases), jobs=1)
+    summary = Regression(design).run(range(cases), jobs=1)
     assert [(each.number, each.fault, str(each.shrunk)) for each in summary.failures] == [], design
     assert len(summary.results) == cases
 

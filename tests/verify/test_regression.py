@@ -59,6 +59,12 @@ class Hasty(JobTimes):
         return counters | {"cycles": counters["cycles"] * 9 // 10}
 
 
+@pytest.mark.full
+def test_the_pace_is_checked_only_on_request(cli):
+    flags = "verify --top accelerator --array 2x2 --case 6 --json"
+    assert ["timing" in json.loads(cli(f"{flags} {more}")[1])["points"] for more in ("", "--pace")] == [False, True]
+
+
 def test_a_job_that_is_slower_than_the_timing_model_is_a_failure():
     design = Design("int8", 4, 4, top="accelerator", scratchpad=1024)
     (failure,) = Regression(design, model=Hasty(design)).run(range(6, 7), jobs=1).failures
@@ -193,6 +199,7 @@ def test_a_check_that_overlooks_one_bit_of_a_stride_is_a_failure(monkeypatch, re
         ("--junit r.txt", ".xml"),
         ("--junit no/r.xml", "cannot write"),
         ("--jobs 0", "--jobs"),
+        ("--pace", "for an accelerator or a chip"),
         ("--json recordings .", "put the flags after it"),
     ],
 )

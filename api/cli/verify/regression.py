@@ -41,6 +41,7 @@ def regression(
         float | None, Option(metavar="SECONDS", help=f"The budget.  [default: {_SECONDS}, or none with --cases]")
     ] = None,
     case: Annotated[int | None, Option(metavar="N", help="Run only this case, as a failure's command does.")] = None,
+    pace: Annotated[bool, Option("--pace", help="Also fail where the RTL is slower than its timing model.")] = False,
     backend: BackendName = "jit",
     jobs: Annotated[int | None, Option(metavar="N", help="Processes at once.  [default: a core each]")] = None,
     scheduler: Scheduler = None,
@@ -59,6 +60,8 @@ def regression(
     backend, seed = one_of("back end", backend, BACKENDS), whole_number("--seed", seed, 0, 2**64)
     numbers, seconds = _extent(case, cases, time)
     jobs = None if jobs is None else whole_number("--jobs", jobs, 1, MAX_JOBS)
+    if pace and not (chip or design.traits.has_memory):
+        raise MacgridError("--pace is for an accelerator or a chip; a core's cycles are always checked, and exactly")
     check_suffix("--junit", junit, ".xml")
     if (failures := failures.expanduser()).exists() and not failures.is_dir():
         raise MacgridError(f"--failures takes a folder, and {failures} is a file")
@@ -68,12 +71,12 @@ def regression(
             show(f"building for {backend}", None)
             memory = chip.connected_memory if chip else None
             model = ProgramTimes(chip) if chip else JobTimes(design)
-            summary = Regression(tested, seed, backend, memory, model).run(
+            summary = Regression(tested, seed, backend, memory, model if pace else None).run(
                 numbers, seconds, jobs=jobs, scheduler=scheduler, progress=partial(show, "verifying")
             )
             if not summary.results:
                 raise MacgridError(f"the {seconds:g} s were up before one case was done; give more --time")
-            flags = _given(context, *inspect.signature(hardware_from_flags).parameters, "backend")
+            flags = _given(context, *inspect.signature(hardware_from_flags).parameters, "backend", "pace")
             found = [_failure(each, Rig(tested, backend), seed, flags, failures) for each in summary.failures]
         fields = {"seed": seed, "backend": backend, "cases": len(summary.results), "coverage": summary.coverage}
         if draft is not None:
