@@ -35,11 +35,15 @@ Words = dict[str, int]
 
 @dataclass(frozen=True)
 class Stimulus:
-    """For each cycle, the words on the inputs, and those that some outputs must have. The first is a reset."""
+    """For each cycle, the words on the inputs, and those that some outputs must have. The first is a reset.
+
+    With `bits`, only so many of an output's count, as where a PE has wider arithmetics too.
+    """
 
     inputs: Sequence[Words]
     expected: Sequence[Words]
     mnk: tuple[int, int, int]
+    bits: int | None = None
 
 
 def stimulus(operands: Operands, design: Design, component: wiring.Component) -> Stimulus:
@@ -58,7 +62,7 @@ def run(netlist: Netlist, given: Stimulus, meter: Meter) -> None:
     for cycle, (inputs, expected) in enumerate(zip(given.inputs, given.expected, strict=True)):
         simulator.cycle({name: word for name, word in inputs.items() if name in netlist.inputs})
         for name, word in expected.items():
-            if (got := simulator.output(name)) != word:
+            if (got := simulator.output(name, given.bits)) != word:
                 raise Misbehaviour(f"in cycle {cycle:,}, the mapped netlist has {got:#x} on {name}, and not {word:#x}")
         history.append(simulator.values.copy())
         if len(history) > _CYCLES_AT_ONCE or cycle == len(given.inputs) - 1:
@@ -83,8 +87,10 @@ def _through_a_pe(operands: Operands, design: Design) -> Stimulus:
     )
     mode, stages = design.modes.index(arithmetic), design.pe_spec.stages
     inputs = [{"a": x, "b": y, "c": z, "mode": mode} for x, y, z in zip(*columns, strict=True)]
-    expected = [{"d": word} for word in dots.expected().tolist()] if len(design.modes) == 1 else [{}] * len(dots)
-    return Stimulus([{}, *inputs, *[{}] * stages], [{}, *[{}] * stages, *expected], operands.mnk)
+    expected = [{"d": word} for word in dots.expected().tolist()]
+    return Stimulus(
+        [{}, *inputs, *[{}] * stages], [{}, *[{}] * stages, *expected], operands.mnk, arithmetic.output.bits
+    )
 
 
 def _as_on_the_rtl(operands: Operands, design: Design, component: wiring.Component) -> Stimulus:

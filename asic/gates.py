@@ -53,8 +53,8 @@ class GateSimulator:
         for ram in self._rams:
             ram.sample(values)
 
-    def output(self, name: str) -> int:
-        return _read(self.values, self._netlist.outputs[name])
+    def output(self, name: str, bits: int | None = None) -> int:
+        return _read(self.values, self._netlist.outputs[name][:bits])
 
     def _next_state(self, gates: Gates, state: Array, *, at_rest: bool = False) -> Array:
         assert gates.cell.flip_flop is not None

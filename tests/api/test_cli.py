@@ -160,11 +160,8 @@ def test_an_interrupted_run_loses_nothing(tmp_path, number):
 def test_export_writes_a_folder(cli):
     fields = report(cli, f"export {SMALL} --out a/b --prefix npu")
     assert fields["module"] == "npu_core"
-    assert (
-        sorted(fields["files"])
-        == sorted(map(str, Path("a/b").iterdir()))
-        == [f"a/b/npu_{name}" for name in ("core.v", "core.vlt", "core_vivado.tcl", "ram.v")]
-    )
+    names = ("core.sdc", "core.v", "core.vlt", "core_openroad.mk", "core_rams.csv", "core_vivado.tcl", "ram.v")
+    assert sorted(fields["files"]) == sorted(map(str, Path("a/b").iterdir())) == [f"a/b/npu_{name}" for name in names]
 
 
 def test_list(cli):

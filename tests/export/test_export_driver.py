@@ -76,6 +76,7 @@ def test_fusesoc_accepts_the_core(folder, tmp_path, monkeypatch, options):
     fetched = {path.name for path in tmp_path.glob("build/*/*/src/*/*")}
     wanted = folder.glob("*.v*" if "lint" in options else "*")
     unlisted = {"npu.core", "npu_accelerator_vivado.tcl", "npu_litex.py", "component.xml", "npu_accelerator.dtsi"}
+    unlisted |= {"npu_accelerator.sdc", "npu_accelerator_rams.csv", "npu_accelerator_openroad.mk"}
     if "lint" not in options:
         unlisted.add("npu_accelerator.vlt")
     assert fetched == {path.name for path in wanted} - unlisted

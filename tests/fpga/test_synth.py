@@ -6,7 +6,8 @@ import pytest
 
 from macgrid import Design, MacgridError
 from macgrid.export import export
-from macgrid.fpga import flow, synth, tools
+from macgrid.export.synthesis import tools
+from macgrid.fpga import flow, synth
 from macgrid.fpga.devices import DEVICES
 from macgrid.sim import driver
 from macgrid.sim.backends import icarus
