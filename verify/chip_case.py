@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,7 +174,8 @@ class ChipCase:
         elif self.upset == _OTHER_VERSION:
             code = assemble(commands[:at]) + bytes([c.VERSION + 1]) + assemble(commands[at:])[1:]
         elif any(flaw(command, spec) for command in step):  # The chip never gets past it.
-            code = assemble([*commands[:at], *step, *commands[at:]])
+            legal = list(takewhile(lambda command: not flaw(command, spec), step))
+            code = assemble([*with_waits([*commands[:at], *legal], spec), *step[len(legal) :], *commands[at:]])
         else:
             programs = self._with(tuple(step if place == self.victim else [] for place in range(len(good))))
             code = assemble(with_waits(programs[self.victim], spec))

@@ -12,7 +12,7 @@ from amaranth.hdl import Module, Mux
 from amaranth.lib import wiring
 
 import macgrid
-from macgrid import PRESETS, Design
+from macgrid import PRESETS, Chip, Design
 from macgrid.rtl.accelerator import checks
 from macgrid.sim import driver
 from macgrid.spec.axi import Axi
@@ -206,3 +206,9 @@ def test_a_check_that_overlooks_one_bit_of_a_stride_is_a_failure(monkeypatch, re
 def test_bad_flags(cli, flags, message):
     status, out, err = cli(f"verify {flags}")
     assert (status, out) == (2, "") and message in err
+
+
+def test_what_comes_before_an_illegal_command_waits_as_any_command_does():
+    chip = Chip(Design("int8", 2, 2), vector_lanes=2, sram=1 << 15, float_lanes=False, compact=True)
+    case = replace(Regression(chip.hardware).case(1)[1], upset="too large an index", place=0, victim=0)
+    assert case.run.ending[1].name == "BAD_COMMAND"
