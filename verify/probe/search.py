@@ -79,8 +79,9 @@ def identify(ask: Ask, layouts: list[Arithmetic], rng: Random, count: int) -> Id
         if not len(telling := _telling(rng, best, [rival for rival in rivals if rival != best])):
             break
         answers = answers.joined(ask(telling))
-    best = min([best, *_matching(neighbours, answers, rng)], key=_badness(answers))
-    alike = [other for other in _matching(neighbours, answers, rng) if other != best]
+    matching = _matching(neighbours, answers, rng)
+    best = min([best, *matching], key=_badness(answers))
+    alike = [other for other in matching if other != best]
     names = [each.name for each in presets if not answers.wrong(each).any()]
     return Identity(best, answers, int(answers.wrong(best).sum()), alike, names)
 
